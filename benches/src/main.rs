@@ -1,0 +1,3 @@
+//! The `qwen-run` command.
+
+fn main() {}
