@@ -1,0 +1,88 @@
+//! What every device and back end provides.
+
+use crate::{BlockId, Candidate, Graph, Pick, Result, Step};
+
+/// The sort of hardware, from the least to the most preferred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceKind {
+    /// A GPU interface computed on the CPU, such as lavapipe.
+    Software,
+    /// The processor.
+    Cpu,
+    /// A GPU that shares the processor's memory.
+    Integrated,
+    /// A GPU with memory of its own.
+    Discrete,
+}
+
+/// What a device says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// What `--device` calls it: `cpu`, `vulkan:0`, `cuda:1`, `candle:cpu`.
+    pub id: String,
+    /// The product, and the features in use.
+    pub name: String,
+    /// The sort of hardware.
+    pub kind: DeviceKind,
+    /// Its memory in bytes.
+    pub memory: u64,
+}
+
+/// Something that can run graphs. Making one is cheap: it holds no weights.
+pub trait Device: Send + Sync {
+    /// What it is.
+    fn info(&self) -> DeviceInfo;
+
+    /// Validates the graph and loads its weights. Weights that cannot fit are refused before any is read.
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>>;
+
+    /// Measures how many bytes a second it reads from a buffer much larger than its caches.
+    fn bandwidth(&self) -> Result<f64>;
+}
+
+/// The step widths that suit a back end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Widths {
+    /// The rows of a prompt chunk, at most [`MAX_ROWS`](crate::MAX_ROWS).
+    pub prompt: usize,
+    /// The most rows that a step can have and still be a decoding step, which reads the weights once.
+    pub decode: usize,
+    /// Roughly what each row after the first adds to the time of such a step, as a fraction of a one-row step.
+    pub row_cost: f32,
+}
+
+/// How much of the output head a selection computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeadRows {
+    /// Every logit.
+    All,
+    /// The back end may leave out logits that no mask allows, and outputs that no pick names.
+    Allowed,
+}
+
+/// A loaded graph and its cache. Call it through a [`Runner`](crate::Runner), which checks every argument.
+pub trait Backend: Send {
+    /// The step widths that suit it.
+    fn widths(&self) -> Widths;
+
+    /// Makes blocks `0..blocks` usable, keeping the contents of those that were. Memory beyond may be given back.
+    fn resize_cache(&mut self, blocks: usize) -> Result<()>;
+
+    /// Copies one block of the cache over another.
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// Starts the forward pass. A GPU returns at once, so that the caller can compute masks meanwhile. Calls take
+    /// effect in order, whether or not the outputs of a step are ever read.
+    fn submit(&mut self, step: &Step) -> Result<()>;
+
+    /// What [`Pick::apply`] gives for each pick, on outputs of the last step. Picks name ascending outputs, and have
+    /// `k` of at most [`MAX_TOP_K`](crate::MAX_TOP_K).
+    fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Vec<Candidate>>>;
+
+    /// Every logit of every output of the last step, row after row, without penalties. It may come before or after
+    /// a selection.
+    fn logits(&mut self) -> Result<&[f32]>;
+
+    /// Waits until the last step has run.
+    fn wait(&mut self) -> Result<()>;
+}

@@ -1,0 +1,77 @@
+//! Weights as a file stores them, read a few rows at a time.
+
+use std::{borrow::Cow, fmt, io, ops::Range, sync::Arc};
+
+use crate::{Result, TensorType};
+
+/// Bytes that can be read at any offset, from several threads: a file, memory or a generator.
+///
+/// Back ends keep weights in layouts of their own, so they read through a small buffer and never hold both copies.
+pub trait Source: Send + Sync {
+    /// Fills `buffer` with the bytes at `offset`.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+}
+
+impl Source for Vec<u8> {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+}
+
+/// A weight matrix in GGML's layout: `rows` outputs, each a run of blocks that covers `cols` inputs.
+#[derive(Clone)]
+pub struct Matrix {
+    /// The block format.
+    pub kind: TensorType,
+    /// Outputs.
+    pub rows: usize,
+    /// Inputs.
+    pub cols: usize,
+    /// Where the bytes are.
+    pub source: Arc<dyn Source>,
+    /// Where in the source the first row begins.
+    pub offset: u64,
+}
+
+impl Matrix {
+    /// Quantizes row-major `values` into a matrix held in memory.
+    pub fn quantize(kind: TensorType, rows: usize, cols: usize, values: &[f32]) -> Result<Self> {
+        let tensor = candle_core::Tensor::from_slice(values, (rows, cols), &candle_core::Device::Cpu)?;
+        let bytes = candle_core::quantized::QTensor::quantize(&tensor, kind)?.data()?.into_owned();
+        Ok(Self { kind, rows, cols, source: Arc::new(bytes), offset: 0 })
+    }
+
+    /// The stored size of one row.
+    pub fn row_bytes(&self) -> usize {
+        self.cols / self.kind.block_size() * self.kind.type_size()
+    }
+
+    /// The stored size of the matrix.
+    pub fn bytes(&self) -> u64 {
+        self.rows as u64 * self.row_bytes() as u64
+    }
+
+    /// Replaces the contents of `buffer` with the stored bytes of `rows`.
+    pub fn read_rows(&self, rows: Range<usize>, buffer: &mut Vec<u8>) -> Result<()> {
+        assert!(rows.end <= self.rows, "rows {rows:?} of {self:?}");
+        buffer.resize(rows.len() * self.row_bytes(), 0);
+        Ok(self.source.read_at(self.offset + rows.start as u64 * self.row_bytes() as u64, buffer)?)
+    }
+
+    /// The values of `rows`, row-major, by candle's routines.
+    pub fn dequantize_rows(&self, rows: Range<usize>) -> Result<Vec<f32>> {
+        let count = rows.len() * self.cols;
+        let mut bytes = Vec::new();
+        self.read_rows(rows, &mut bytes)?;
+        let values = self.kind.from_data(Cow::Borrowed(&bytes)).dequantize(count)?;
+        Ok(values.as_slice::<f32>()?.to_vec())
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {} by {} {:?} matrix", self.rows, self.cols, self.kind)
+    }
+}

@@ -1,0 +1,93 @@
+//! The unit of work: some rows, each a token at a position of a sequence.
+
+use std::ops::Range;
+
+use crate::{BLOCK_POSITIONS, BlockId};
+
+/// The most rows in a step.
+pub const MAX_ROWS: usize = 512;
+
+/// The most rows of a step that want logits.
+pub const MAX_OUTPUTS: usize = 32;
+
+/// An index into the vocabulary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct TokenId(pub u32);
+
+impl TokenId {
+    /// The id as an index into a row of logits.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Consecutive rows of a step that continue one sequence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// The rows, never empty.
+    pub rows: Range<usize>,
+    /// The position of the first row. The cache holds every position before it.
+    pub start: usize,
+    /// The sequence's block table, as a range of [`Step::blocks`].
+    pub blocks: Range<usize>,
+}
+
+impl Run {
+    /// The sequence's length after this run.
+    pub fn end(&self) -> usize {
+        self.start + self.rows.len()
+    }
+}
+
+/// A prompt chunk, a decoded token, a draft to verify, or those of several sequences at once.
+///
+/// Only a [`Runner`](crate::Runner) makes one, so a back end may rely on this: there are 1 to [`MAX_ROWS`] rows, which
+/// the runs cover in order; tokens are below the vocabulary size; a run's table covers exactly its positions with
+/// blocks that the cache has; and no other run reads a block that a run writes.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub(crate) tokens: Vec<TokenId>,
+    pub(crate) runs: Vec<Run>,
+    pub(crate) blocks: Vec<BlockId>,
+    pub(crate) outputs: Vec<usize>,
+}
+
+impl Step {
+    /// Each row's token.
+    pub fn tokens(&self) -> &[TokenId] {
+        &self.tokens
+    }
+
+    /// The rows, grouped by sequence.
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// The block tables of all runs, end to end.
+    pub fn blocks(&self) -> &[BlockId] {
+        &self.blocks
+    }
+
+    /// The rows that want logits, ascending: none to [`MAX_OUTPUTS`].
+    pub fn outputs(&self) -> &[usize] {
+        &self.outputs
+    }
+
+    /// The blocks of a run's sequence, in order.
+    pub fn table(&self, run: &Run) -> &[BlockId] {
+        &self.blocks[run.blocks.clone()]
+    }
+
+    /// The block that holds `position` of a run's sequence, and the slot within it.
+    pub fn slot(&self, run: &Run, position: usize) -> (BlockId, usize) {
+        (self.table(run)[position / BLOCK_POSITIONS], position % BLOCK_POSITIONS)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.tokens.clear();
+        self.runs.clear();
+        self.blocks.clear();
+        self.outputs.clear();
+    }
+}
