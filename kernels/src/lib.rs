@@ -8,6 +8,8 @@
 mod backend;
 mod cache;
 mod error;
+#[cfg(any(feature = "vulkan", feature = "cuda"))]
+pub mod gpu;
 mod graph;
 mod matrix;
 mod runner;

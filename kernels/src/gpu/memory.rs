@@ -1,0 +1,55 @@
+//! How much device memory a graph needs.
+
+use super::{Bucket, PickLayout};
+use crate::{Dims, Error, Graph, MAX_OUTPUTS, Result};
+
+/// The blocks that a cache starts with.
+const MIN_BLOCKS: usize = 16;
+
+/// The number of values in each activation of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Activations {
+    /// The residual stream.
+    pub hidden: usize,
+    /// Queries, keys and values.
+    pub qkv: usize,
+    /// The input of any product: normalized rows, attention's output or the gated feed-forward values.
+    pub inner: usize,
+    /// The logits of [`MAX_OUTPUTS`] rows.
+    pub logits: usize,
+    /// The words of any step.
+    pub step_words: usize,
+    /// The words of any selection.
+    pub pick_words: usize,
+}
+
+impl Activations {
+    /// The sizes for steps of up to `rows` rows.
+    pub fn new(dims: &Dims, rows: usize) -> Self {
+        Self {
+            hidden: rows * dims.hidden,
+            qkv: rows * (dims.q_width() + 2 * dims.kv_width()),
+            inner: rows * dims.ffn.max(dims.q_width()).max(dims.hidden),
+            logits: MAX_OUTPUTS * dims.vocab,
+            step_words: Bucket::max_words(dims.head_dim),
+            pick_words: PickLayout::new(dims, MAX_OUTPUTS).words(),
+        }
+    }
+}
+
+/// Refuses a [converted](super::convert) graph whose weights, activations and first cache exceed `available` bytes.
+pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
+    let Activations { hidden, qkv, inner, logits, step_words, pick_words } =
+        Activations::new(&graph.dims, crate::MAX_ROWS);
+    // A second `inner` allows for a driver's scratch space.
+    let activations = 4 * (hidden + qkv + 2 * inner + logits + step_words + pick_words);
+    let needed = graph.weight_bytes() + (activations + MIN_BLOCKS * graph.dims.block_bytes()) as u64;
+    if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
+}
+
+/// The blocks to allocate for a cache of `blocks`. Growing copies the cache and drops every recording, so it goes in
+/// steps of a third to a half.
+pub(super) fn cache_capacity(blocks: usize) -> usize {
+    let power = blocks.next_power_of_two();
+    (if power / 4 * 3 >= blocks { power / 4 * 3 } else { power }).max(MIN_BLOCKS)
+}

@@ -1,0 +1,68 @@
+//! What the GPU back ends share. An interface provides a [`Driver`], and [`Replay`] makes a back end of it.
+//!
+//! A step is two recorded [`Pass`]es. The first runs the layers and leaves the residual stream on the device. The
+//! second is queued behind it once the caller has its masks: it runs the output head and selects from the logits.
+
+mod convert;
+mod memory;
+mod picks;
+mod replay;
+mod step;
+
+pub use convert::{NATIVE_TYPES, convert};
+pub use memory::{Activations, check_fit};
+pub use picks::{CandidateWords, PickLayout};
+pub use replay::Replay;
+pub use step::Bucket;
+
+use crate::{BlockId, HeadRows, Result, Widths};
+
+/// Work that a driver records once and replays with new input words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// Every operation of the graph, on words laid out as [`Bucket`] describes.
+    Forward(Bucket),
+    /// The head, on the rows that the records of a [`PickLayout`] name. Record `i` gives row `i` of the logits.
+    /// Only the records are given, without masks.
+    Logits(PickLayout),
+    /// The head likewise, then penalties, masks and the top `k`. With [`HeadRows::Allowed`], it pays to skip the
+    /// head's rows that the union of the masks leaves out.
+    Select(PickLayout, HeadRows),
+}
+
+/// One graph's weights, activations and cache on a device, and the kernels that use them.
+///
+/// Calls take effect in order. Recordings are dropped before their driver, and only after a [`wait`](Self::wait).
+pub trait Driver: Send {
+    /// A pass, ready to replay.
+    type Recording: Send;
+
+    /// The step widths that suit the kernels.
+    fn widths(&self) -> Widths;
+
+    /// The most rows of one sequence that attention takes together, in a step whose bucket has `rows` rows.
+    fn tile_rows(&self, rows: usize) -> usize;
+
+    /// Gives the cache room for exactly `blocks` blocks (perhaps none), keeping the contents of the first `keep`. The
+    /// device is idle and no recording exists. After [`Error::OutOfMemory`](crate::Error) the cache is as it was.
+    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()>;
+
+    /// Copies one block of the cache over another.
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// Records a pass without running it. Earlier passes may still be running.
+    fn record(&mut self, pass: Pass) -> Result<Self::Recording>;
+
+    /// Starts a pass on `words` and returns at once. Earlier passes, or this very one, may still be running. The
+    /// words of a forward pass may be fewer than [`Bucket::words`].
+    fn launch(&mut self, recording: &mut Self::Recording, words: &[u32]) -> Result<()>;
+
+    /// Waits for a [`Pass::Select`], and returns candidates for one pick that include its best `k`, in any order.
+    fn candidates(&mut self, pick: usize) -> Result<&[CandidateWords]>;
+
+    /// Waits for a [`Pass::Logits`], and fills `logits` with its first rows.
+    fn read_logits(&mut self, logits: &mut [f32]) -> Result<()>;
+
+    /// Waits until the device is idle.
+    fn wait(&mut self) -> Result<()>;
+}
