@@ -5,6 +5,12 @@
 //!
 //! This crate is a part of `qwen-run`, which is the one with a stable interface.
 
+pub mod candle;
+pub mod check;
+pub mod memory;
+pub mod random;
+pub mod speed;
+
 mod backend;
 mod cache;
 mod error;

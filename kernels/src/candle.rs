@@ -1,0 +1,229 @@
+//! The back end on candle's tensors: short and plain, the oracle for the others.
+
+use std::{sync::Arc, time::Instant};
+
+use candle_core::quantized::{QMatMul, QTensor, ggml_file::qtensor_from_ggml};
+use candle_core::{D, DType, Module, Tensor};
+
+use crate::{
+    BLOCK_POSITIONS, Backend, BlockId, Candidate, Device, DeviceInfo, DeviceKind, Error, Graph, HeadRows, Matrix,
+    MatrixId, Op, Pick, QkNorm, Result, RopePairs, Run, Step, TensorType, VectorId, Widths, memory,
+};
+
+/// One of candle's devices.
+#[derive(Clone, Debug)]
+pub struct Candle(candle_core::Device);
+
+impl Candle {
+    /// candle's CPU routines.
+    pub fn cpu() -> Self {
+        Self(candle_core::Device::Cpu)
+    }
+
+    /// candle's CUDA routines, with the feature `candle-cuda`.
+    pub fn cuda() -> Result<Self> {
+        Self::open(candle_core::Device::new_cuda(0), "candle:cuda", "candle-cuda")
+    }
+
+    /// candle's Metal routines, with the feature `metal`.
+    pub fn metal() -> Result<Self> {
+        Self::open(candle_core::Device::new_metal(0), "candle:metal", "metal")
+    }
+
+    fn open(device: candle_core::Result<candle_core::Device>, id: &str, feature: &str) -> Result<Self> {
+        device.map(Self).map_err(|error| {
+            Error::Unavailable(format!("{id} needs its hardware and a build with --features {feature}: {error}"))
+        })
+    }
+
+    fn matrix(&self, matrix: &Matrix) -> Result<(Arc<QTensor>, QMatMul)> {
+        let shape = (matrix.rows, matrix.cols);
+        let tensor = match matrix.kind {
+            // candle multiplies by these only as activations.
+            TensorType::Q8_1 | TensorType::Q8K => {
+                let values = Tensor::from_vec(matrix.dequantize_rows(0..matrix.rows)?, shape, &self.0)?;
+                QTensor::quantize(&values, TensorType::F32)?
+            }
+            kind => {
+                let mut bytes = Vec::new();
+                matrix.read_rows(0..matrix.rows, &mut bytes)?;
+                qtensor_from_ggml(kind, &bytes, vec![shape.0, shape.1], &self.0)?
+            }
+        };
+        let tensor = Arc::new(tensor);
+        Ok((tensor.clone(), QMatMul::from_arc(tensor)?))
+    }
+}
+
+impl Device for Candle {
+    fn info(&self) -> DeviceInfo {
+        let (id, kind) = match &self.0 {
+            candle_core::Device::Cpu => ("candle:cpu", DeviceKind::Cpu),
+            candle_core::Device::Cuda(_) => ("candle:cuda", DeviceKind::Discrete),
+            candle_core::Device::Metal(_) => ("candle:metal", DeviceKind::Integrated),
+        };
+        DeviceInfo { id: id.into(), name: "candle's routines".into(), kind, memory: memory::total() }
+    }
+
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+        graph.validate()?;
+        if !self.0.is_cuda() {
+            memory::require(&self.info().id, graph.weight_bytes())?;
+        }
+        let vectors = graph.vectors.iter().map(|vector| Tensor::new(vector.as_slice(), &self.0));
+        Ok(Box::new(Loaded {
+            device: self.0.clone(),
+            matrices: graph.matrices.iter().map(|matrix| self.matrix(matrix)).collect::<Result<_>>()?,
+            vectors: vectors.collect::<Result<_, _>>()?,
+            graph: graph.clone(),
+            cache: Vec::new(),
+            logits: Vec::new(),
+        }))
+    }
+
+    fn bandwidth(&self) -> Result<f64> {
+        let buffer = Tensor::ones((1 << 12, 1 << 15), DType::F32, &self.0)?;
+        let mut best = f64::INFINITY;
+        for _ in 0..3 {
+            let start = Instant::now();
+            buffer.sum(1)?.sum_all()?.to_scalar::<f32>()?;
+            best = best.min(start.elapsed().as_secs_f64());
+        }
+        Ok((buffer.elem_count() * size_of::<f32>()) as f64 / best)
+    }
+}
+
+struct Loaded {
+    device: candle_core::Device,
+    graph: Graph,
+    matrices: Vec<(Arc<QTensor>, QMatMul)>,
+    vectors: Vec<Tensor>,
+    /// By block and layer: f16 `[position, keys then values]`.
+    cache: Vec<Vec<Tensor>>,
+    logits: Vec<f32>,
+}
+
+impl Loaded {
+    fn project(&self, matrix: MatrixId, x: &Tensor) -> Result<Tensor> {
+        Ok(self.matrices[matrix.0].1.forward(&x.contiguous()?)?)
+    }
+
+    fn norm(&self, weights: VectorId, x: &Tensor) -> Result<Tensor> {
+        let rms = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(self.graph.norm_eps))?.sqrt()?;
+        Ok(x.broadcast_div(&rms)?.broadcast_mul(&self.vectors[weights.0])?)
+    }
+
+    /// Rotates `[row, head, value]` for the positions of `run`.
+    fn rotate(&self, run: &Run, x: &Tensor) -> Result<Tensor> {
+        let (rows, heads, width) = x.dims3()?;
+        let rope = &self.graph.rope;
+        let turns: Vec<f32> = (run.start..run.end()).flat_map(|position| rope.rotation(position)).flatten().collect();
+        let turns = Tensor::from_vec(turns, (rows, 1, width / 2, 2), &self.device)?;
+        let (cos, sin) = (turns.get_on_dim(3, 0)?, turns.get_on_dim(3, 1)?);
+        let (axis, pairs) = match rope.pairs {
+            RopePairs::Halves => (2, x.reshape((rows, heads, 2, width / 2))?),
+            RopePairs::Adjacent => (3, x.reshape((rows, heads, width / 2, 2))?),
+        };
+        let (a, b) = (pairs.get_on_dim(axis, 0)?, pairs.get_on_dim(axis, 1)?);
+        let first = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
+        let second = (a.broadcast_mul(&sin)? + b.broadcast_mul(&cos)?)?;
+        Ok(Tensor::stack(&[first, second], axis)?.reshape((rows, heads, width))?)
+    }
+
+    fn attend(&self, step: &Step, run: &Run, layer: usize, qk_norm: Option<QkNorm>, qkv: &Tensor) -> Result<Tensor> {
+        let dims = self.graph.dims;
+        let (rows, end, kv_width) = (run.rows.len(), run.end(), dims.kv_width());
+        let qkv = qkv.narrow(0, run.rows.start, rows)?;
+        let mut q = qkv.narrow(1, 0, dims.q_width())?.reshape((rows, dims.heads, dims.head_dim))?;
+        let mut k = qkv.narrow(1, dims.q_width(), kv_width)?.reshape((rows, dims.kv_heads, dims.head_dim))?;
+        let v = qkv.narrow(1, dims.q_width() + kv_width, kv_width)?;
+        if let Some(norms) = qk_norm {
+            (q, k) = (self.norm(norms.q, &q)?, self.norm(norms.k, &k)?);
+        }
+        let (q, k) = (self.rotate(run, &q)?, self.rotate(run, &k)?);
+
+        let entries = Tensor::cat(&[k.flatten_from(1)?, v], 1)?.to_dtype(DType::F16)?.contiguous()?;
+        for row in 0..rows {
+            let (block, slot) = step.slot(run, run.start + row);
+            self.cache[block.index()][layer].slice_set(&entries.narrow(0, row, 1)?, 0, slot)?;
+        }
+        let blocks: Vec<_> = step.table(run).iter().map(|block| &self.cache[block.index()][layer]).collect();
+        let past = Tensor::cat(&blocks, 0)?.narrow(0, 0, end)?.to_dtype(DType::F32)?;
+        let past = past.reshape((end, 2, dims.kv_heads, dims.head_dim))?.permute((1, 2, 0, 3))?.contiguous()?;
+
+        // The query heads of one KV head lie together: `[kv_head, (its query head, row), value]`.
+        let q = q.transpose(0, 1)?.reshape((dims.kv_heads, (), dims.head_dim))?.contiguous()?;
+        let scores = (q.matmul(&past.get(0)?.t()?)? / (dims.head_dim as f64).sqrt())?;
+        let future = |i: usize| if i % end > run.start + i / end { f32::NEG_INFINITY } else { 0.0 };
+        let causal = Tensor::from_iter((0..rows * end).map(future), &self.device)?.reshape((rows, end))?;
+        let scores = scores.reshape((dims.heads, rows, end))?.broadcast_add(&causal)?;
+        let weights = scores.broadcast_sub(&scores.max_keepdim(2)?)?.exp()?;
+        let weights = weights.broadcast_div(&weights.sum_keepdim(2)?)?.reshape((dims.kv_heads, (), end))?;
+        let heads = weights.matmul(&past.get(1)?)?.reshape((dims.heads, rows, dims.head_dim))?;
+        Ok(heads.transpose(0, 1)?.reshape((rows, dims.q_width()))?)
+    }
+}
+
+impl Backend for Loaded {
+    fn widths(&self) -> Widths {
+        Widths { prompt: 128, decode: 16, row_cost: 0.5 }
+    }
+
+    fn resize_cache(&mut self, blocks: usize) -> Result<()> {
+        self.cache.truncate(blocks);
+        while self.cache.len() < blocks {
+            let shape = (BLOCK_POSITIONS, 2 * self.graph.dims.kv_width());
+            let layers = (0..self.graph.dims.layers).map(|_| Tensor::zeros(shape, DType::F16, &self.device));
+            self.cache.push(layers.collect::<Result<_, _>>()?);
+        }
+        Ok(())
+    }
+
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
+        self.cache[to.index()] = self.cache[from.index()].iter().map(Tensor::copy).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn submit(&mut self, step: &Step) -> Result<()> {
+        let tokens = Tensor::from_iter(step.tokens().iter().map(|token| token.0), &self.device)?;
+        // Every activation is written before it is read, so any tensor will do to begin with.
+        let (mut hidden, mut qkv, mut inner) = (tokens.clone(), tokens.clone(), tokens.clone());
+        for &op in &self.graph.ops {
+            match op {
+                Op::Embed { table } => hidden = self.matrices[table.0].0.embedding(&tokens)?,
+                Op::ProjectQkv { norm, q, k, v } => {
+                    let x = self.norm(norm, &hidden)?;
+                    qkv = Tensor::cat(&[self.project(q, &x)?, self.project(k, &x)?, self.project(v, &x)?], 1)?;
+                }
+                Op::Attend { layer, qk_norm } => {
+                    let runs = step.runs().iter().map(|run| self.attend(step, run, layer, qk_norm, &qkv));
+                    inner = Tensor::cat(&runs.collect::<Result<Vec<_>>>()?, 0)?;
+                }
+                Op::GateUp { norm, gate, up } => {
+                    let x = self.norm(norm, &hidden)?;
+                    inner = (self.project(gate, &x)?.silu()? * self.project(up, &x)?)?;
+                }
+                Op::ProjectAdd { matrix } => hidden = (hidden + self.project(matrix, &inner)?)?,
+            }
+        }
+        if !step.outputs().is_empty() {
+            let outputs = Tensor::from_iter(step.outputs().iter().map(|&row| row as u32), &self.device)?;
+            let x = self.norm(self.graph.head.norm, &hidden.index_select(&outputs, 0)?)?;
+            self.logits = self.project(self.graph.head.matrix, &x)?.flatten_all()?.to_vec1()?;
+        }
+        Ok(())
+    }
+
+    fn select(&mut self, picks: &[Pick<'_>], _: HeadRows) -> Result<Vec<Vec<Candidate>>> {
+        let vocab = self.graph.dims.vocab;
+        Ok(picks.iter().map(|pick| pick.apply(&self.logits[pick.output * vocab..][..vocab])).collect())
+    }
+
+    fn logits(&mut self) -> Result<&[f32]> {
+        Ok(&self.logits)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(self.device.synchronize()?)
+    }
+}

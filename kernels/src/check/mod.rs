@@ -1,0 +1,207 @@
+//! The checks that every back end must pass against an oracle. Tests, `doctor` and a GPU's self-check share them.
+
+mod sample;
+mod scenes;
+
+use std::fmt;
+
+pub use sample::Sample;
+
+use crate::{Device, Graph, Result, RopePairs, Runner, TensorType};
+
+/// The types that every one of our back ends has tuned products for, or widens to one that it has.
+pub const TUNED_TYPES: [TensorType; 6] =
+    [TensorType::Q4K, TensorType::Q5K, TensorType::Q6K, TensorType::Q8_0, TensorType::Q5_0, TensorType::F16];
+
+/// The rest of candle's types.
+pub const OTHER_TYPES: [TensorType; 9] = [
+    TensorType::F32,
+    TensorType::BF16,
+    TensorType::Q4_0,
+    TensorType::Q4_1,
+    TensorType::Q5_1,
+    TensorType::Q8_1,
+    TensorType::Q2K,
+    TensorType::Q3K,
+    TensorType::Q8K,
+];
+
+/// The largest relative error allowed in a row of logits.
+///
+/// Rounding activations to 8 bits puts the worst row of the two-layer sample 4.2% from exact arithmetic. Two back ends
+/// that round independently can so differ by 6%, whereas a wrong scale, index or position gives 20% or more.
+const TOLERANCE: f32 = 0.08;
+
+/// The outcome of one comparison.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// What was compared.
+    pub name: String,
+    /// The worst row's `‖device - oracle‖ / ‖oracle‖`, or the share of wrong selections.
+    pub error: f32,
+    /// The largest error that passes.
+    pub tolerance: f32,
+}
+
+impl Finding {
+    /// Whether the error is within the tolerance.
+    pub fn passed(&self) -> bool {
+        self.error <= self.tolerance
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: error {:.4}, at most {}", self.name, self.error, self.tolerance)
+    }
+}
+
+/// A device under test and the one that it must agree with.
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    /// The device under test.
+    pub device: &'a dyn Device,
+    /// The device that is trusted.
+    pub oracle: &'a dyn Device,
+}
+
+impl Comparison<'_> {
+    /// Every check.
+    pub fn all(&self) -> Result<Vec<Finding>> {
+        let mut findings = self.products(&TUNED_TYPES)?;
+        findings.extend(self.products(&OTHER_TYPES)?);
+        findings.extend(self.attention()?);
+        findings.extend(self.model(&Sample::qwen3()?)?);
+        Ok(findings)
+    }
+
+    /// A short run of a whole model, cheap enough to come before every use of a GPU.
+    pub fn quick(&self) -> Result<Vec<Finding>> {
+        let graph = Sample::qwen3()?;
+        let mut runners = self.load(&graph)?;
+        Ok(vec![runners.compare("a small model".into(), |runner| scenes::steps(runner, &[20, 1, 3]))?])
+    }
+
+    /// The embedding, the feed-forward block and the head in each of `kinds`, at several step widths.
+    pub fn products(&self, kinds: &[TensorType]) -> Result<Vec<Finding>> {
+        let product = |&kind: &TensorType| {
+            // Types with narrow blocks must also run rows that are no multiple of 256.
+            let (hidden, ffn) = if kind.block_size() == 256 { (256, 768) } else { (288, 96) };
+            let graph = Sample::new(kind, hidden, ffn, [1, 1, 32], RopePairs::Halves)?.feed_forward(kind, kind)?.graph;
+            let name = format!("embedding, products and head in {kind:?}");
+            self.load(&graph)?.compare(name, |runner| scenes::steps(runner, &[1, 2, 5, 16, 37]))
+        };
+        kinds.iter().map(product).collect()
+    }
+
+    /// Attention as Qwen3 has it and as Llama has it, with steps that cross cache blocks.
+    pub fn attention(&self) -> Result<Vec<Finding>> {
+        use TensorType::{F16, Q4K, Q5_0, Q6K, Q8_0};
+        let qwen3 = Sample::new(Q4K, 256, 256, [4, 1, 128], RopePairs::Halves)?.attention(Q4K, F16, true)?;
+        let mut yarn = Sample::new(Q6K, 256, 256, [10, 2, 128], RopePairs::Halves)?.attention(Q4K, Q6K, true)?;
+        yarn.graph.rope.gain = 1.14;
+        let llama = Sample::new(Q8_0, 96, 96, [6, 2, 64], RopePairs::Adjacent)?.attention(Q5_0, Q8_0, false)?;
+        [
+            ("attention with QK-norm", qwen3, &[1, 1, 60, 4, 1, 200, 1, 9][..]),
+            ("attention in groups of five, with YaRN", yarn, &[70, 1, 3]),
+            ("attention with adjacent pairs", llama, &[63, 1, 1, 30, 16]),
+        ]
+        .into_iter()
+        .map(|(name, sample, widths)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, widths)))
+        .collect()
+    }
+
+    /// A whole model: a prompt, decoding, cutting back the cache, several sequences, and selection.
+    pub fn model(&self, graph: &Graph) -> Result<Vec<Finding>> {
+        let mut runners = self.load(graph)?;
+        Ok(vec![
+            runners.compare("a prompt, then decoding".into(), |runner| scenes::steps(runner, &[62, 1, 1, 1, 4]))?,
+            runners.compare("cutting back the cache".into(), scenes::cutting_back)?,
+            runners.compare("sequences that share a prefix".into(), scenes::several_sequences)?,
+            Finding { name: "selection".into(), error: scenes::wrong_selections(&mut runners.device)?, tolerance: 0.0 },
+        ])
+    }
+
+    fn load(&self, graph: &Graph) -> Result<Runners> {
+        Ok(Runners { device: Runner::load(self.device, graph)?, oracle: Runner::load(self.oracle, graph)? })
+    }
+}
+
+struct Runners {
+    device: Runner,
+    oracle: Runner,
+}
+
+impl Runners {
+    fn compare(&mut self, name: String, scene: impl Fn(&mut Runner) -> Result<Vec<f32>>) -> Result<Finding> {
+        let (found, expected) = (scene(&mut self.device)?, scene(&mut self.oracle)?);
+        let vocab = self.oracle.dims().vocab;
+        let errors = found.chunks(vocab).zip(expected.chunks(vocab)).map(|(a, b)| relative_error(a, b));
+        let error = if found.len() == expected.len() { errors.fold(0.0, f32::max) } else { f32::INFINITY };
+        Ok(Finding { name, error, tolerance: TOLERANCE })
+    }
+}
+
+/// `‖found - expected‖ / ‖expected‖`, or infinity where that is not a number.
+pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    let difference: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    let error = (difference / expected.iter().map(|b| b * b).sum::<f32>()).sqrt();
+    if error.is_nan() { f32::INFINITY } else { error }
+}
+
+/// Fails a test unless there are findings and all have passed.
+#[track_caller]
+pub fn assert_passed(findings: &[Finding]) {
+    let failed: Vec<String> = findings.iter().filter(|finding| !finding.passed()).map(Finding::to_string).collect();
+    assert!(!findings.is_empty() && failed.is_empty(), "{failed:#?}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Backend, DeviceInfo, candle::Candle};
+
+    /// candle, given a graph with a fault.
+    struct Faulty(fn(&mut Graph));
+
+    impl Device for Faulty {
+        fn info(&self) -> DeviceInfo {
+            Candle::cpu().info()
+        }
+
+        fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+            let mut graph = graph.clone();
+            self.0(&mut graph);
+            Candle::cpu().load(&graph)
+        }
+
+        fn bandwidth(&self) -> Result<f64> {
+            Candle::cpu().bandwidth()
+        }
+    }
+
+    #[test]
+    fn quantized_products_agree_with_exact_ones() {
+        let exact = Faulty(|graph| {
+            for m in &mut graph.matrices {
+                let values = m.dequantize_rows(0..m.rows).unwrap();
+                *m = crate::Matrix::quantize(TensorType::F32, m.rows, m.cols, &values).unwrap();
+            }
+        });
+        let findings = Comparison { device: &Candle::cpu(), oracle: &exact }.all().unwrap();
+        assert_passed(&findings);
+    }
+
+    #[test]
+    fn the_quick_check_notices_faults() {
+        let faults: [fn(&mut Graph); 3] = [
+            |graph| graph.rope.pairs = RopePairs::Adjacent,
+            |graph| graph.rope.frequencies.iter_mut().for_each(|frequency| *frequency *= 1.5),
+            |graph| graph.vectors[1].fill(1.0),
+        ];
+        for fault in faults {
+            let findings = Comparison { device: &Faulty(fault), oracle: &Candle::cpu() }.quick().unwrap();
+            assert!(!findings[0].passed(), "{}", findings[0]);
+        }
+    }
+}

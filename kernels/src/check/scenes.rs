@@ -1,0 +1,109 @@
+//! Seeded uses of a runner. Each returns the logits that it saw, to compare between back ends.
+
+use crate::{Feed, HeadRows, MAX_OUTPUTS, MAX_TOP_K, Penalties, Pick, Result, Runner, Sequence, TokenId};
+
+struct Scene<'a> {
+    runner: &'a mut Runner,
+    rng: fastrand::Rng,
+    logits: Vec<f32>,
+}
+
+impl<'a> Scene<'a> {
+    fn new(runner: &'a mut Runner) -> Self {
+        Self { runner, rng: fastrand::Rng::with_seed(11), logits: Vec::new() }
+    }
+
+    /// One step, in which each sequence reads some random tokens, of which some want logits.
+    fn step<const N: usize>(&mut self, parts: [(&mut Sequence, usize, usize); N]) -> Result<()> {
+        self.submit(parts)?;
+        self.logits.extend(self.runner.logits()?);
+        Ok(())
+    }
+
+    fn submit<const N: usize>(&mut self, parts: [(&mut Sequence, usize, usize); N]) -> Result<()> {
+        let vocab = self.runner.dims().vocab as u32;
+        let mut draw = |rows| (0..rows).map(|_| TokenId(self.rng.u32(..vocab))).collect::<Vec<_>>();
+        let tokens = parts.each_ref().map(|part| draw(part.1));
+        let feeds =
+            parts.into_iter().zip(&tokens).map(|((sequence, _, outputs), tokens)| Feed { sequence, tokens, outputs });
+        self.runner.submit(&mut feeds.collect::<Vec<_>>())
+    }
+}
+
+/// One sequence, read in steps of the given widths.
+pub fn steps(runner: &mut Runner, widths: &[usize]) -> Result<Vec<f32>> {
+    let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
+    for &rows in widths {
+        scene.step([(&mut sequence, rows, rows.min(MAX_OUTPUTS))])?;
+    }
+    Ok(scene.logits)
+}
+
+/// A sequence that is cut back, within a block and across one, and goes on differently.
+pub fn cutting_back(runner: &mut Runner) -> Result<Vec<f32>> {
+    let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
+    scene.submit([(&mut sequence, 30, 0)])?;
+    scene.submit([(&mut sequence, 38, 1)])?;
+    sequence.truncate(66);
+    scene.step([(&mut sequence, 1, 1)])?;
+    sequence.truncate(3);
+    scene.runner.shrink_cache()?;
+    scene.step([(&mut sequence, 2, 2)])?;
+    Ok(scene.logits)
+}
+
+/// Sequences that fork in mid-block, and decode in the same steps as another's prompt.
+pub fn several_sequences(runner: &mut Runner) -> Result<Vec<f32>> {
+    let (mut scene, mut a, mut c) = (Scene::new(runner), Sequence::default(), Sequence::default());
+    scene.submit([(&mut a, 70, 0)])?;
+    let mut b = a.prefix(67);
+    scene.step([(&mut a, 1, 1), (&mut b, 1, 1)])?;
+    scene.step([(&mut b, 3, 2), (&mut c, 21, 1), (&mut a, 1, 1)])?;
+    scene.step([(&mut a, 2, 0), (&mut c, 4, 4), (&mut b, 1, 1)])?;
+    Ok(scene.logits)
+}
+
+/// The share of a back end's selections that differ from the plain twin's on its own logits.
+pub fn wrong_selections(runner: &mut Runner) -> Result<f32> {
+    let dims = runner.dims();
+    let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
+    let (mut wrong, mut total) = (0, 0);
+    // The rows of a step, and for each pick its output, the share of tokens allowed, and k.
+    let cases: [(usize, &[_]); 4] = [
+        (1, &[(0, 1.0, 1)]),
+        (1, &[(0, 0.01, 20)]),
+        (5, &[(0, 0.5, MAX_TOP_K), (1, 0.0, 3), (3, 1.0, 20), (4, 0.03, 1)]),
+        (18, &[(2, 0.02, 5), (17, 0.9, 40)]),
+    ];
+    for head in [HeadRows::All, HeadRows::Allowed] {
+        for (rows, wanted) in cases {
+            scene.submit([(&mut sequence, rows, rows)])?;
+            let rng = &mut scene.rng;
+            let mut draw =
+                |share| (0..dims.vocab as u32).filter(|_| rng.f32() < share).map(TokenId).collect::<Vec<_>>();
+            let penalized = draw(0.3f32.min(500.0 / dims.vocab as f32));
+            let mut masks = vec![vec![0u32; dims.mask_words()]; wanted.len()];
+            for (mask, &(_, share, _)) in masks.iter_mut().zip(wanted) {
+                draw(share).iter().for_each(|token| mask[token.index() / 32] |= 1 << (token.0 % 32));
+            }
+            let pick = |(mask, &(output, _, k)): (_, &(usize, f32, usize))| {
+                let penalized = if k == 1 { &[][..] } else { &penalized };
+                Pick { output, mask, penalized, penalties: Penalties { repeat: 1.3, presence: 0.7 }, k }
+            };
+            let picks: Vec<_> = masks.iter().map(Vec::as_slice).zip(wanted).map(pick).collect();
+            let selected = scene.runner.select(&picks, head)?;
+            let logits = scene.runner.logits()?;
+            for (i, pick) in picks.iter().enumerate() {
+                let expected = pick.apply(&logits[pick.output * dims.vocab..][..dims.vocab]);
+                let right = selected.get(i).is_some_and(|found| {
+                    let mut pairs = found.iter().zip(&expected);
+                    found.len() == expected.len()
+                        && pairs.all(|(a, b)| a.token == b.token && (a.logit - b.logit).abs() < 1e-3)
+                });
+                wrong += usize::from(!right);
+                total += 1;
+            }
+        }
+    }
+    Ok(wrong as f32 / total as f32)
+}

@@ -1,0 +1,56 @@
+//! Seeded random weights of any type and size, for tests and benchmarks.
+
+use std::{io, sync::Arc};
+
+use crate::{Matrix, Result, Source, TensorType};
+
+/// The values in a piece: one block of the widest types.
+const PIECE_VALUES: usize = 256;
+/// The distinct pieces that a matrix is drawn from.
+const PIECES: usize = 64;
+
+/// A matrix with mean 0 and deviation `1 / sqrt(cols)`, so that a product keeps the size of its input.
+///
+/// Quantizing billions of values would take minutes, so the matrix is a random string of a few quantized pieces,
+/// made as it is read.
+pub fn matrix(kind: TensorType, rows: usize, cols: usize, rng: &mut fastrand::Rng) -> Result<Matrix> {
+    let spread = 2.0 / (cols as f32).sqrt();
+    let mut values = Vec::with_capacity(PIECES * PIECE_VALUES);
+    for _ in 0..PIECES / 2 {
+        let scale = spread * (0.7 + 0.6 * rng.f32());
+        let piece: Vec<f32> = (0..PIECE_VALUES).map(|_| scale * (rng.f32() + rng.f32() + rng.f32() - 1.5)).collect();
+        values.extend(&piece);
+        values.extend(piece.iter().rev().map(|v| -v));
+    }
+    let mut pieces = Vec::new();
+    Matrix::quantize(kind, PIECES, PIECE_VALUES, &values)?.read_rows(0..PIECES, &mut pieces)?;
+    // A narrow block is drawn by itself, which keeps short rows distinct.
+    let unit = kind.type_size() * (32 / kind.block_size()).max(1);
+    Ok(Matrix { kind, rows, cols, source: Arc::new(Drawn { pieces, unit, seed: rng.u64(..) }), offset: 0 })
+}
+
+/// Weights for a norm, near `gain`.
+pub fn norm(len: usize, gain: f32, rng: &mut fastrand::Rng) -> Vec<f32> {
+    (0..len).map(|_| gain * (0.7 + 0.6 * rng.f32())).collect()
+}
+
+/// An endless string of `unit`-byte parts of `pieces`.
+struct Drawn {
+    pieces: Vec<u8>,
+    unit: usize,
+    seed: u64,
+}
+
+impl Source for Drawn {
+    fn read_at(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+        let units = self.pieces.len() / self.unit;
+        let (mut index, mut skip) = (offset / self.unit as u64, (offset % self.unit as u64) as usize);
+        while !buffer.is_empty() {
+            let drawn = fastrand::Rng::with_seed(self.seed ^ index.wrapping_mul(0x9e37_79b9_7f4a_7c15)).usize(..units);
+            let (part, rest) = buffer.split_at_mut(buffer.len().min(self.unit - skip));
+            part.copy_from_slice(&self.pieces[drawn * self.unit + skip..][..part.len()]);
+            (buffer, index, skip) = (rest, index + 1, 0);
+        }
+        Ok(())
+    }
+}
