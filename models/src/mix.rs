@@ -1,0 +1,44 @@
+//! Which tensor type each matrix gets when a model is quantized.
+
+use qwen_run_kernels::TensorType;
+
+use crate::Config;
+
+/// A quantization of a whole model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mix {
+    /// Q4_K, with Q6_K where errors cost most.
+    Q4KM,
+    /// Q8_0 throughout.
+    Q8_0,
+    /// F16 throughout.
+    F16,
+}
+
+impl Mix {
+    /// The type of the matrix with this GGUF name and row length.
+    pub fn tensor_type(self, config: &Config, name: &str, cols: usize) -> TensorType {
+        let wide_blocks = cols.is_multiple_of(TensorType::Q4K.block_size());
+        match (self, wants_more_bits(config, name), wide_blocks) {
+            (Self::F16, ..) => TensorType::F16,
+            (Self::Q8_0, ..) | (Self::Q4KM, true, false) => TensorType::Q8_0,
+            (Self::Q4KM, true, true) => TensorType::Q6K,
+            (Self::Q4KM, false, true) => TensorType::Q4K,
+            (Self::Q4KM, false, false) => TensorType::Q5_0,
+        }
+    }
+}
+
+/// The output matrix does, and so do the value and down matrices of the outer eighths of the layers and of every
+/// third layer between, as in published Q4_K_M files.
+fn wants_more_bits(config: &Config, name: &str) -> bool {
+    let layers = config.dims.layers;
+    match name.split('.').collect::<Vec<_>>()[..] {
+        ["output", _] => true,
+        ["token_embd", _] => config.tied,
+        ["blk", layer, "attn_v" | "ffn_down", _] => layer
+            .parse()
+            .is_ok_and(|layer: usize| !(layers / 8..7 * layers / 8).contains(&layer) || (layer - layers / 8) % 3 == 2),
+        _ => false,
+    }
+}
