@@ -7,6 +7,7 @@
 
 pub mod candle;
 pub mod check;
+pub mod cpu;
 pub mod memory;
 pub mod random;
 pub mod speed;

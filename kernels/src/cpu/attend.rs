@@ -1,0 +1,305 @@
+//! The attention operation: keys and values into the cache, then queries over it, shared out by KV head.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+
+use super::buffer::{Buffer, Divided, piece};
+use super::kv::{Cache, HeadPlace};
+use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT, store_key, store_value};
+use super::math::rows::{rms_norm, rotate_adjacent, rotate_halves};
+use super::math::{Floats, LANES, Simd};
+use super::pool::Pool;
+use super::project::Norm;
+use crate::{Dims, MAX_ROWS, Result, Rope, RopePairs, Step};
+
+/// What a row of a step is.
+#[derive(Clone, Copy)]
+struct Row {
+    run: usize,
+    position: usize,
+}
+
+/// Queries of one run that attend together. They are numbered by row, and then by head among those of a KV head.
+struct Group {
+    run: usize,
+    queries: Range<usize>,
+    /// The segments that its last query sees.
+    segments: usize,
+}
+
+/// The places and rotations of a step's rows.
+struct Geometry {
+    dims: Dims,
+    rope: Rope,
+    rows: Vec<Row>,
+    /// For each row, `[cos, sin]` of each pair.
+    rotations: Vec<[f32; 2]>,
+}
+
+impl Geometry {
+    /// Normalizes and rotates a query or key of `row`.
+    #[inline(always)]
+    fn prepare<'a, S: Simd>(
+        &self,
+        s: S,
+        row: usize,
+        head: &[f32],
+        norm: Option<Norm<'_>>,
+        room: &'a mut [f32],
+    ) -> &'a [f32] {
+        let (prepared, pairs) = (&mut room[..head.len()], head.len() / 2);
+        match norm {
+            Some(Norm { weights, eps }) => rms_norm(s, head, weights, eps, prepared),
+            None => prepared.copy_from_slice(head),
+        }
+        match self.rope.pairs {
+            RopePairs::Halves => rotate_halves(prepared, &self.rotations[row * pairs..][..pairs]),
+            RopePairs::Adjacent => rotate_adjacent(prepared, &self.rotations[row * pairs..][..pairs]),
+        }
+        prepared
+    }
+}
+
+pub struct Attention<S> {
+    s: S,
+    pub cache: Cache,
+    geometry: Geometry,
+    /// The rows of the step that each page receives.
+    pages: Vec<Range<usize>>,
+    /// The rows that have queries, as rows of the step.
+    asking: Vec<usize>,
+    groups: Vec<Group>,
+    /// The result of each segment, when segments are shared out too.
+    partials: Vec<(Partial, [Floats; MAX_HEAD / LANES])>,
+    scratch: Vec<Buffer<Queries>>,
+}
+
+impl<S: Simd> Attention<S> {
+    pub fn new(s: S, dims: Dims, rope: Rope, threads: usize) -> Result<Self> {
+        let rotations = Vec::with_capacity(MAX_ROWS * dims.head_dim / 2);
+        Ok(Self {
+            s,
+            cache: Cache::new(dims),
+            geometry: Geometry { dims, rope, rows: Vec::new(), rotations },
+            pages: Vec::new(),
+            asking: Vec::new(),
+            groups: Vec::new(),
+            partials: Vec::new(),
+            scratch: (0..threads).map(|_| Buffer::new(1)).collect::<Result<_>>()?,
+        })
+    }
+
+    /// Prepares for a step in which every row has queries.
+    pub fn begin(&mut self, step: &Step) {
+        let Geometry { rope, rows, rotations, .. } = &mut self.geometry;
+        rows.clear();
+        rotations.clear();
+        self.pages.clear();
+        for (index, run) in step.runs().iter().enumerate() {
+            for (row, position) in run.rows.clone().zip(run.start..) {
+                rows.push(Row { run: index, position });
+                rotations.extend(rope.rotation(position));
+                if row == run.rows.start || position.is_multiple_of(PAGE) {
+                    self.pages.push(row..run.rows.end.min(row + PAGE - position % PAGE));
+                }
+            }
+        }
+        self.ask(0..step.tokens().len());
+    }
+
+    /// From now on only these rows of the step have queries, which lie one after another.
+    pub fn ask(&mut self, rows: impl Iterator<Item = usize>) {
+        let Geometry { dims, rows: places, .. } = &self.geometry;
+        let (sharing, mut first) = (dims.heads / dims.kv_heads, 0);
+        self.asking.clear();
+        self.asking.extend(rows);
+        self.groups.clear();
+        for rows in self.asking.chunk_by(|&a, &b| places[a].run == places[b].run) {
+            let count = rows.len() * sharing;
+            for queries in (0..count.div_ceil(QUERIES)).map(|index| piece(index, QUERIES, count)) {
+                let Row { run, position } = places[rows[(queries.end - 1) / sharing]];
+                let queries = first + queries.start..first + queries.end;
+                self.groups.push(Group { run, queries, segments: position / SEGMENT + 1 });
+            }
+            first += count;
+        }
+    }
+
+    /// Writes every row's keys and values into the cache.
+    pub fn store(
+        &mut self,
+        pool: &mut Pool,
+        step: &Step,
+        layer: usize,
+        [keys, values]: [&[f32]; 2],
+        norm: Option<Norm<'_>>,
+    ) {
+        let Self { s, cache, geometry, pages, scratch, .. } = self;
+        let (s, dims, blocks) = (*s, geometry.dims, cache.divide());
+        pool.run(scratch, dims.kv_heads * pages.len(), |_, task| {
+            let (head, rows) = (task / pages.len(), pages[task % pages.len()].clone());
+            let (Row { run, position }, place) = (geometry.rows[rows.start], HeadPlace::new(&dims, layer, head));
+            let (block, _) = step.slot(&step.runs()[run], position);
+            // SAFETY: each task has one head of one page, and no two runs write the same block.
+            let [key_page, value_page] = unsafe { blocks.page(block, place, position / PAGE) };
+            s.enter(
+                #[inline(always)]
+                || {
+                    let mut room = [0.0; MAX_HEAD];
+                    for (row, slot) in rows.zip(position % PAGE..) {
+                        let range = piece(row * dims.kv_heads + head, dims.head_dim, usize::MAX);
+                        store_key(s, key_page, slot, geometry.prepare(s, row, &keys[range.clone()], norm, &mut room));
+                        store_value(s, value_page, slot, &values[range]);
+                    }
+                },
+            );
+        });
+    }
+
+    /// Sets `out` to the attention of `queries`.
+    pub fn attend(
+        &mut self,
+        pool: &mut Pool,
+        step: &Step,
+        layer: usize,
+        queries: &[f32],
+        norm: Option<Norm<'_>>,
+        out: &mut [f32],
+    ) {
+        let Self { s, cache, geometry, asking, groups, partials, scratch, .. } = self;
+        let work = Work { s: *s, cache, geometry, asking, step, layer, queries, norm };
+        let (kv_heads, out) = (geometry.dims.kv_heads, Divided::new(cast_slice_mut(out)));
+        let whole_tasks = kv_heads * groups.len();
+        let segments = groups.iter().map(|group| group.segments).max().unwrap_or(0);
+        let widest = groups.iter().map(|group| group.queries.len()).max().unwrap_or(0);
+        let task_at = |task: usize| (task / groups.len(), &groups[task % groups.len()]);
+
+        if segments == 1 || pool.threads() == 1 || whole_tasks >= 8 * pool.threads() {
+            return pool.run(scratch, whole_tasks, |scratch, task| {
+                let (head, group) = task_at(task);
+                let (scratch, mut merged) = (&mut scratch[0], [Partial::EMPTY; QUERIES]);
+                work.set_queries(scratch, head, group);
+                for segment in 0..group.segments {
+                    work.attend(scratch, head, group, segment);
+                    // SAFETY: each task has one head of one group.
+                    unsafe { work.merge(head, group, segment, &mut merged, &out, |query| scratch.partial(query)) };
+                }
+            });
+        }
+
+        // Too few heads to keep every thread busy: share out their segments, and merge afterwards.
+        partials.resize(whole_tasks * segments * widest, (Partial::EMPTY, [[0.0; LANES]; MAX_HEAD / LANES]));
+        let (results, vectors) = (Divided::new(partials), geometry.dims.head_dim / LANES);
+        pool.run(scratch, whole_tasks * segments, |scratch, task| {
+            let ((head, group), segment, scratch) = (task_at(task / segments), task % segments, &mut scratch[0]);
+            if segment < group.segments {
+                work.set_queries(scratch, head, group);
+                work.attend(scratch, head, group, segment);
+                // SAFETY: each task has results of its own.
+                let results = unsafe { results.part(task * widest, group.queries.len()) };
+                for (query, result) in results.iter_mut().enumerate() {
+                    let (partial, values) = scratch.partial(query);
+                    result.0 = partial;
+                    result.1[..vectors].copy_from_slice(&values[..vectors]);
+                }
+            }
+        });
+        pool.run(scratch, whole_tasks, |_, task| {
+            let ((head, group), mut merged) = (task_at(task), [Partial::EMPTY; QUERIES]);
+            for segment in 0..group.segments {
+                let results = &partials[(task * segments + segment) * widest..];
+                // SAFETY: each task has one head of one group.
+                unsafe { work.merge(head, group, segment, &mut merged, &out, |i| (results[i].0, &results[i].1[..])) };
+            }
+        });
+    }
+}
+
+/// What the tasks of one attention operation read.
+struct Work<'a, S> {
+    s: S,
+    cache: &'a Cache,
+    geometry: &'a Geometry,
+    asking: &'a [usize],
+    step: &'a Step,
+    layer: usize,
+    queries: &'a [f32],
+    norm: Option<Norm<'a>>,
+}
+
+impl<S: Simd> Work<'_, S> {
+    /// A query's row in the step, and its index among all heads of all rows that ask.
+    #[inline(always)]
+    fn locate(&self, kv_head: usize, query: usize) -> (usize, usize) {
+        let Dims { heads, kv_heads, .. } = self.geometry.dims;
+        let sharing = heads / kv_heads;
+        (self.asking[query / sharing], query / sharing * heads + kv_head * sharing + query % sharing)
+    }
+
+    fn set_queries(&self, scratch: &mut Queries, kv_head: usize, group: &Group) {
+        self.s.enter(
+            #[inline(always)]
+            || {
+                let (head_dim, mut room) = (self.geometry.dims.head_dim, [0.0; MAX_HEAD]);
+                for (i, query) in group.queries.clone().enumerate() {
+                    let (row, index) = self.locate(kv_head, query);
+                    let query = &self.queries[index * head_dim..][..head_dim];
+                    scratch.set(i, self.geometry.prepare(self.s, row, query, self.norm, &mut room));
+                }
+            },
+        );
+    }
+
+    fn attend(&self, scratch: &mut Queries, kv_head: usize, group: &Group, segment: usize) {
+        let Geometry { dims, rows, .. } = self.geometry;
+        let table = self.step.table(&self.step.runs()[group.run]);
+        let pages = self.cache.head(table, HeadPlace::new(dims, self.layer, kv_head));
+        let mut lengths = [0; QUERIES];
+        for (length, query) in lengths.iter_mut().zip(group.queries.clone()) {
+            *length = rows[self.locate(kv_head, query).0].position + 1;
+        }
+        let lengths = &lengths[..group.queries.len()];
+        self.s.enter(
+            #[inline(always)]
+            || scratch.attend(self.s, &pages, dims.head_dim, lengths, segment),
+        );
+    }
+
+    /// Merges each query's result for `segment` into `merged` and `out`, and finishes those for which it is the last.
+    ///
+    /// # Safety
+    /// No other thread may be merging the same head of the same group.
+    unsafe fn merge<'a>(
+        &self,
+        kv_head: usize,
+        group: &Group,
+        segment: usize,
+        merged: &mut [Partial; QUERIES],
+        out: &Divided<'_, Floats>,
+        result: impl Fn(usize) -> (Partial, &'a [Floats]),
+    ) {
+        self.s.enter(
+            #[inline(always)]
+            || {
+                let vectors = self.geometry.dims.head_dim / LANES;
+                for (i, query) in group.queries.clone().enumerate() {
+                    let (row, index) = self.locate(kv_head, query);
+                    let last = self.geometry.rows[row].position / SEGMENT;
+                    // SAFETY: the query belongs to the caller's head and group.
+                    let out = unsafe { out.part(index * vectors, vectors) };
+                    if segment == 0 {
+                        out.fill([0.0; LANES]);
+                    }
+                    if segment <= last {
+                        let (partial, values) = result(i);
+                        merged[i].merge(self.s, out, partial, values);
+                    }
+                    if segment == last {
+                        merged[i].finish(out);
+                    }
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,100 @@
+//! The contents of the KV cache.
+//!
+//! Each block is a buffer of its own, so growing moves nothing and shrinking frees at once. Within one, layer by
+//! layer and head by head, lie the keys of each page and then the values of each page.
+
+use super::buffer::Buffer;
+use super::math::LANES;
+use super::math::attention::{CacheBlock, PAGE, Pages};
+use crate::{BLOCK_POSITIONS, BlockId, Dims, Result};
+
+/// The pages in a block.
+const PAGES: usize = BLOCK_POSITIONS / PAGE;
+
+pub struct Cache {
+    dims: Dims,
+    blocks: Vec<Buffer<CacheBlock>>,
+}
+
+impl Cache {
+    pub fn new(dims: Dims) -> Self {
+        Self { dims, blocks: Vec::new() }
+    }
+
+    pub fn resize(&mut self, blocks: usize) -> Result<()> {
+        let (bytes, more) = (self.dims.block_bytes(), blocks.saturating_sub(self.blocks.len()));
+        if more > 0 {
+            crate::memory::require(super::ID, (more as u64).saturating_mul(bytes as u64))?;
+        }
+        self.blocks.truncate(blocks);
+        for _ in 0..more {
+            self.blocks.push(Buffer::huge(bytes / size_of::<CacheBlock>())?);
+        }
+        Ok(())
+    }
+
+    pub fn copy(&mut self, from: BlockId, to: BlockId) {
+        if from != to {
+            let [from, to] = self.blocks.get_disjoint_mut([from.index(), to.index()]).expect("both blocks exist");
+            to.copy_from_slice(from);
+        }
+    }
+
+    /// Lets several threads write.
+    pub fn divide(&mut self) -> Writer<'_> {
+        Writer(&self.blocks)
+    }
+
+    /// One head of one layer of the sequence that has the blocks in `table`.
+    pub fn head<'a>(&'a self, table: &'a [BlockId], head: HeadPlace) -> Head<'a> {
+        Head { cache: self, table, place: head }
+    }
+}
+
+/// The cache, borrowed for tasks that each write pages of their own.
+pub struct Writer<'a>(&'a [Buffer<CacheBlock>]);
+
+impl Writer<'_> {
+    /// The keys and the values of a sequence's page, which lies in `block`.
+    ///
+    /// # Safety
+    /// Nothing else may be using the same head of the same page.
+    #[expect(clippy::mut_from_ref)]
+    pub unsafe fn page(&self, block: BlockId, head: HeadPlace, page: usize) -> [&mut [CacheBlock]; 2] {
+        // SAFETY: the cache is borrowed mutably for this writer, and the caller keeps the page to itself.
+        head.page(page).map(|start| unsafe { self.0[block.index()].part(start, head.page_len) })
+    }
+}
+
+/// Where one head of one layer lies in every block.
+#[derive(Clone, Copy)]
+pub struct HeadPlace {
+    start: usize,
+    /// The length of a page's keys, and of its values.
+    page_len: usize,
+}
+
+impl HeadPlace {
+    pub fn new(dims: &Dims, layer: usize, head: usize) -> Self {
+        let page_len = dims.head_dim / LANES;
+        Self { start: (layer * dims.kv_heads + head) * 2 * PAGES * page_len, page_len }
+    }
+
+    /// Where in its block the keys and the values of a sequence's page begin.
+    fn page(self, page: usize) -> [usize; 2] {
+        [0, PAGES].map(|part| self.start + (part + page % PAGES) * self.page_len)
+    }
+}
+
+pub struct Head<'a> {
+    cache: &'a Cache,
+    table: &'a [BlockId],
+    place: HeadPlace,
+}
+
+impl Pages for Head<'_> {
+    fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
+        let block = &self.cache.blocks[self.table[(index / PAGES).min(self.table.len() - 1)].index()];
+        self.place.page(index).map(|start| &block[start..][..self.place.page_len])
+    }
+}

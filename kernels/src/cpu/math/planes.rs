@@ -1,0 +1,97 @@
+//! The quants of 16 rows by 32 columns, in as many lines as a quant has bits.
+//!
+//! A *step* is four columns: one byte each in a row's lane. The bits of a quant are split, from the lowest, among
+//! planes of 8, 4, 2 or 1 bits, and a plane of `width` bits takes `width` lines with `8 / width` steps in each.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::simd::{Line, Simd};
+
+/// The steps in 32 columns.
+pub const STEPS: usize = 8;
+
+/// One row's 32 quants, four to a word.
+pub type Words = [u32; STEPS];
+
+/// A 1 in each byte.
+pub const BYTES: u32 = 0x0101_0101;
+
+/// Quants of `BITS` bits.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Planes<const BITS: usize>([Line; BITS]);
+
+// SAFETY: it is an array of integers.
+unsafe impl<const BITS: usize> Zeroable for Planes<BITS> {}
+// SAFETY: as above.
+unsafe impl<const BITS: usize> Pod for Planes<BITS> {}
+
+impl<const BITS: usize> Planes<BITS> {
+    /// The first bit, and so the first line, of the plane that is `width` bits wide.
+    #[inline(always)]
+    const fn start(width: usize) -> usize {
+        BITS & !(2 * width - 1)
+    }
+
+    #[inline(always)]
+    const fn mask(width: usize) -> u32 {
+        BYTES * ((1 << width) - 1)
+    }
+
+    /// Stores the quants of one row.
+    #[inline(always)]
+    pub fn put(&mut self, lane: usize, words: Words) {
+        unroll!(width in [8, 4, 2, 1] {
+            if BITS & width != 0 {
+                let (start, steps) = (Self::start(width), STEPS / width);
+                for line in 0..width {
+                    let mut packed = 0;
+                    for step in 0..steps {
+                        packed |= (words[line * steps + step] >> start & Self::mask(width)) << (step * width);
+                    }
+                    self.0[start + line][lane] = packed;
+                }
+            }
+        });
+    }
+
+    /// The quants of one step, a byte each.
+    #[inline(always)]
+    pub fn step<S: Simd>(&self, s: S, step: usize) -> S::Int {
+        let mut quants = s.int(0);
+        unroll!(width in [8, 4, 2, 1] {
+            if BITS & width != 0 {
+                let (start, steps) = (Self::start(width), STEPS / width);
+                let (line, found) = (s.load_int(&self.0[start + step / steps]), step % steps * width);
+                let moved = if found >= start { s.shr(line, found - start) } else { s.shl(line, start - found) };
+                quants = s.or(quants, s.and(moved, s.int((Self::mask(width) << start) as i32)));
+            }
+        });
+        quants
+    }
+}
+
+/// Whether a partial sum of products with `bits`-bit weights must be widened after `step`, before the next one.
+#[inline(always)]
+pub const fn partial_is_full<S: Simd>(bits: usize, step: usize) -> bool {
+    S::NARROW_DOT && (step + 1).is_multiple_of(128 >> bits)
+}
+
+/// The little-endian words at the start of `bytes`.
+#[inline(always)]
+pub fn words<const N: usize>(bytes: &[u8]) -> [u32; N] {
+    let bytes = &bytes.as_chunks().0[..N];
+    std::array::from_fn(|i| u32::from_le_bytes(bytes[i]))
+}
+
+/// The little-endian half at the start of `bytes`.
+#[inline(always)]
+pub fn half(bytes: &[u8]) -> half::f16 {
+    half::f16::from_le_bytes([bytes[0], bytes[1]])
+}
+
+/// One lane of a vector.
+#[inline(always)]
+pub fn lane_of<S: Simd>(s: S, vector: S::Int, lane: usize) -> i32 {
+    s.to_array(s.with_bits(vector))[lane].to_bits() as i32
+}

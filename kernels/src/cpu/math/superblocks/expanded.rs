@@ -1,0 +1,91 @@
+//! For many rows, a block is unpacked once into the first-level cache. The sums are those of the packed block.
+
+use std::marker::PhantomData;
+
+use super::super::inputs::Int256;
+use super::super::planes::STEPS;
+use super::super::product::{self, Rows, STRIP_TILES, Sums, Tiles, prefetch};
+use super::super::simd::{Floats, LANES, Simd};
+use super::{GROUPS, Parts};
+
+/// Every part of a `P`, as the bits of a vector.
+#[repr(C, align(64))]
+struct Expanded<P> {
+    quants: [[Floats; STEPS]; GROUPS],
+    scales: [[Floats; 2]; GROUPS],
+    mins: [Floats; GROUPS],
+    floats: [Floats; 2],
+    of: PhantomData<P>,
+}
+
+impl<P: Parts> Expanded<P> {
+    const ZERO: Self = Self {
+        quants: [[[0.0; LANES]; STEPS]; GROUPS],
+        scales: [[[0.0; LANES]; 2]; GROUPS],
+        mins: [[0.0; LANES]; GROUPS],
+        floats: [[0.0; LANES]; 2],
+        of: PhantomData,
+    };
+
+    #[inline(always)]
+    fn fill<S: Simd>(&mut self, s: S, block: &P, ahead: isize) {
+        for group in 0..GROUPS {
+            prefetch::<S, P, GROUPS>(s, block, ahead, group);
+            unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+                self.quants[group][step] = s.to_array(s.with_bits(block.quants(s, group, step)));
+            });
+            for half in 0..P::SCALES {
+                self.scales[group][half] = s.to_array(s.with_bits(block.scale(s, group, half)));
+            }
+        }
+        for pair in 0..GROUPS * P::SCALES / 2 {
+            self.mins[pair] = s.to_array(s.with_bits(block.mins(s, pair)));
+        }
+        let [d, minus_dmin] = block.floats(s);
+        self.floats = [s.to_array(d), s.to_array(minus_dmin)];
+    }
+}
+
+impl<P: Parts> Parts for Expanded<P> {
+    const BITS: usize = P::BITS;
+    const SCALES: usize = P::SCALES;
+    const CENTERED: bool = P::CENTERED;
+    const STREAMED: bool = false;
+
+    #[inline(always)]
+    fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
+        s.bits(s.load(&self.quants[group][step]))
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
+        s.bits(s.load(&self.scales[group][half]))
+    }
+
+    #[inline(always)]
+    fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int {
+        s.bits(s.load(&self.mins[pair]))
+    }
+
+    #[inline(always)]
+    fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
+        [s.load(&self.floats[0]), s.load(&self.floats[1])]
+    }
+}
+
+/// [`product::multiply`] on a strip, one column of blocks at a time.
+pub fn multiply<S: Simd, P: Parts>(s: S, tiles: Tiles<'_, P>, rows: Rows<'_, Int256>, sums: Sums<'_>) {
+    let mut column = [Expanded::<P>::ZERO; STRIP_TILES];
+    for block in 0..tiles.depth {
+        s.enter(
+            #[inline(always)]
+            || {
+                for tile in 0..tiles.count {
+                    column[tile].fill(s, &tiles.blocks[tile * tiles.stride + block], tiles.ahead);
+                }
+            },
+        );
+        let column = Tiles { blocks: &column, count: tiles.count, depth: 1, stride: 1, ahead: 0 };
+        product::multiply(s, column, rows.skip_blocks(block), Sums { vectors: sums.vectors, ..sums });
+    }
+}

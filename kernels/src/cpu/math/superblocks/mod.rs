@@ -1,0 +1,153 @@
+//! The K types, whose blocks of 256 columns have integer scales and mins under two floats.
+//!
+//! A weight is `d * scale * quant - dmin * min`. Scales and quants multiply as exact integers over the whole block,
+//! and mins meet the sums of the activations, so a block costs few operations on floats.
+
+mod expanded;
+mod types;
+
+use bytemuck::Pod;
+
+pub use self::types::{Q2K, Q3K, Q4K, Q5K, Q6K};
+use super::inputs::Int256;
+use super::planes::{STEPS, lane_of, partial_is_full};
+use super::product::{Block, Factor, Rows, Sums, Tiles, multiply, prefetch};
+use super::simd::Simd;
+
+/// The groups of 32 columns in a block.
+const GROUPS: usize = 8;
+
+/// The parts of a block, for each of its 16 rows.
+pub trait Parts: Sized {
+    /// The width of a quant.
+    const BITS: usize;
+    /// The scales, and the mins, in each group: 1 or 2.
+    const SCALES: usize;
+    /// Whether `-dmin` is `d`, so that mins join the integer sum.
+    const CENTERED: bool = false;
+    /// Whether the block comes from main memory.
+    const STREAMED: bool = true;
+
+    /// One step of a group.
+    fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int;
+    /// A scale of a group, as a [`Simd::factor`].
+    fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int;
+    /// Mins `2 * pair` and `2 * pair + 1`, as 16-bit halves.
+    fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int;
+    /// `d` and `-dmin`.
+    fn floats<S: Simd>(&self, s: S) -> [S::Float; 2];
+}
+
+/// A block at the size that it has in a file.
+pub trait Packed: Parts + Pod + Send + Sync {
+    /// Whether the type is common enough to have kernels that unpack it in registers.
+    const FUSED: bool;
+
+    /// Sets one row from its bytes in a file.
+    fn put(&mut self, lane: usize, stored: &[u8]);
+}
+
+impl<P: Parts> Factor for P {
+    type Input = Int256;
+
+    #[inline(always)]
+    fn accumulate<S: Simd, const TILES: usize, const ROWS: usize>(
+        s: S,
+        blocks: [&Self; TILES],
+        inputs: &[Int256; ROWS],
+        sums: &mut [[S::Float; TILES]; ROWS],
+        ahead: isize,
+    ) {
+        let totals = scaled_dots(s, blocks, inputs, ahead);
+        for t in 0..TILES {
+            let mut mins = [s.int(0); ROWS];
+            for pair in 0..GROUPS * P::SCALES / 2 {
+                let weights = blocks[t].mins(s, pair);
+                for r in 0..ROWS {
+                    let quant_sums = if P::SCALES == 2 { inputs[r].sums16[pair] } else { inputs[r].sums32[pair] };
+                    mins[r] = s.dot_pairs(mins[r], weights, s.int(quant_sums));
+                }
+            }
+            let [d, minus_dmin] = blocks[t].floats(s);
+            for r in 0..ROWS {
+                let product = if P::CENTERED {
+                    s.mul(s.to_float(s.add_int(totals[r][t], mins[r])), d)
+                } else {
+                    s.mul_add(s.to_float(mins[r]), minus_dmin, s.mul(s.to_float(totals[r][t]), d))
+                };
+                sums[r][t] = s.mul_add(product, s.float(inputs[r].scale), sums[r][t]);
+            }
+        }
+    }
+}
+
+/// The sum of `scale * quant * input` over a block.
+#[inline(always)]
+fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
+    s: S,
+    blocks: [&P; TILES],
+    inputs: &[Int256; ROWS],
+    ahead: isize,
+) -> [[S::Int; TILES]; ROWS] {
+    let mut totals = [[s.int(0); TILES]; ROWS];
+    for group in 0..GROUPS {
+        if P::STREAMED {
+            for block in blocks {
+                prefetch::<S, P, GROUPS>(s, block, ahead, group);
+            }
+        }
+        let mut partials = [[s.int(0); TILES]; ROWS];
+        unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+            let mut weights = [s.int(0); TILES];
+            for t in 0..TILES {
+                weights[t] = blocks[t].quants(s, group, step);
+            }
+            for r in 0..ROWS {
+                let input = s.int(inputs[r].quants[group][step]);
+                for t in 0..TILES {
+                    partials[r][t] = s.dot(partials[r][t], weights[t], input);
+                }
+            }
+            if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
+                for t in 0..TILES {
+                    let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
+                    for r in 0..ROWS {
+                        totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
+                        partials[r][t] = s.int(0);
+                    }
+                }
+            }
+        });
+    }
+    totals
+}
+
+impl<P: Packed> Block for P {
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        Packed::put(self, lane, stored);
+    }
+
+    #[inline(always)]
+    fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]) {
+        let [d, minus_dmin] = self.floats(s);
+        let (d, minus_dmin) = (s.to_array(d)[lane], s.to_array(minus_dmin)[lane]);
+        for (index, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            let (group, step, part) = (index / STEPS, index % STEPS, index * P::SCALES / STEPS);
+            let scale = d * f32::from(lane_of(s, self.scale(s, group, part % P::SCALES), lane) as i16);
+            let min = minus_dmin * f32::from((lane_of(s, self.mins(s, part / 2), lane) >> (part % 2 * 16)) as i16);
+            let quants = lane_of(s, self.quants(s, group, step), lane).to_le_bytes();
+            for i in 0..4 {
+                values[i] = scale * f32::from(quants[i]) + min;
+            }
+        }
+    }
+
+    fn multiply<S: Simd>(s: S, tiles: Tiles<'_, Self>, rows: Rows<'_, Int256>, sums: Sums<'_>) {
+        if const { P::FUSED } && rows.count <= 2 * S::ROWS {
+            multiply(s, tiles, rows, sums);
+        } else {
+            expanded::multiply(s, tiles, rows, sums);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! How each K type lies in a file and in a tile.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+use half::f16;
+
+use super::super::planes::{BYTES, Planes, Words, half, words};
+use super::super::simd::{LANES, Line, Simd};
+use super::{GROUPS, Packed, Parts};
+
+pub type Q3K = Centered<3>;
+pub type Q4K = Shifted<4>;
+pub type Q5K = Shifted<5>;
+pub type Q6K = Centered<6>;
+
+/// `width` bits of each of the first 32 bytes, from bit `from`, moved to bit `to`.
+#[inline(always)]
+fn field(bytes: &[u8], from: usize, width: usize, to: usize) -> Words {
+    let words: Words = words(bytes);
+    from_fn(|i| (words[i] >> from & (BYTES * ((1 << width) - 1))) << to)
+}
+
+#[inline(always)]
+fn join(low: Words, high: Words) -> Words {
+    from_fn(|i| low[i] | high[i])
+}
+
+#[inline(always)]
+fn masked<S: Simd>(s: S, vector: S::Int, mask: u32) -> S::Int {
+    s.and(vector, s.int(mask as i32))
+}
+
+#[inline(always)]
+fn d_and_minus_dmin<S: Simd>(s: S, d: &[f16; LANES], minus_dmin: &[f16; LANES]) -> [S::Float; 2] {
+    [s.load_f16(d), s.load_f16(minus_dmin)]
+}
+
+/// A scale and a min of 6 bits for each 32 columns.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Shifted<const BITS: usize> {
+    d: [f16; LANES],
+    minus_dmin: [f16; LANES],
+    /// The low 6 bits of the bytes are scales 0 to 7, then mins 0, 2, 1, 3. The top 2 bits of the three lines make
+    /// mins 4, 6, 5, 7.
+    scales: [Line; 3],
+    quants: [Planes<BITS>; GROUPS],
+}
+
+// SAFETY: every field is `Pod` and a multiple of 32 bytes long, so there is no padding.
+unsafe impl<const BITS: usize> Zeroable for Shifted<BITS> {}
+// SAFETY: as above.
+unsafe impl<const BITS: usize> Pod for Shifted<BITS> {}
+
+impl<const BITS: usize> Parts for Shifted<BITS> {
+    const BITS: usize = BITS;
+    const SCALES: usize = 1;
+
+    #[inline(always)]
+    fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
+        self.quants[group].step(s, step)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, group: usize, _: usize) -> S::Int {
+        s.factor(masked(s, s.shr(s.load_int(&self.scales[group / 4]), group % 4 * 8), 63))
+    }
+
+    #[inline(always)]
+    fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int {
+        let mut four = s.load_int(&self.scales[2]);
+        if pair >= 2 {
+            four = s.int(0);
+            for line in 0..3 {
+                let bits = s.shr(s.load_int(&self.scales[line]), 6 - 2 * line);
+                four = s.or(four, masked(s, bits, (3 * BYTES) << (2 * line)));
+            }
+        }
+        masked(s, s.shr(four, pair % 2 * 8), 0x003F_003F)
+    }
+
+    #[inline(always)]
+    fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
+        d_and_minus_dmin(s, &self.d, &self.minus_dmin)
+    }
+}
+
+impl<const BITS: usize> Packed for Shifted<BITS> {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        (self.d[lane], self.minus_dmin[lane]) = (half(stored), -half(&stored[2..]));
+        // The first four scales and mins are whole. The last four have their top 2 bits above those.
+        let [scales, mins, nibbles] = words(&stored[4..]);
+        let late = |nibbles: u32, early: u32| nibbles & (15 * BYTES) | (early >> 2) & (48 * BYTES);
+        let paired = |mins: u32| mins & 0xFF00_00FF | mins << 8 & 0x00FF_0000 | mins >> 8 & 0x0000_FF00;
+        let late_mins = paired(late(nibbles >> 4, mins));
+        for (line, low) in [scales, late(nibbles, scales), paired(mins)].into_iter().enumerate() {
+            self.scales[line][lane] = low & (63 * BYTES) | (late_mins >> (2 * line) & (3 * BYTES)) << 6;
+        }
+        let (fifth_bits, nibbles) = stored[16..].split_at(32 * (BITS - 4));
+        for group in 0..GROUPS {
+            let low = field(&nibbles[group / 2 * 32..], group % 2 * 4, 4, 0);
+            self.quants[group].put(lane, if BITS == 5 { join(low, field(fifth_bits, group, 1, 4)) } else { low });
+        }
+    }
+}
+
+/// A signed scale for each 16 columns, and quants that count from the middle of their range.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Centered<const BITS: usize> {
+    d: [f16; LANES],
+    scales: [[[i8; 2]; LANES]; GROUPS],
+    quants: [Planes<BITS>; GROUPS],
+}
+
+// SAFETY: every field is `Pod` and a multiple of 32 bytes long, so there is no padding.
+unsafe impl<const BITS: usize> Zeroable for Centered<BITS> {}
+// SAFETY: as above.
+unsafe impl<const BITS: usize> Pod for Centered<BITS> {}
+
+impl<const BITS: usize> Parts for Centered<BITS> {
+    const BITS: usize = BITS;
+    const SCALES: usize = 2;
+    const CENTERED: bool = true;
+
+    #[inline(always)]
+    fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
+        self.quants[group].step(s, step)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
+        s.factor(s.shr(s.shl(s.load_pairs(&self.scales[group]), 16 - 16 * half), 16))
+    }
+
+    /// Each scale times the quant that stands for zero, to be taken away.
+    #[inline(always)]
+    fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int {
+        s.mul_pairs(s.load_pairs(&self.scales[pair]), -(1 << (BITS - 1)))
+    }
+
+    #[inline(always)]
+    fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
+        d_and_minus_dmin(s, &self.d, &self.d)
+    }
+}
+
+impl Packed for Q6K {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        self.d[lane] = half(&stored[208..]);
+        for group in 0..GROUPS {
+            self.scales[group][lane] = from_fn(|half| stored[192 + 2 * group + half] as i8);
+            let low = field(&stored[group / 4 * 64 + group % 2 * 32..], group % 4 / 2 * 4, 4, 0);
+            self.quants[group].put(lane, join(low, field(&stored[128 + group / 4 * 32..], group % 4 * 2, 2, 4)));
+        }
+    }
+}
+
+impl Packed for Q3K {
+    const FUSED: bool = false;
+
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        self.d[lane] = half(&stored[108..]);
+        let scale = |i: usize| stored[96 + i % 8] >> (i / 8 * 4) & 15 | (stored[104 + i % 4] >> (i / 4 * 2) & 3) << 4;
+        for group in 0..GROUPS {
+            self.scales[group][lane] = from_fn(|half| scale(2 * group + half) as i8 - 32);
+            let low = field(&stored[32 + group / 4 * 32..], group % 4 * 2, 2, 0);
+            self.quants[group].put(lane, join(low, field(stored, group, 1, 2)));
+        }
+    }
+}
+
+/// A byte for each 16 columns, with the scale in its low 4 bits and the min above.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Q2K {
+    d: [f16; LANES],
+    minus_dmin: [f16; LANES],
+    scales: [[[i8; 2]; LANES]; GROUPS],
+    quants: [Planes<2>; GROUPS],
+}
+
+impl Parts for Q2K {
+    const BITS: usize = 2;
+    const SCALES: usize = 2;
+
+    #[inline(always)]
+    fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
+        self.quants[group].step(s, step)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
+        s.factor(masked(s, s.shr(s.load_pairs(&self.scales[group]), 16 * half), 15))
+    }
+
+    #[inline(always)]
+    fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int {
+        masked(s, s.shr(s.load_pairs(&self.scales[pair]), 4), 0x000F_000F)
+    }
+
+    #[inline(always)]
+    fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
+        d_and_minus_dmin(s, &self.d, &self.minus_dmin)
+    }
+}
+
+impl Packed for Q2K {
+    const FUSED: bool = false;
+
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        (self.d[lane], self.minus_dmin[lane]) = (half(&stored[80..]), -half(&stored[82..]));
+        for group in 0..GROUPS {
+            self.scales[group][lane] = from_fn(|half| stored[2 * group + half] as i8);
+            self.quants[group].put(lane, field(&stored[16 + group / 4 * 32..], group % 4 * 2, 2, 0));
+        }
+    }
+}

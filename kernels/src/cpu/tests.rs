@@ -1,0 +1,141 @@
+//! The whole back end: against candle, against itself, and with too little memory.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Cpu, Isa};
+use crate::candle::Candle;
+use crate::check::{Comparison, Sample, assert_passed};
+use crate::{
+    Device, Error, Feed, Graph, HeadRows, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, Source, TensorType,
+    TokenId,
+};
+
+fn cpu(isa: Isa, threads: usize) -> Cpu {
+    Cpu { threads, isa }
+}
+
+#[test]
+fn every_instruction_set_agrees_with_candle() {
+    for isa in Isa::available() {
+        println!("{isa}");
+        assert_passed(&Comparison { device: &cpu(isa, 2), oracle: &Candle::cpu() }.all().unwrap());
+    }
+}
+
+#[test]
+fn every_type_is_repacked_without_loss() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for kind in crate::check::TUNED_TYPES.into_iter().chain(crate::check::OTHER_TYPES) {
+        let values: Vec<f32> = (0..35 * 512).map(|i| (rng.f32() - 0.4) * (1 + i / 16 % 7) as f32).collect();
+        let matrix = Matrix::quantize(kind, 35, 512, &values).unwrap();
+        let mut pool = super::Pool::new(2).unwrap();
+        let weights = super::weights::Weights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
+        for (row, expected) in matrix.dequantize_rows(0..35).unwrap().chunks(512).enumerate() {
+            let mut found = [0.0; 512];
+            weights.row(super::math::simd::Portable, crate::MatrixId(0), row, &mut found);
+            assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "row {row} of {kind:?}");
+        }
+    }
+}
+
+/// Every form of activation, and query groups that do not divide the queries that attend together.
+fn mixed_graph() -> Graph {
+    use TensorType::{F16, Q4K, Q5_0, Q6K, Q8_0};
+    let sample = Sample::new(Q6K, 256, 256, [5, 1, 32], RopePairs::Halves).unwrap();
+    let sample = sample.attention(Q5_0, F16, true).unwrap().feed_forward(Q4K, Q6K).unwrap();
+    sample.attention(Q8_0, Q4K, false).unwrap().feed_forward(Q4K, Q8_0).unwrap().graph
+}
+
+fn tokens(seed: u64, len: usize) -> Vec<TokenId> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    (0..len).map(|_| TokenId(rng.u32(..300))).collect()
+}
+
+fn last_bits(runner: &mut Runner) -> Vec<u32> {
+    let vocab = runner.dims().vocab;
+    runner.logits().unwrap().rchunks(vocab).next().unwrap().iter().map(|logit| logit.to_bits()).collect()
+}
+
+#[test]
+fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
+    let (graph, prompt, other) = (mixed_graph(), tokens(1, 530), tokens(2, 60));
+    for isa in Isa::available() {
+        let mut runner = Runner::load(&cpu(isa, 1), &graph).unwrap();
+        runner.read(&mut Sequence::default(), &prompt).unwrap();
+        let expected = last_bits(&mut runner);
+
+        for threads in [2, 5] {
+            let mut runner = Runner::load(&cpu(isa, threads), &graph).unwrap();
+            let (mut rng, mut sequence) = (fastrand::Rng::with_seed(threads as u64), Sequence::default());
+            let mut neighbour = Sequence::default();
+            while sequence.len() < prompt.len() {
+                // A wrong turn, which leaves its keys and values behind when it is cut back.
+                let len = sequence.len();
+                runner.read(&mut sequence, &other[..rng.usize(1..8)]).unwrap();
+                sequence = sequence.prefix(len);
+
+                let most = [1, 12, 100][rng.usize(..3)];
+                let tokens = &prompt[len..prompt.len().min(len + rng.usize(1..=most))];
+                let beside =
+                    Feed { sequence: &mut neighbour, tokens: &other[..rng.usize(1..4)], outputs: rng.usize(..2) };
+                let outputs = rng.usize(1..=tokens.len().min(8));
+                runner.submit(&mut [beside, Feed { sequence: &mut sequence, tokens, outputs }]).unwrap();
+            }
+            assert!(last_bits(&mut runner) == expected, "{isa} on {threads} threads");
+
+            sequence.truncate(prompt.len() - 1);
+            runner.read(&mut sequence, &prompt[prompt.len() - 1..]).unwrap();
+            assert!(last_bits(&mut runner) == expected, "{isa} on {threads} threads, decoding");
+        }
+    }
+}
+
+#[test]
+fn a_partial_head_gives_the_bits_of_the_whole() {
+    let mut runner = Runner::load(&cpu(Isa::available()[0], 2), &mixed_graph()).unwrap();
+    let (mut rng, words) = (fastrand::Rng::with_seed(4), runner.dims().mask_words());
+    for seed in 0..20 {
+        runner
+            .submit(&mut [Feed { sequence: &mut Sequence::default(), tokens: &tokens(seed, 6), outputs: 5 }])
+            .unwrap();
+        let masks =
+            [(); 3].map(|()| (0..words).map(|_| if rng.bool() { rng.u32(..256) } else { 0 }).collect::<Vec<_>>());
+        let pick = |i: usize| Pick { output: 2 * i, mask: &masks[i], penalized: &[], penalties: Penalties::OFF, k: 64 };
+        let partial = runner.select(&[0, 1, 2].map(pick), HeadRows::Allowed).unwrap();
+        assert_eq!(partial, runner.select(&[0, 1, 2].map(pick), HeadRows::All).unwrap());
+    }
+}
+
+struct Unreadable;
+
+impl Source for Unreadable {
+    fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+#[test]
+fn a_failed_read_is_an_error_and_too_large_a_model_is_never_read() {
+    let mut graph = mixed_graph();
+    graph.matrices[0].source = Arc::new(Unreadable);
+    assert!(matches!(Cpu::default().load(&graph), Err(Error::Read(_))));
+    (graph.dims.vocab, graph.matrices[0].rows) = (1 << 40, 1 << 40);
+    assert!(matches!(Cpu::default().load(&graph), Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn a_cache_that_cannot_grow_is_an_error() {
+    let mut backend = Cpu::default().load(&mixed_graph()).unwrap();
+    assert!(matches!(backend.resize_cache(1 << 40), Err(Error::OutOfMemory { .. })));
+    backend.resize_cache(2).unwrap();
+}
+
+#[test]
+fn bad_choices_name_the_good_ones() {
+    assert_eq!(" AVX2".parse::<Isa>().unwrap(), Isa::Avx2);
+    assert!("sse".parse::<Isa>().unwrap_err().to_string().ends_with("portable"));
+    let absent = if cfg!(target_arch = "aarch64") { Isa::Avx2 } else { Isa::Neon };
+    assert!(matches!(Cpu::default().with_isa(absent).load(&mixed_graph()), Err(Error::Unavailable(_))));
+    assert!(Cpu::new(Some(0)).is_err() && Cpu::new(Some(usize::MAX)).is_err());
+}
