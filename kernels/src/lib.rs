@@ -22,6 +22,8 @@ mod matrix;
 mod runner;
 mod select;
 mod step;
+#[cfg(feature = "vulkan")]
+pub mod vulkan;
 
 pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
 pub use cache::{BLOCK_POSITIONS, BlockId, Sequence};

@@ -1,0 +1,108 @@
+//! A logical device and its one queue.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ash::{ext::memory_budget, khr::cooperative_matrix, khr::portability_subset, vk};
+
+use super::{adapter::Adapter, failed};
+use crate::Result;
+
+/// A submission's place in the queue, counted from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket(u64);
+
+/// Everything made from the device holds an `Arc` of this.
+pub struct Context {
+    pub adapter: Adapter,
+    pub device: ash::Device,
+    pub queue_family: u32,
+    /// The queue, and its last submission.
+    queue: Mutex<(vk::Queue, Ticket)>,
+    /// Counts the submissions that have run.
+    timeline: vk::Semaphore,
+}
+
+impl Context {
+    pub fn new(adapter: &Adapter) -> Result<Arc<Self>> {
+        let queue_family = adapter.queue_family()?;
+        let matrices = adapter.limits.matrix_side.is_some();
+        let wanted = [memory_budget::NAME, portability_subset::NAME].into_iter().filter(|name| adapter.offers(name));
+        let extensions: Vec<_> =
+            wanted.chain(matrices.then_some(cooperative_matrix::NAME)).map(|name| name.as_ptr()).collect();
+        let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
+        let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
+            .buffer_device_address(true)
+            .timeline_semaphore(true)
+            .shader_float16(matrices)
+            .vulkan_memory_model(matrices)
+            .vulkan_memory_model_device_scope(matrices);
+        let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
+            .shader_integer_dot_product(true)
+            .subgroup_size_control(true)
+            .compute_full_subgroups(true);
+        let mut cooperative = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(queue_family).queue_priorities(&[0.5])];
+        let mut info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_extension_names(&extensions)
+            .push_next(&mut v11)
+            .push_next(&mut v12)
+            .push_next(&mut v13);
+        if matrices {
+            info = info.push_next(&mut cooperative);
+        }
+        let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let timeline = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
+        // SAFETY: the adapter offers all of these, and the queue is the one asked for.
+        unsafe {
+            let device = adapter.instance.raw.create_device(adapter.raw, &info, None).map_err(failed("starting"))?;
+            let queue = Mutex::new((device.get_device_queue(queue_family, 0), Ticket(0)));
+            let mut context = Self { adapter: adapter.clone(), device, queue_family, queue, timeline: <_>::default() };
+            context.timeline = context.device.create_semaphore(&timeline, None).map_err(failed("starting"))?;
+            Ok(Arc::new(context))
+        }
+    }
+
+    /// # Safety
+    /// `commands` is executable and not pending, and it and all that it uses last until the ticket has been waited for.
+    pub unsafe fn submit(&self, commands: vk::CommandBuffer) -> Result<Ticket> {
+        let (queue, last) = &mut *self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let (commands, semaphores, values) = ([commands], [self.timeline], [last.0 + 1]);
+        let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
+        let info = vk::SubmitInfo::default().command_buffers(&commands).signal_semaphores(&semaphores);
+        // SAFETY: the lock guards the queue, and the caller vouches for the commands.
+        unsafe { self.device.queue_submit(*queue, &[info.push_next(&mut signal)], vk::Fence::null()) }
+            .map_err(failed("submitting work"))?;
+        *last = Ticket(values[0]);
+        Ok(*last)
+    }
+
+    /// Waits until a submission, and so every earlier one, has run. The specification has this return on a lost device.
+    pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        let (semaphores, values) = ([self.timeline], [ticket.0]);
+        let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+        // SAFETY: the semaphore is this device's, and the value has been submitted.
+        unsafe { self.device.wait_semaphores(&info, u64::MAX) }.map_err(failed("running"))
+    }
+
+    pub fn wait_idle(&self) -> Result<()> {
+        let last = self.queue.lock().unwrap_or_else(PoisonError::into_inner).1;
+        self.wait(last)
+    }
+
+    /// Waits before something is destroyed. A wait fails only on a lost device, which uses nothing any more.
+    pub fn settle(&self) {
+        let _ = self.wait_idle();
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: whatever was made from the device is gone, since it held the context.
+        unsafe {
+            let _ = self.device.device_wait_idle();
+            self.device.destroy_semaphore(self.timeline, None);
+            self.device.destroy_device(None);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One graph on one device.
+
+use std::sync::Arc;
+
+use super::kernel::{Dispatch, Pipelines};
+use super::memory::{Arena, Buffer, Place, Region};
+use super::plan::{CANDIDATE_BYTES, Planner, Scratch};
+use super::{commands::Commands, context::Context, tuning::Tuning, weights};
+use crate::gpu::{CandidateWords, Driver, Pass};
+use crate::{BlockId, Graph, HeadRows, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
+
+pub struct VulkanDriver {
+    context: Arc<Context>,
+    planner: Planner,
+    pipelines: Pipelines,
+    _weights: Arena,
+    /// By [`Scratch`].
+    scratch: Arena,
+    /// By layer.
+    cache: Arena,
+    /// Where a selection leaves its candidates.
+    candidates: Buffer,
+    /// Where logits are read from. It is made when they are first asked for.
+    logits: Option<Buffer>,
+}
+
+/// A pass in one submission, or in several if it might otherwise alarm the driver's watchdog.
+pub struct Recording {
+    /// The first of them copies `words` to the device.
+    submissions: Vec<Commands>,
+    words: Buffer,
+}
+
+impl VulkanDriver {
+    pub fn load(context: &Arc<Context>, tuning: Tuning, graph: &Graph) -> Result<Self> {
+        let (weights, arena) = weights::upload(context, graph)?;
+        let mut planner = Planner::new(graph, weights, tuning);
+        let scratch = zeroed(context, &planner.scratch_sizes())?;
+        planner.scratch = scratch.regions.iter().map(|region| region.address).collect();
+        Ok(Self {
+            context: context.clone(),
+            planner,
+            pipelines: Pipelines::new(context)?,
+            _weights: arena,
+            scratch,
+            cache: Arena::default(),
+            candidates: Buffer::new(context, (MAX_OUTPUTS * CANDIDATE_BYTES) as u64, Place::Host)?,
+            logits: None,
+        })
+    }
+
+    /// `count` blocks of one layer's cache, from block `first` on.
+    fn blocks(&self, layer: Region, first: usize, count: usize) -> Region {
+        layer.part(first as u64 * self.layer_block_bytes(), count as u64 * self.layer_block_bytes())
+    }
+
+    fn layer_block_bytes(&self) -> u64 {
+        (self.planner.dims.block_bytes() / self.planner.dims.layers.max(1)) as u64
+    }
+
+    /// Where the logits of `rows` rows are on the device, and where they are to be copied.
+    fn logit_regions(&mut self, rows: usize) -> Result<(Region, Region)> {
+        let all = self.scratch.regions[Scratch::Logits as usize];
+        let host = match &mut self.logits {
+            Some(host) => host,
+            none => none.insert(Buffer::new(&self.context, all.bytes, Place::Host)?),
+        };
+        Ok((all.part(0, (4 * rows * self.planner.logit_width()) as u64), host.all()))
+    }
+
+    fn plan(&self, pass: Pass) -> Vec<Dispatch> {
+        let planner = &self.planner;
+        match pass {
+            Pass::Forward(bucket) => planner.forward(&bucket),
+            Pass::Logits(layout) => planner.logits(&layout, HeadRows::All),
+            Pass::Select(layout, head) => {
+                [planner.logits(&layout, head), planner.select(&layout, self.candidates.all().address)].concat()
+            }
+        }
+    }
+}
+
+fn zeroed(context: &Arc<Context>, sizes: &[u64]) -> Result<Arena> {
+    let arena = Arena::new(context, sizes)?;
+    Commands::run(context, |commands| arena.regions.iter().for_each(|&region| commands.fill(region, 0)))?;
+    Ok(arena)
+}
+
+impl Driver for VulkanDriver {
+    type Recording = Recording;
+
+    fn widths(&self) -> Widths {
+        self.planner.tuning.widths()
+    }
+
+    fn tile_rows(&self, rows: usize) -> usize {
+        self.planner.tile_rows(rows)
+    }
+
+    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()> {
+        let layer_bytes = (blocks.max(1) as u64).saturating_mul(self.layer_block_bytes());
+        // Attention relies on unused slots being finite.
+        let cache = zeroed(&self.context, &vec![layer_bytes; self.planner.dims.layers])?;
+        let layers = self.cache.regions.iter().zip(&cache.regions);
+        let copies = layers.map(|(&old, &new)| (self.blocks(old, 0, keep), new));
+        Commands::run(&self.context, |commands| commands.copy_each(copies))?;
+        self.planner.cache = cache.regions.iter().map(|region| region.address).collect();
+        self.cache = cache;
+        Ok(())
+    }
+
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
+        let copy = |&layer: &Region| (self.blocks(layer, from.index(), 1), self.blocks(layer, to.index(), 1));
+        Commands::run(&self.context, |commands| commands.copy_each(self.cache.regions.iter().map(copy)))
+    }
+
+    fn record(&mut self, pass: Pass) -> Result<Recording> {
+        let (words, target) = match pass {
+            Pass::Forward(bucket) => (bucket.words(), Scratch::Step),
+            Pass::Logits(layout) => (layout.union_at(), Scratch::Picks),
+            Pass::Select(layout, _) => (layout.words(), Scratch::Picks),
+        };
+        let plan = self.plan(pass);
+        self.pipelines.prepare(&plan)?;
+        let words = Buffer::new(&self.context, 4 * words as u64, Place::Host)?;
+        let (mut submissions, mut commands, mut work) = (Vec::new(), Commands::begin(&self.context)?, 0);
+        commands.copy(words.all(), self.scratch.regions[target as usize]);
+        for dispatch in plan {
+            if work > 0 && work + dispatch.work > self.planner.tuning.submission_work {
+                submissions.push(std::mem::replace(&mut commands, Commands::begin(&self.context)?));
+                work = 0;
+            }
+            commands.dispatch(&self.pipelines, &dispatch)?;
+            work += dispatch.work;
+        }
+        if let Pass::Logits(layout) = pass {
+            let (from, to) = self.logit_regions(layout.picks)?;
+            commands.copy(from, to);
+        }
+        submissions.push(commands);
+        submissions.iter_mut().try_for_each(Commands::end)?;
+        Ok(Recording { submissions, words })
+    }
+
+    fn launch(&mut self, recording: &mut Recording, words: &[u32]) -> Result<()> {
+        recording.submissions[0].wait()?;
+        // SAFETY: the one submission that reads the buffer has run.
+        let staged = unsafe { recording.words.contents() };
+        staged[..words.len()].copy_from_slice(words);
+        recording.submissions.iter_mut().try_for_each(|commands| commands.submit().map(drop))
+    }
+
+    fn candidates(&mut self, pick: usize) -> Result<&[CandidateWords]> {
+        self.wait()?;
+        // SAFETY: the device is idle, and stays so while `self` is borrowed.
+        Ok(&unsafe { self.candidates.contents() }[pick * MAX_TOP_K..][..MAX_TOP_K])
+    }
+
+    fn read_logits(&mut self, logits: &mut [f32]) -> Result<()> {
+        self.wait()?;
+        let host = self.logits.as_mut().expect("a pass for logits was recorded");
+        // SAFETY: the device is idle.
+        let padded = unsafe { host.contents::<f32>() }.chunks(self.planner.logit_width());
+        for (row, padded) in logits.chunks_mut(self.planner.dims.vocab).zip(padded) {
+            row.copy_from_slice(&padded[..row.len()]);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.context.wait_idle()
+    }
+}

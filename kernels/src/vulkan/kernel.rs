@@ -1,0 +1,195 @@
+//! The kernels, their specialization constants, and their pipelines.
+
+use std::collections::{HashMap, HashSet};
+use std::{io::Cursor, sync::Arc};
+
+use ash::vk;
+use rayon::prelude::*;
+
+use super::{context::Context, failed};
+use crate::Result;
+
+/// The form of a product's input: see `shaders/operand.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    /// Records of int8, for `tokens` rows together, and with an f32 copy if `floats`.
+    Bytes { tokens: usize, floats: bool },
+    /// Rows of f16, for cooperative matrices.
+    Halves,
+}
+
+impl Operand {
+    /// The size of a block's record, in units of 16 bytes.
+    pub fn record(floats: bool) -> usize {
+        if floats { 11 } else { 3 }
+    }
+
+    fn constants(self) -> [(u32, usize); 2] {
+        match self {
+            Self::Bytes { tokens, floats } => [(2, tokens), (3, Self::record(floats))],
+            Self::Halves => [(2, 0), (3, 0)],
+        }
+    }
+}
+
+/// What a product does with its sums: see `shaders/projection.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    Project,
+    Gate,
+    Add,
+}
+
+/// How a cooperative product is cut up: see `shaders/product_cooperative.comp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tiling {
+    pub rows: usize,
+    pub chunk: usize,
+    pub across: usize,
+    pub depth: usize,
+}
+
+/// A shader and its constants, which its source explains. `kinds` is a union of `Format::bit`s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Embed { kinds: usize },
+    Normalize { operand: Operand },
+    Product { operand: Operand, kinds: usize, mode: Mode, depth: usize },
+    CooperativeProduct { kinds: usize, mode: Mode, tiling: Tiling },
+    Rotate { head_dim: usize, adjacent: bool },
+    Attend { head_dim: usize, each: usize },
+    CooperativeAttend { head_dim: usize },
+    Merge { operand: Operand, head_dim: usize, batch: usize },
+    Select { first: bool, each: usize, kept: usize },
+    Stream { loads: usize },
+}
+
+impl Kernel {
+    /// The SPIR-V, and the constants by id, except those that describe the workgroup and the device.
+    fn source(self) -> (&'static [u8], Vec<(u32, usize)>) {
+        macro_rules! spirv {
+            ($name:literal) => {
+                include_bytes!(concat!("spirv/", $name, ".spv"))
+            };
+        }
+        let with = |operand: Operand, rest: &[(u32, usize)]| [&operand.constants(), rest].concat();
+        match self {
+            Self::Embed { kinds } => (spirv!("embed"), vec![(4, kinds)]),
+            Self::Normalize { operand } => (spirv!("normalize"), with(operand, &[])),
+            Self::Product { operand, kinds, mode, depth } => {
+                (spirv!("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth)]))
+            }
+            Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth } } => (
+                spirv!("product_cooperative"),
+                vec![(4, kinds), (5, mode as usize), (6, depth), (8, rows), (9, chunk), (10, across)],
+            ),
+            Self::Rotate { head_dim, adjacent } => (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into())]),
+            Self::Attend { head_dim, each } => (spirv!("attend"), vec![(4, head_dim), (5, each)]),
+            Self::CooperativeAttend { head_dim } => (spirv!("attend_cooperative"), vec![(4, head_dim)]),
+            Self::Merge { operand, head_dim, batch } => (spirv!("merge"), with(operand, &[(4, head_dim), (5, batch)])),
+            Self::Select { first, each, kept } => (spirv!("select"), vec![(2, first.into()), (3, each), (4, kept)]),
+            Self::Stream { loads } => (spirv!("stream"), vec![(2, loads)]),
+        }
+    }
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub kernel: Kernel,
+    pub threads: usize,
+    pub groups: [usize; 3],
+    /// The push constants.
+    pub parameters: Vec<u32>,
+    /// Roughly its multiply-adds, by which a pass is cut into submissions.
+    pub work: u64,
+}
+
+impl Dispatch {
+    pub fn new(kernel: Kernel, threads: usize, groups: [usize; 3]) -> Self {
+        Self { kernel, threads, groups, parameters: Vec::new(), work: 0 }
+    }
+
+    /// Every kernel's parameters are some addresses and then some words.
+    pub fn parameters(self, addresses: &[u64], words: &[usize]) -> Self {
+        let addresses = addresses.iter().flat_map(|&address| [address as u32, (address >> 32) as u32]);
+        Self { parameters: addresses.chain(words.iter().map(|&word| word as u32)).collect(), ..self }
+    }
+}
+
+/// The pipelines made so far. Each is compiled when it is first needed; drivers keep them on disk between runs.
+pub struct Pipelines {
+    context: Arc<Context>,
+    pub layout: vk::PipelineLayout,
+    made: HashMap<(Kernel, usize), vk::Pipeline>,
+}
+
+impl Pipelines {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        let ranges = [vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::COMPUTE, offset: 0, size: 128 }];
+        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
+        // SAFETY: every device has 128 bytes of push constants.
+        let layout = unsafe { context.device.create_pipeline_layout(&info, None) }.map_err(failed("starting"))?;
+        Ok(Self { context: context.clone(), layout, made: HashMap::new() })
+    }
+
+    /// Compiles, side by side, the pipelines of `plan` that are missing.
+    pub fn prepare(&mut self, plan: &[Dispatch]) -> Result<()> {
+        let needed = plan.iter().map(|dispatch| (dispatch.kernel, dispatch.threads));
+        let missing: HashSet<_> = needed.filter(|key| !self.made.contains_key(key)).collect();
+        let compiled: Vec<_> = missing.into_par_iter().map(|key| Ok((key, self.compile(key.0, key.1)?))).collect();
+        // Those that did compile are kept either way, so that they get destroyed.
+        self.made.extend(compiled.iter().flatten().copied());
+        compiled.into_iter().try_for_each(|result: Result<_>| result.map(drop))
+    }
+
+    /// The pipeline of a dispatch that has been prepared.
+    pub fn get(&self, dispatch: &Dispatch) -> vk::Pipeline {
+        self.made[&(dispatch.kernel, dispatch.threads)]
+    }
+
+    fn compile(&self, kernel: Kernel, threads: usize) -> Result<vk::Pipeline> {
+        let (Context { adapter, device, .. }, failed) = (&*self.context, failed("compiling a kernel"));
+        let (spirv, mut constants) = kernel.source();
+        constants.extend([(0, threads), (1, adapter.limits.subgroup), (7, adapter.limits.matrix_side.unwrap_or(0))]);
+        let values: Vec<u32> = constants.iter().map(|&(_, value)| value as u32).collect();
+        let entry =
+            |(&(constant_id, _), i): (_, u32)| vk::SpecializationMapEntry { constant_id, offset: 4 * i, size: 4 };
+        let entries: Vec<_> = constants.iter().zip(0..).map(entry).collect();
+        let constants = vk::SpecializationInfo::default().map_entries(&entries).data(bytemuck::cast_slice(&values));
+
+        let code = ash::util::read_spv(&mut Cursor::new(spirv))?;
+        // SAFETY: the code is glslang's, and the plan picks only kernels whose features the context has enabled.
+        let module = unsafe { device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None) };
+        let module = module.map_err(&failed)?;
+        let mut subgroup = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+            .required_subgroup_size(adapter.limits.subgroup as u32);
+        let mut stage = vk::PipelineShaderStageCreateInfo::default()
+            .flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS)
+            .stage(vk::ShaderStageFlags::COMPUTE)
+            .module(module)
+            .name(c"main")
+            .specialization_info(&constants);
+        if adapter.pins_subgroup {
+            stage = stage.push_next(&mut subgroup);
+        }
+        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
+        // SAFETY: `tuning` keeps the workgroup within the device's limits. A pipeline does not need its module.
+        unsafe {
+            let made = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
+            device.destroy_shader_module(module, None);
+            Ok(made.map_err(|(_, code)| failed(code))?[0])
+        }
+    }
+}
+
+impl Drop for Pipelines {
+    fn drop(&mut self) {
+        self.context.settle();
+        // SAFETY: the device is idle.
+        unsafe {
+            self.made.values().for_each(|&pipeline| self.context.device.destroy_pipeline(pipeline, None));
+            self.context.device.destroy_pipeline_layout(self.layout, None);
+        }
+    }
+}

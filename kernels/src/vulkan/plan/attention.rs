@@ -1,0 +1,57 @@
+//! The dispatches of attention.
+
+use super::{Planner, Scratch};
+use crate::gpu::Bucket;
+use crate::vulkan::kernel::{Dispatch, Kernel, Operand};
+use crate::{BLOCK_POSITIONS, Dims, MAX_ROWS, QkNorm, RopePairs};
+
+impl Planner {
+    /// The most rows of a tile in a bucket of `rows`: as many as fill a workgroup with queries.
+    pub fn tile_rows(&self, rows: usize) -> usize {
+        let group = self.dims.heads / self.dims.kv_heads;
+        (self.tuning.most_queries(rows, self.dims.head_dim) / group).clamp(1, rows)
+    }
+
+    /// Rotates and stores, attends in splits, and merges those into [`Scratch::Inner`].
+    pub(super) fn attention(
+        &self,
+        bucket: &Bucket,
+        operand: Operand,
+        layer: usize,
+        norm: Option<QkNorm>,
+    ) -> Vec<Dispatch> {
+        let Dims { heads, kv_heads, head_dim, .. } = self.dims;
+        let (rows, group) = (bucket.rows, heads / kv_heads);
+        let tile_queries = self.tile_rows(rows) * group;
+        let (kernel, threads, queries) = self.tuning.attention(rows, tile_queries, head_dim);
+        let chunks = tile_queries.div_ceil(queries);
+        // There is room for MAX_ROWS partials of each head.
+        let most_splits = (bucket.context / BLOCK_POSITIONS).min(MAX_ROWS / rows);
+        let splits = self.tuning.splits(bucket.tiles * kv_heads * chunks).min(most_splits);
+
+        let norms =
+            norm.map_or([self.at(Scratch::Qkv); 2], |norm| [norm.q, norm.k].map(|id| self.weights.vectors[id.0]));
+        let sections = [0, Bucket::ROWS_AT, bucket.tiles_at(), bucket.rotations_at()].map(|word| self.step_at(word));
+        let [qkv, asked, partials, inner] =
+            [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner].map(|buffer| self.at(buffer));
+        let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, self.cache[layer], partials, inner]].concat();
+        let dispatch = |kernel, threads, groups, first_tile| {
+            let words = [rows, kv_heads, group, splits, first_tile, chunks, self.epsilon, norm.is_some().into()];
+            Dispatch::new(kernel, threads, groups).parameters(&addresses, &words)
+        };
+
+        let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent };
+        let mut plan = vec![dispatch(rotate, 64, [(heads + 2 * kv_heads).div_ceil(64 / 8), rows, 1], 0)];
+        // Deep in a context, one layer's attention can be more than a submission should hold.
+        let tile_work = (2 * self.tile_rows(rows) * self.dims.q_width()) as u64 * bucket.context as u64;
+        let at_once = (self.tuning.submission_work / tile_work).clamp(1, bucket.tiles as u64) as usize;
+        for first in (0..bucket.tiles).step_by(at_once) {
+            let tiles = at_once.min(bucket.tiles - first);
+            let attend = dispatch(kernel, threads, [tiles, kv_heads * chunks, splits], first);
+            plan.push(Dispatch { work: tiles as u64 * tile_work, ..attend });
+        }
+        let merge = Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8) };
+        plan.push(dispatch(merge, 64, [self.dims.q_width().div_ceil(4 * 64), rows, 1], 0));
+        plan
+    }
+}

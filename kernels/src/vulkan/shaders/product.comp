@@ -1,0 +1,123 @@
+#version 460
+// A product on int8 activations. Workgroup (x, y) multiplies tile y of the weights by TOKENS rows from x * TOKENS on.
+// Each slice of 32 threads takes some of the columns, so weights load 512 bytes at a time and activations broadcast.
+
+#extension GL_GOOGLE_include_directive : require
+#extension GL_EXT_integer_dot_product : require
+#include "common.glsl"
+#include "operand.glsl"
+#include "weights.glsl"
+#include "projection.glsl"
+
+// The blocks that a thread loads before it uses any: 1, 2, 4 or 8.
+layout(constant_id = 6) const uint DEPTH = 8;
+
+const uint SLICES = THREADS / 32;
+// The slices that share a matrix.
+const uint TEAM = MODE == GATE ? SLICES / 2 : SLICES;
+
+shared vec4 slice_sums[SLICES * TOKENS * 8];
+shared float slice_squares[SLICES * TOKENS];
+
+float sums[TOKENS], squares[TOKENS];
+
+int dot16(uvec4 a, uvec4 b) {
+    return dotPacked4x8EXT(int(a.x), int(b.x)) + dotPacked4x8EXT(int(a.y), int(b.y))
+         + dotPacked4x8EXT(int(a.z), int(b.z)) + dotPacked4x8EXT(int(a.w), int(b.w));
+}
+
+void multiply(uint kind, Stored stored, uint lane, uint sub, Words4 records, uint first_record) {
+    Block block = decode(kind, stored, lane, sub);
+    [[unroll]] for (uint token = 0; token < TOKENS; token++) {
+        uint record = (first_record + token) * RECORD;
+        vec4 summary = uintBitsToFloat(records.at[record + 2]);
+        if (MODE != ADD) squares[token] += summary.z;
+        if (kind == F16) {
+            [[unroll]] for (uint quad = 0; quad < 8; quad++) {
+                sums[token] += dot(f16_quad(stored, quad), uintBitsToFloat(records.at[record + 3 + quad]));
+            }
+            continue;
+        }
+        int front = dot16(block.front, records.at[record]), back = dot16(block.back, records.at[record + 1]);
+        float scaled = kind == Q6_K ? dot(block.scales, vec2(front, back)) : block.scales.x * float(front + back);
+        sums[token] += scaled * summary.x;
+        if (kind == Q4_K || kind == Q5_K) sums[token] -= block.offset * summary.y;
+    }
+}
+
+// `kind` is a constant at each call, so each kind gets a loop without branches.
+void accumulate(uint kind, Address tile, uint lane, uint member) {
+    // These kinds take more registers a block, and their rows need not be whole spans.
+    bool ragged = kind == Q8_0 || kind == F16;
+    uint depth = min(DEPTH, kind == F16 ? 2 : kind == Q8_0 ? 4 : 8);
+    for (uint unit = member; unit * depth < blocks; unit += TEAM) {
+        uint span = unit / (8 / depth), sub = unit % (8 / depth) * depth;
+        Stored stored[DEPTH];
+        [[unroll]] for (uint i = 0; i < DEPTH; i++) {
+            if (i < depth) stored[i] = fetch(kind, tile, lane, span, ragged ? min(sub + i, blocks - 1 - 8 * span) : sub + i);
+        }
+        Words4 records = Words4(record_of(source, blocks, gl_WorkGroupID.x * TOKENS, unit * depth));
+        [[unroll]] for (uint i = 0; i < DEPTH; i++) {
+            if (i < depth && (!ragged || unit * depth + i < blocks)) {
+                multiply(kind, stored[i], lane, sub + i, records, i * TOKENS);
+            }
+        }
+    }
+}
+
+vec4 team_sum(uint first_slice, uint thread) {
+    vec4 sum = vec4(0);
+    [[unroll]] for (uint slice = 0; slice < TEAM; slice++) sum += slice_sums[(first_slice + slice) * TOKENS * 8 + thread];
+    return sum;
+}
+
+void main() {
+    uint tile = gl_WorkGroupID.y;
+    if (MODE == PROJECT && skips != 0 && Words(wanted).at[tile] == 0) return;
+
+    // Saying that a slice is a subgroup lets a compiler load activations through its scalar unit.
+    uint thread = thread_index(), lane = thread % 32, slice = SUBGROUP == 32 ? gl_SubgroupID : thread / 32;
+    // At the end an octet finishes each token, four outputs a thread.
+    bool finishes = thread < TOKENS * 8;
+    uint row = gl_WorkGroupID.x * TOKENS + thread / 8, quad = tile * 8 + thread % 8;
+    vec4 residual = vec4(0), gains = vec4(0);
+    if (MODE == ADD && finishes) {
+        residual = OutFloats4(floats).at[row * (width / 4) + quad];
+        gains = Floats4(norm).at[quad];
+    }
+
+    [[unroll]] for (uint token = 0; token < TOKENS; token++) sums[token] = squares[token] = 0;
+    uint kind, member = slice % TEAM;
+    Address weights = locate(tile, slice >= TEAM, kind);
+    if (is(kind, Q4_K)) accumulate(Q4_K, weights, lane, member);
+    else if (is(kind, Q5_K)) accumulate(Q5_K, weights, lane, member);
+    else if (is(kind, Q6_K)) accumulate(Q6_K, weights, lane, member);
+    else if (is(kind, Q8_0)) accumulate(Q8_0, weights, lane, member);
+    else if (is(kind, F16)) accumulate(F16, weights, lane, member);
+
+    [[unroll]] for (uint token = 0; token < TOKENS; token++) {
+        slice_sums[(slice * TOKENS + token) * 8 + lane / 4][lane % 4] = sums[token];
+        if (MODE != ADD && lane == 0) slice_squares[slice * TOKENS + token] = squares[token];
+    }
+    barrier();
+    if (!finishes) return;
+
+    vec4 result = team_sum(0, thread);
+    if (MODE == ADD) {
+        result += residual;
+        OutFloats4(floats).at[row * (width / 4) + quad] = result;
+        emit(operand, width, row, quad, result * gains, dot(result, result));
+        return;
+    }
+    float total = 0;
+    [[unroll]] for (uint i = 0; i < TEAM; i++) total += slice_squares[i * TOKENS + thread / 8];
+    float unit = inversesqrt(total / float(32 * blocks) + epsilon);
+    result *= unit;
+    if (MODE == PROJECT) {
+        OutFloats4(floats).at[row * (width / 4) + quad] = result;
+    } else {
+        vec4 up = team_sum(TEAM, thread) * unit;
+        [[unroll]] for (uint i = 0; i < 4; i++) result[i] = swiglu(result[i], up[i]);
+        emit(operand, width, row, quad, result, 0);
+    }
+}

@@ -1,0 +1,198 @@
+//! Runs on the first Vulkan device, under the validation layer.
+
+use super::adapter::Limits;
+use super::instance::Complaints;
+use super::plan::Planner;
+use super::weights::{Tiles, Weights};
+use super::*;
+use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
+use crate::candle::Candle;
+use crate::check::{Comparison, Sample, assert_passed, relative_error};
+use crate::{Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random};
+
+const PLAIN: Options = Options { cooperative_matrices: false };
+const COOPERATIVE: Options = Options { cooperative_matrices: true };
+
+/// Runs `test`, and fails if the validation layer has anything to say, even while everything is destroyed.
+fn with_gpu(options: Options, test: impl FnOnce(Gpu)) {
+    let complaints = Complaints::default();
+    let found = Instance::open(Some(complaints.clone())).and_then(|instance| Adapter::all(&instance, options));
+    let missing = match found.map(|mut adapters| adapters.swap_remove(0)) {
+        Ok(adapter) if adapter.limits.matrix_side.is_some() == options.cooperative_matrices => {
+            test(Gpu { tuning: Tuning::new(&adapter), adapter });
+            return assert_eq!(*complaints.lock().unwrap(), Vec::<String>::new());
+        }
+        Ok(adapter) => format!("{} has no cooperative matrices", adapter.info.name),
+        Err(error) => error.to_string(),
+    };
+    assert!(std::env::var_os("CI").is_none(), "{missing}");
+    eprintln!("skipped, for want of a Vulkan device and the validation layer: {missing}");
+}
+
+fn tokens(graph: &Graph, count: usize) -> Vec<TokenId> {
+    let mut rng = fastrand::Rng::with_seed(count as u64);
+    (0..count).map(|_| TokenId(rng.u32(..graph.dims.vocab as u32))).collect()
+}
+
+/// The last logits after each step of one sequence.
+fn last_logits(device: &dyn Device, graph: &Graph, widths: &[usize]) -> Vec<Vec<f32>> {
+    let (mut runner, mut sequence) = (Runner::load(device, graph).unwrap(), Sequence::default());
+    let step = |&rows: &usize| {
+        runner.read(&mut sequence, &tokens(graph, rows)).unwrap();
+        runner.logits().unwrap().to_vec()
+    };
+    widths.iter().map(step).collect()
+}
+
+fn assert_near_exact(gpu: &Gpu, graph: &Graph, widths: &[usize], tolerance: f32) {
+    let widen = |m: &Matrix| Matrix::quantize(F32, m.rows, m.cols, &m.dequantize_rows(0..m.rows).unwrap()).unwrap();
+    let exact = Graph { matrices: graph.matrices.iter().map(widen).collect(), ..graph.clone() };
+    let (found, expected) = (last_logits(gpu, graph, widths), last_logits(&Candle::cpu(), &exact, widths));
+    let errors: Vec<f32> = found.iter().zip(&expected).map(|(a, b)| relative_error(a, b)).collect();
+    assert!(errors.iter().all(|&error| error < tolerance), "steps of {widths:?} are off by {errors:?}");
+}
+
+/// Shapes the work as for a large GPU, and cuts passes into many submissions.
+fn as_if_discrete(gpu: Gpu) -> Gpu {
+    Gpu {
+        tuning: Tuning { submission_work: 1 << 20, ..Tuning::for_kind(DeviceKind::Discrete, gpu.adapter.limits) },
+        ..gpu
+    }
+}
+
+#[test]
+fn the_shared_checks_pass() {
+    for options in [PLAIN, COOPERATIVE] {
+        with_gpu(options, |gpu| assert_passed(&Comparison { device: &gpu, oracle: &Candle::cpu() }.all().unwrap()));
+    }
+}
+
+/// F16 matrices meet activations that are not rounded to 8 bits, so this bound is far tighter than the shared one.
+#[test]
+fn split_attention_is_nearly_exact_as_the_cache_grows() {
+    let sample = Sample::new(F16, 32, 32, [3, 1, 32], RopePairs::Halves).unwrap();
+    let graph = sample.attention(F16, F16, true).unwrap().graph;
+    for options in [PLAIN, COOPERATIVE] {
+        with_gpu(options, |gpu| assert_near_exact(&as_if_discrete(gpu), &graph, &[1, 1020, 3, 1, 30, 1], 0.005));
+    }
+}
+
+#[test]
+fn products_that_load_ahead_agree_with_exact_ones() {
+    with_gpu(PLAIN, |gpu| {
+        let gpu = as_if_discrete(gpu);
+        for (table, up, down, hidden, ffn) in [(Q6K, Q4K, Q5K, 512, 256), (Q8_0, F16, Q8_0, 160, 96)] {
+            let sample = Sample::new(table, hidden, ffn, [1, 1, 32], RopePairs::Halves).unwrap();
+            assert_near_exact(&gpu, &sample.feed_forward(up, down).unwrap().graph, &[1], 0.03);
+        }
+    });
+}
+
+#[test]
+fn selection_in_rounds_breaks_ties_as_the_plain_twin_does() {
+    let mut graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+    // A row is one block, drawn from 512, so each logit comes up about 20 times.
+    graph.dims.vocab = 10_001;
+    graph.matrices[0] = random::matrix(Q8_0, 10_001, 32, &mut fastrand::Rng::with_seed(1)).unwrap();
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut mask = |share: f32| {
+        let words = 0..graph.dims.mask_words() - 1;
+        words.map(|_| if rng.f32() < share { rng.u32(..) } else { 0 }).chain([1 << 16]).collect::<Vec<_>>()
+    };
+    with_gpu(PLAIN, |gpu| {
+        let mut runner = Runner::load(&gpu, &graph).unwrap();
+        for share in [0.0, 0.1, 1.0] {
+            let feed = Feed { sequence: &mut Sequence::default(), tokens: &tokens(&graph, 2), outputs: 2 };
+            runner.submit(&mut [feed]).unwrap();
+            let masks = [mask(share), mask(share)];
+            let picks = [(0, MAX_TOP_K), (1, 7)].map(|(output, k)| Pick {
+                output,
+                mask: &masks[output],
+                penalized: &[],
+                penalties: Penalties::OFF,
+                k,
+            });
+            let found = runner.select(&picks, HeadRows::Allowed).unwrap();
+            let rows = runner.logits().unwrap().chunks(graph.dims.vocab);
+            assert_eq!(found, picks.iter().zip(rows).map(|(pick, row)| pick.apply(row)).collect::<Vec<_>>());
+        }
+    });
+}
+
+#[test]
+fn what_does_not_fit_is_refused_and_the_device_goes_on() {
+    let graph = Sample::qwen3().unwrap();
+    let mut huge = Sample::new(F16, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+    huge.dims.vocab = 1 << 36;
+    huge.matrices[0].rows = 1 << 36;
+    with_gpu(PLAIN, |gpu| {
+        assert!(matches!(gpu.load(&huge), Err(Error::OutOfMemory { .. })));
+        let mut backend = gpu.load(&graph).unwrap();
+        backend.resize_cache(2).unwrap();
+        assert!(matches!(backend.resize_cache(1 << 26), Err(Error::OutOfMemory { .. })));
+        backend.copy_block(crate::BlockId(0), crate::BlockId(1)).unwrap();
+
+        let mut small = gpu.clone();
+        small.adapter.max_buffer = 1 << 10;
+        assert!(small.load(&graph).is_err_and(|error| error.to_string().contains("allocates at most")));
+        assert!(gpu.bandwidth().unwrap() > 0.0);
+    });
+}
+
+fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
+    let matrices = graph.matrices.iter().map(|matrix| Tiles::new(matrix, 0).unwrap()).collect();
+    let weights = Weights { matrices, vectors: vec![0; graph.vectors.len()] };
+    let mut planner = Planner::new(graph, weights, Tuning::for_kind(kind, limits));
+    planner.scratch = vec![0; planner.scratch_sizes().len()];
+    planner.cache = vec![0; graph.dims.layers];
+    planner
+}
+
+fn forward(planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
+    let tiles = rows.div_ceil(planner.tile_rows(rows));
+    planner.forward(&gpu::Bucket { rows, tiles, context, head_dim: planner.dims.head_dim })
+}
+
+/// Layers in the shape of Qwen3-8B.
+fn large(layers: usize) -> Graph {
+    let sample = Sample::new(Q4K, 4096, 12288, [32, 8, 128], RopePairs::Halves).unwrap();
+    (0..layers).fold(sample, |s, _| s.attention(Q4K, Q6K, true).unwrap().feed_forward(Q4K, Q6K).unwrap()).graph
+}
+
+#[test]
+fn a_decoded_token_takes_seven_dispatches_a_layer() {
+    let limits = Limits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
+    let [two, three] = [2, 3].map(|layers| planner(&large(layers), DeviceKind::Discrete, limits));
+    for context in [256, 32768] {
+        assert_eq!([&two, &three].map(|planner| forward(planner, 1, context).len()), [2 + 2 * 7, 2 + 3 * 7]);
+    }
+}
+
+#[test]
+fn workgroups_suit_every_subgroup_size_and_the_smallest_limits() {
+    let graph = large(1);
+    let shapes = [8, 16, 32, 64].map(|subgroup| [None, Some(8), Some(16)].map(|side| (subgroup, side)));
+    for (subgroup, matrix_side) in shapes.into_iter().flatten().filter(|&(lanes, side)| side <= Some(lanes)) {
+        let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
+        for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
+            let planner = planner(&graph, kind, limits);
+            for dispatch in [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(&planner, rows, 1 << 17)) {
+                let (threads, context) = (dispatch.threads, format!("{limits:?} {dispatch:?}"));
+                assert!(threads <= 256 && threads.is_multiple_of(subgroup), "{context}");
+                assert!(
+                    dispatch.parameters.len() <= 32 && dispatch.work <= planner.tuning.submission_work,
+                    "{context}"
+                );
+                if let Kernel::CooperativeProduct { tiling, .. } = dispatch.kernel {
+                    let (side, subgroups) = (matrix_side.unwrap(), threads / subgroup);
+                    assert!(
+                        threads.is_multiple_of(tiling.rows) && subgroups.is_multiple_of(tiling.across),
+                        "{context}"
+                    );
+                    assert!(tiling.rows.is_multiple_of(2 * side * tiling.across), "{context}");
+                    assert!(tiling.chunk.is_multiple_of(side * subgroups / tiling.across), "{context}");
+                }
+            }
+        }
+    }
+}
