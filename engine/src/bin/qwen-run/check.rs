@@ -1,0 +1,79 @@
+//! `qwen-run check`: what the mask makes of a schema, and whether it can produce some sample answers.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use qwen_run::{Format, Schema, SchemaOptions};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::input;
+
+const SAMPLE_REFUSED: u8 = 3;
+
+/// Checks a JSON Schema and sample answers, without a model
+#[derive(clap::Args)]
+pub struct Args {
+    /// A JSON Schema: a file, or the JSON itself
+    schema: String,
+    /// Files that each hold one answer, to be tried against the mask
+    samples: Vec<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Make the model write every declared property
+    #[arg(long)]
+    require_all: bool,
+    /// Refuse the schema if the mask cannot enforce all of it
+    #[arg(long)]
+    strict: bool,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    file: String,
+    /// Whether the mask alone can produce it.
+    accepted: bool,
+    /// Why the validator rejects it, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    violation: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let options = SchemaOptions::new().require_all(args.require_all).strict(args.strict);
+    let schema = input::read_schema(&args.schema, options)?;
+    let format = Format::from(schema.clone());
+    let mut samples = Vec::new();
+    for path in &args.samples {
+        let text = input::read_text(path)?.trim().replace("\r\n", "\n");
+        let violation = format.validate(&text).err().map(|violation| violation.to_string());
+        samples.push(Sample { file: path.display().to_string(), accepted: format.can_produce(&text), violation });
+    }
+
+    let report = match args.json {
+        true => json!({ "unenforced": schema.unenforced(), "warnings": schema.warnings(), "samples": samples }).to_string(),
+        false => describe(&schema, &samples),
+    };
+    writeln!(std::io::stdout(), "{report}")?;
+    Ok(if samples.iter().all(|sample| sample.accepted) { ExitCode::SUCCESS } else { SAMPLE_REFUSED.into() })
+}
+
+fn describe(schema: &Schema, samples: &[Sample]) -> String {
+    let mut lines = vec![match schema.unenforced().len() {
+        0 => "The mask enforces the whole schema.".to_owned(),
+        1 => "The mask enforces all but 1 keyword, which is checked afterwards.".to_owned(),
+        count => format!("The mask enforces all but {count} keywords, which are checked afterwards."),
+    }];
+    lines.extend(schema.warnings().iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(samples.iter().map(|Sample { file, accepted, violation }| match (accepted, violation) {
+        (true, None) => format!("{file}: accepted"),
+        (true, Some(violation)) => format!("{file}: accepted by the mask, but fails the check afterwards: {violation}"),
+        (false, Some(violation)) => format!("{file}: refused: {violation}"),
+        (false, None) => format!(
+            "{file}: refused: it is valid, but the mask would not write it so \
+             (look at the order of keys, omitted fields, spacing, escapes and the spelling of numbers)"
+        ),
+    }));
+    lines.join("\n")
+}

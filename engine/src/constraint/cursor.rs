@@ -1,0 +1,170 @@
+//! A position in an answer, byte by byte: llguidance's parser, plus the rule that no key comes twice.
+
+use std::sync::Arc;
+
+use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
+use llguidance::toktrie::{INVALID_TOKEN, Recognizer, SimpleVob, TokTrie};
+
+use super::FormatError;
+use super::program::{NO_VOCABULARY, Program, Source, too_complex};
+use super::rules::Keys;
+use super::scanner::{Place, Scanner};
+
+pub(super) struct Cursor {
+    pub program: Arc<Program>,
+    pub parser: Parser,
+    pub scanner: Scanner,
+}
+
+impl Cursor {
+    pub fn new(program: Arc<Program>, parser: Parser) -> Self {
+        let place = if matches!(program.source, Source::Json(_)) { Place::BeforeValue } else { Place::Prose };
+        let mut cursor = Self { program, parser, scanner: Scanner::new(place) };
+        cursor.refuel();
+        cursor
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.scanner.text()
+    }
+
+    /// The lexer's allowance of work is renewed only by a mask, so compute an empty one.
+    fn refuel(&mut self) {
+        self.parser.compute_bias(&NoTokens, b" ");
+    }
+
+    /// Fails once a work limit has been hit, after which the parser allows nothing.
+    pub fn check(&self) -> Result<(), FormatError> {
+        self.parser.get_error().map_or(Ok(()), |error| Err(too_complex(error.message())))
+    }
+
+    /// Whether `bytes` may come next, with some way to finish after them.
+    pub fn admits(&mut self, bytes: &[u8]) -> bool {
+        self.probe(|probe| probe.admits(bytes))
+    }
+
+    /// The first `limit` of `candidates` that may come next.
+    pub fn next_bytes(&mut self, candidates: impl Iterator<Item = u8>, limit: usize) -> Vec<u8> {
+        self.probe(|probe| candidates.filter(|&byte| probe.admits(&[byte])).take(limit).collect())
+    }
+
+    /// The one byte among `candidates` that may come next, if there is exactly one.
+    pub fn only_byte(&mut self, candidates: impl Iterator<Item = u8>) -> Option<u8> {
+        match self.next_bytes(candidates, 2)[..] {
+            [byte] => Some(byte),
+            _ => None,
+        }
+    }
+
+    /// Advances if the bytes are admitted, and otherwise stays.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<bool, FormatError> {
+        self.refuel();
+        if !self.admits(bytes) {
+            return self.check().map(|()| false);
+        }
+        self.parser.apply_token(bytes, INVALID_TOKEN).map_err(too_complex)?;
+        bytes.iter().for_each(|&byte| self.scanner.push(byte));
+        Ok(true)
+    }
+
+    pub fn truncate(&mut self, len: usize) -> Result<(), FormatError> {
+        if len < self.text().len() {
+            self.parser.rollback(self.text().len() - len).map_err(too_complex)?;
+            // The parser's cached mask is keyed by a row's number, which another text may now take.
+            self.parser.invalidate_bias_cache();
+            self.scanner.truncate(len);
+        }
+        Ok(())
+    }
+
+    /// Lets `explore` push bytes, then takes them back. Returns its result and the bytes.
+    pub fn look_ahead<T>(
+        &mut self,
+        explore: impl FnOnce(&mut Self) -> Result<T, FormatError>,
+    ) -> Result<(T, Vec<u8>), FormatError> {
+        let start = self.text().len();
+        let result = explore(self);
+        let bytes = self.text()[start..].to_vec();
+        self.truncate(start)?;
+        Ok((result?, bytes))
+    }
+
+    pub fn is_complete(&mut self) -> bool {
+        self.parser.is_accepting()
+    }
+
+    /// Tries bytes without committing to them, which is far cheaper than pushing and truncating.
+    pub fn probe<T>(&mut self, explore: impl FnOnce(&mut Probe) -> T) -> T {
+        let (keys, scanner) = (self.program.keys(), &mut self.scanner);
+        self.parser.with_recognizer(|parser| {
+            parser.trie_started("probe");
+            let result = explore(&mut Probe { parser: &mut *parser, scanner, keys });
+            parser.trie_finished();
+            result
+        })
+    }
+}
+
+pub(super) struct Probe<'a> {
+    parser: &'a mut dyn Recognizer,
+    scanner: &'a mut Scanner,
+    keys: Keys,
+}
+
+impl Probe<'_> {
+    /// Past this many bytes shared with an earlier key, we stop looking for another way to finish the key.
+    const MAX_KEY_LOOKAHEAD: usize = 200;
+
+    fn admits(&mut self, bytes: &[u8]) -> bool {
+        self.admits_within(bytes, Self::MAX_KEY_LOOKAHEAD)
+    }
+
+    fn admits_within(&mut self, bytes: &[u8], lookahead: usize) -> bool {
+        let parsed = bytes.iter().take_while(|&&byte| self.parser.try_push_byte(byte)).count();
+        let start = self.scanner.text().len();
+        let admitted = parsed == bytes.len()
+            && (self.keys == Keys::Declared || self.scan(bytes))
+            && (!self.may_run_out() || lookahead == 0 || self.has_unused_key(lookahead - 1));
+        self.scanner.truncate(start);
+        self.parser.pop_bytes(parsed);
+        admitted
+    }
+
+    /// Whether bytes that the parser allows also keep the keys distinct.
+    pub fn keeps_keys_distinct(&mut self, bytes: &[u8]) -> bool {
+        let start = self.scanner.text().len();
+        let (distinct, may_run_out) = (self.scan(bytes), self.may_run_out());
+        self.scanner.truncate(start);
+        distinct && (!may_run_out || self.admits(bytes))
+    }
+
+    fn scan(&mut self, bytes: &[u8]) -> bool {
+        bytes.iter().all(|&byte| {
+            self.scanner.push(byte);
+            !self.scanner.repeats_key()
+        })
+    }
+
+    fn may_run_out(&self) -> bool {
+        self.keys == Keys::Patterned && self.scanner.rivals().next().is_some()
+    }
+
+    fn has_unused_key(&mut self, lookahead: usize) -> bool {
+        match self.scanner.place() {
+            Place::BeforeKey => self.admits_within(b"\"", lookahead),
+            _ => (b' '..=u8::MAX).any(|byte| self.admits_within(&[byte], lookahead)),
+        }
+    }
+}
+
+struct NoTokens;
+
+impl BiasComputer for NoTokens {
+    fn compute_bias(&self, _: &mut ParserRecognizer<'_>, _: &[u8]) -> SimpleVob {
+        self.trie().alloc_token_set()
+    }
+
+    fn trie(&self) -> &TokTrie {
+        NO_VOCABULARY.tok_trie()
+    }
+}

@@ -1,0 +1,229 @@
+//! The shape that an answer must have.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use llguidance::derivre::RegexAst;
+use serde_json::{Value, json};
+
+use super::error::contain;
+use super::program::{Program, REFUSAL_START, Source};
+use super::rules::{Grammar, Lexeme, Rule, Rules};
+use super::{FormatError, on_deep_stack};
+use crate::schema::{self, Schema};
+
+/// The limit on a pattern, a grammar, or all choices together.
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+
+/// What an answer must look like: JSON, a [`Schema`], a pattern, one of several texts, or a grammar.
+///
+/// A format is compiled when it is made, without a model, and is cheap to clone.
+#[derive(Clone)]
+pub struct Format(Arc<Inner>);
+
+struct Inner {
+    kind: Kind,
+    program: Arc<Program>,
+    may_refuse: bool,
+    digest: String,
+    with_refusal: OnceLock<Result<Format, FormatError>>,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Json,
+    Schema(Schema),
+    ToolCall(Vec<(String, Schema)>),
+    Regex,
+    Choice,
+    Lark,
+}
+
+/// How a text fails its format.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Violation {
+    /// It is not JSON, or does not match the pattern, choice or grammar.
+    #[error("{0}")]
+    Parse(String),
+    /// It is JSON, but breaks the schema.
+    #[error("{0}")]
+    Schema(String),
+}
+
+impl Format {
+    /// Any JSON object.
+    pub fn json() -> Self {
+        static JSON: LazyLock<Format> = LazyLock::new(|| {
+            let program = schema::any_object().expect("the grammar of any object compiles");
+            Format::assemble(Kind::Json, Arc::new(program), schema::digest(&json!("json")), false)
+        });
+        JSON.clone()
+    }
+
+    /// Any text that `pattern` matches from start to end. The syntax is that of a schema's `pattern`.
+    pub fn regex(pattern: &str) -> Result<Self, FormatError> {
+        Self::compile(Kind::Regex, json!(["regex", pattern]), || {
+            let regex = schema::whole_match(pattern);
+            let regex = regex.map_err(|reason| FormatError::grammar(format!("the pattern is refused: {reason}")))?;
+            Ok(Source::Text(Arc::new(Grammar::of_lexeme(Lexeme::narrow(regex, 1)))))
+        })
+    }
+
+    /// Exactly one of `choices`.
+    pub fn choice(choices: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, FormatError> {
+        let choices: Vec<String> = choices.into_iter().map(|choice| choice.as_ref().into()).collect();
+        if choices.is_empty() || choices.iter().any(String::is_empty) {
+            return Err(FormatError::grammar("give at least one choice, and no empty one"));
+        }
+        Self::compile(Kind::Choice, json!(["choice", choices]), || {
+            let regex = RegexAst::Or(choices.into_iter().map(RegexAst::Literal).collect());
+            Ok(Source::Text(Arc::new(Grammar::of_lexeme(Lexeme::narrow(regex, 1)))))
+        })
+    }
+
+    /// A context-free grammar in llguidance's dialect of Lark, with a rule named `start`. It cannot name tokens.
+    pub fn grammar(lark: &str) -> Result<Self, FormatError> {
+        Self::compile(Kind::Lark, json!(["lark", lark]), || Ok(Source::Lark(lark.into())))
+    }
+
+    /// The text between `<tool_call>` and `</tool_call>`: one of `tools` by name, with arguments that fit its schema.
+    #[doc(hidden)]
+    pub fn tool_call(tools: &[(impl AsRef<str>, Schema)]) -> Result<Self, FormatError> {
+        let tools: Vec<(String, Schema)> = tools.iter().map(|(name, of)| (name.as_ref().into(), of.clone())).collect();
+        let mut rules = Rules::default();
+        let end = rules.add(Rule::Lexeme(Lexeme::literal("}\n".into())));
+        let mut calls = Vec::new();
+        for (index, (name, arguments)) in tools.iter().enumerate() {
+            if tools[..index].iter().any(|(other, _)| other == name) {
+                return Err(FormatError::grammar(format!("two tools are named {name:?}; rename one")));
+            }
+            let head = Lexeme::literal(format!("\n{{\"name\": {}, \"arguments\": ", json!(name)));
+            let head = rules.add(Rule::Lexeme(head));
+            calls.extend(arguments.program().source.grammar().map(|grammar| vec![head, rules.include(grammar), end]));
+        }
+        let start = rules.choice(calls);
+        let grammar = rules.finish(start).ok_or_else(|| FormatError::grammar("a tool call needs at least one tool"))?;
+        let digests: Vec<_> = tools.iter().map(|(name, arguments)| (name, arguments.digest())).collect();
+        let identity = json!(["tools", digests]);
+        Self::compile(Kind::ToolCall(tools), identity, || Ok(Source::Json(Arc::new(grammar))))
+    }
+
+    fn compile(
+        kind: Kind,
+        identity: Value,
+        source: impl FnOnce() -> Result<Source, FormatError> + Send,
+    ) -> Result<Self, FormatError> {
+        if identity.to_string().len() > MAX_SOURCE_BYTES {
+            return Err(FormatError::grammar(format!("the format is over {} MiB; shorten it", MAX_SOURCE_BYTES >> 20)));
+        }
+        let program = Arc::new(on_deep_stack(|| Program::new(source()?, false))??);
+        let mut cursor = program.cursor();
+        if contain(|| Ok(!cursor.is_complete() && cursor.next_bytes(0..=u8::MAX, 1).is_empty()))? {
+            cursor.check()?;
+            return Err(FormatError::grammar("no text fits the format; loosen it"));
+        }
+        Ok(Self::assemble(kind, program, schema::digest(&identity), false))
+    }
+
+    fn assemble(kind: Kind, program: Arc<Program>, digest: String, may_refuse: bool) -> Self {
+        Self(Arc::new(Inner { kind, program, may_refuse, digest, with_refusal: OnceLock::new() }))
+    }
+
+    /// This format, or one line that starts with `REFUSED: `. An error if an answer could be taken for such a line.
+    #[doc(hidden)]
+    pub fn or_refusal(&self) -> Result<Self, FormatError> {
+        if self.0.may_refuse {
+            return Ok(self.clone());
+        }
+        self.0.with_refusal.get_or_init(|| on_deep_stack(|| self.add_refusal())?).clone()
+    }
+
+    fn add_refusal(&self) -> Result<Self, FormatError> {
+        // The lexer does not back up, so a Lark grammar's short lexemes would lose to the start of a refusal.
+        let start = if matches!(self.0.kind, Kind::Lark) { &REFUSAL_START[..1] } else { REFUSAL_START };
+        if self.program().cursor().admits(start.as_bytes()) {
+            return Err(FormatError::grammar(format!(
+                "an answer may start with {start:?}, as a refusal does; narrow the format, or do not allow refusals"
+            )));
+        }
+        let program = Arc::new(Program::new(self.program().source.clone(), true)?);
+        Ok(Self::assemble(self.0.kind.clone(), program, schema::digest(&json!(["refusal", self.digest()])), true))
+    }
+
+    /// The model's reason, if this format allows a refusal and `text` is one.
+    #[doc(hidden)]
+    pub fn refusal<'a>(&self, text: &'a str) -> Option<&'a str> {
+        text.strip_prefix(REFUSAL_START).filter(|_| self.0.may_refuse).map(str::trim)
+    }
+
+    /// The schema, if the format was made from one.
+    pub fn schema(&self) -> Option<&Schema> {
+        match &self.0.kind {
+            Kind::Schema(schema) => Some(schema),
+            _ => None,
+        }
+    }
+
+    /// Whether answers are JSON, with or without a schema.
+    pub fn is_json(&self) -> bool {
+        matches!(self.0.kind, Kind::Json | Kind::Schema(_) | Kind::ToolCall(_))
+    }
+
+    /// A SHA-256 digest in hexadecimal that identifies the format and its options.
+    pub fn digest(&self) -> &str {
+        &self.0.digest
+    }
+
+    pub(super) fn program(&self) -> &Arc<Program> {
+        &self.0.program
+    }
+
+    /// Checks a finished answer against the whole format, including what the mask leaves out. A refusal fails.
+    pub fn validate(&self, text: &str) -> Result<(), Violation> {
+        let parse = || {
+            serde_json::from_str::<Value>(text).map_err(|error| Violation::Parse(format!("it is not JSON: {error}")))
+        };
+        let matches = |what: &str| match self.refusal(text).is_none() && self.can_produce(text) {
+            true => Ok(()),
+            false => Err(Violation::Parse(format!("it does not match {what}"))),
+        };
+        match &self.0.kind {
+            Kind::Json if parse()?.is_object() => Ok(()),
+            Kind::Json => Err(Violation::Schema("it is not a JSON object".into())),
+            Kind::Schema(schema) => schema.validate(&parse()?).map_err(Violation::Schema),
+            Kind::ToolCall(tools) => validate_call(tools, &parse()?).map_err(Violation::Schema),
+            Kind::Regex => matches("the pattern"),
+            Kind::Choice => matches("any of the choices"),
+            Kind::Lark => matches("the grammar"),
+        }
+    }
+
+    /// Whether the mask lets a model write exactly this text, and stop.
+    pub fn can_produce(&self, text: &str) -> bool {
+        const TOKEN_BYTES: usize = 32;
+        let mut cursor = self.program().cursor();
+        let mut pieces = text.as_bytes().chunks(TOKEN_BYTES);
+        contain(|| Ok(pieces.all(|piece| cursor.push(piece) == Ok(true)) && cursor.is_complete())).unwrap_or(false)
+    }
+}
+
+fn validate_call(tools: &[(String, Schema)], call: &Value) -> Result<(), String> {
+    let name = &call["name"];
+    let (_, schema) = tools.iter().find(|(tool, _)| name == tool).ok_or(format!("there is no tool named {name}"))?;
+    let arguments = call.get("arguments").ok_or(format!("the call of {name} has no arguments"))?;
+    schema.validate(arguments).map_err(|reason| format!("in the arguments of {name}: {reason}"))
+}
+
+impl From<Schema> for Format {
+    fn from(schema: Schema) -> Self {
+        let (program, digest) = (schema.program().clone(), schema.digest().into());
+        Self::assemble(Kind::Schema(schema), program, digest, false)
+    }
+}
+
+impl fmt::Debug for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Format").field("kind", &self.0.kind).field("digest", &self.0.digest).finish()
+    }
+}

@@ -1,0 +1,205 @@
+//! A grammar compiled for llguidance's parser, apart from any vocabulary.
+
+use std::sync::{Arc, LazyLock};
+
+use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
+use llguidance::derivre::RegexAst;
+use llguidance::earley::lexerspec::{LexemeIdx, LexerSpec};
+use llguidance::earley::{self, ParamCond, ParamExpr, ParamRef, ParamValue, Parser, SymIdx, SymbolProps};
+use llguidance::toktrie::{ApproximateTokEnv, INVALID_TOKEN, TokEnv, TokRxInfo, TokTrie};
+
+use super::FormatError;
+use super::cursor::Cursor;
+use super::rules::{Breadth, Distinct, Grammar, Keys, Rule, RuleId};
+
+pub(super) const REFUSAL_START: &str = "REFUSED: ";
+const REFUSAL_REASON: &str = r"[^\x00-\x20\x7F][^\x00-\x1F\x7F]{0,199}";
+/// Text that needs no escape in a JSON string. The lexer can prove that a state allows all of it.
+const PLAIN_TEXT: &str = r#"[^"\\\x00-\x1F\x7F]+"#;
+/// llguidance numbers symbols in 16 bits.
+const MAX_SYMBOLS: usize = 65_000;
+
+/// The parser wants a vocabulary only for grammars that name tokens, which ours never do.
+pub(super) static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
+    Arc::new(ApproximateTokEnv::new(TokTrie::from(&TokRxInfo::new(1, INVALID_TOKEN), &[b" ".to_vec()])))
+});
+
+/// Fuel is about 100 ns a unit.
+pub(super) fn limits() -> ParserLimits {
+    ParserLimits {
+        max_items_in_row: 50_000,
+        initial_lexer_fuel: 5_000_000,
+        step_lexer_fuel: 5_000_000,
+        step_max_items: 2_000_000,
+        max_lexer_states: 500_000,
+        max_grammar_size: MAX_SYMBOLS,
+        precompute_large_lexemes: false,
+        verbose_errors: false,
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// Every text is JSON.
+    Json(Arc<Grammar>),
+    /// A single lexeme.
+    Text(Arc<Grammar>),
+    Lark(Arc<str>),
+}
+
+impl Source {
+    pub(super) fn grammar(&self) -> Option<&Grammar> {
+        match self {
+            Self::Json(grammar) | Self::Text(grammar) => Some(grammar),
+            Self::Lark(_) => None,
+        }
+    }
+}
+
+pub(crate) struct Program {
+    pub(super) source: Source,
+    /// At the start of an answer. Never advanced: users take deep copies, so that it holds no lexer states.
+    pub(super) parser: Parser,
+    /// By rule.
+    pub(super) lexemes: Vec<Option<LexemeIdx>>,
+    /// By lexeme.
+    pub(super) breadths: Vec<Breadth>,
+}
+
+impl Program {
+    /// Recursive, and may panic: call it on the deep stack.
+    pub(crate) fn json(grammar: Grammar) -> Result<Self, FormatError> {
+        Self::new(Source::Json(Arc::new(grammar)), false)
+    }
+
+    /// Recursive, and may panic: call it on the deep stack.
+    pub(super) fn new(source: Source, may_refuse: bool) -> Result<Self, FormatError> {
+        let mut lowered = match &source {
+            Source::Json(grammar) | Source::Text(grammar) => Lowered::of_rules(grammar)?,
+            Source::Lark(text) => Lowered::of_lark(text)?,
+        };
+        if may_refuse {
+            let line = vec![RegexAst::Literal(REFUSAL_START.into()), RegexAst::Regex(REFUSAL_REASON.into())];
+            let refusal = lowered.symbol();
+            lowered.make_lexeme(refusal, RegexAst::Concat(line))?;
+            lowered.add_rule(lowered.grammar.start(), vec![refusal])?;
+        }
+        let Lowered { grammar, mut lexer, lexemes } = lowered;
+        lexer.add_extra_lexemes(&[PLAIN_TEXT.into()]);
+
+        let mut breadths = vec![Breadth::Narrow; lexer.lexemes.len()];
+        if let Some(grammar) = source.grammar() {
+            for (rule, index) in grammar.rules.iter().zip(&lexemes) {
+                if let (Rule::Lexeme(lexeme), Some(index)) = (rule, index) {
+                    breadths[index.as_usize()] = lexeme.breadth;
+                }
+            }
+        }
+        let compiled = grammar.compile(lexer, &limits()).map_err(too_complex)?;
+        let parser = Parser::new(NO_VOCABULARY.clone(), Arc::new(compiled), limits(), Arc::default());
+        Ok(Self { source, parser: parser.map_err(too_complex)?, lexemes, breadths })
+    }
+
+    pub(super) fn keys(&self) -> Keys {
+        self.source.grammar().map_or(Keys::Declared, |grammar| grammar.rules.keys)
+    }
+
+    /// A cursor with a lexer of its own.
+    pub(super) fn cursor(self: &Arc<Self>) -> Cursor {
+        Cursor::new(self.clone(), self.parser.deep_clone())
+    }
+}
+
+pub(super) fn too_complex(cause: impl std::fmt::Display) -> FormatError {
+    FormatError::grammar(format!("the format is too complex ({cause}); simplify it"))
+}
+
+/// A grammar in llguidance's terms.
+struct Lowered {
+    grammar: earley::Grammar,
+    lexer: LexerSpec,
+    lexemes: Vec<Option<LexemeIdx>>,
+}
+
+impl Lowered {
+    fn of_lark(text: &str) -> Result<Self, FormatError> {
+        let refused =
+            |reason: &dyn std::fmt::Display| FormatError::grammar(format!("the grammar is refused: {reason}"));
+        let input = GrammarInit::Serialized(TopLevelGrammar::from_lark(text.into()));
+        let (grammar, lexer) = input.to_internal(None, limits()).map_err(|error| refused(&error))?;
+        if lexer.special_token_rx.is_some() {
+            return Err(refused(&"it names a token (<…>); write text in quotes"));
+        }
+        if !lexer.can_rollback() {
+            return Err(refused(&"stop= and max_tokens= are not supported; use suffix= or a bounded pattern"));
+        }
+        Ok(Self { grammar: grammar.optimize(), lexer, lexemes: Vec::new() })
+    }
+
+    fn of_rules(Grammar { rules, start }: &Grammar) -> Result<Self, FormatError> {
+        let mut lexer = LexerSpec::new().map_err(too_complex)?;
+        lexer.setup_lexeme_class(RegexAst::NoMatch).map_err(too_complex)?;
+        let mut lowered = Self { grammar: earley::Grammar::new(None), lexer, lexemes: vec![None; rules.len()] };
+        let top = lowered.symbol();
+        lowered.grammar.sym_props_mut(top).is_start = true;
+
+        let reachable = rules.reachable(*start);
+        if reachable.len() > MAX_SYMBOLS {
+            return Err(too_complex(format!("more than {MAX_SYMBOLS} rules")));
+        }
+        let mut symbols = vec![top; rules.len()];
+        reachable.iter().for_each(|id| symbols[id.index()] = lowered.symbol());
+        lowered.add_rule(top, vec![symbols[start.index()]])?;
+        for id in reachable {
+            let symbol = symbols[id.index()];
+            match rules.get(id) {
+                Rule::Lexeme(lexeme) => {
+                    lowered.lexemes[id.index()] = Some(lowered.make_lexeme(symbol, lexeme.regex.clone())?);
+                }
+                Rule::Choice(alternatives) => {
+                    for parts in alternatives {
+                        lowered.add_rule(symbol, parts.iter().map(|part| symbols[part.index()]).collect())?;
+                    }
+                }
+                // Earley parsers take left recursion in constant space.
+                Rule::Star(item) => {
+                    lowered.add_rule(symbol, vec![])?;
+                    lowered.add_rule(symbol, vec![symbol, symbols[item.index()]])?;
+                }
+                Rule::Distinct(list) => lowered.add_distinct(symbol, list, &symbols)?,
+            }
+        }
+        Ok(lowered)
+    }
+
+    /// The parameter of `rest` has a bit for each item used so far.
+    fn add_distinct(&mut self, symbol: SymIdx, list: &Distinct, symbols: &[SymIdx]) -> Result<(), FormatError> {
+        let rest = self.symbol();
+        self.grammar.make_parametric(rest).map_err(too_complex)?;
+        let plain = |id: RuleId| (symbols[id.index()], ParamExpr::Null);
+        let mut rules = vec![(rest, ParamCond::BitCountGE(ParamRef::full(), list.min), vec![])];
+        for (bit, &item) in (0..).zip(&list.items) {
+            let used = ParamValue(1 << bit);
+            let is_unused = ParamCond::EQ(ParamRef::single_bit(bit), ParamValue(0));
+            let fits = ParamCond::And(is_unused.into(), ParamCond::BitCountLT(ParamRef::full(), list.max).into());
+            rules.push((symbol, ParamCond::True, vec![plain(item), (rest, ParamExpr::Const(used))]));
+            rules.push((rest, fits, vec![plain(list.separator), plain(item), (rest, ParamExpr::BitOr(used))]));
+        }
+        let mut rules = rules.into_iter();
+        rules.try_for_each(|(rule, when, parts)| self.grammar.add_rule_ext(rule, when, parts)).map_err(too_complex)
+    }
+
+    fn symbol(&mut self) -> SymIdx {
+        self.grammar.fresh_symbol_ext("", SymbolProps::default())
+    }
+
+    fn add_rule(&mut self, symbol: SymIdx, parts: Vec<SymIdx>) -> Result<(), FormatError> {
+        self.grammar.add_rule(symbol, parts).map_err(too_complex)
+    }
+
+    fn make_lexeme(&mut self, symbol: SymIdx, regex: RegexAst) -> Result<LexemeIdx, FormatError> {
+        let index = self.lexer.add_greedy_lexeme(String::new(), regex, false, None, usize::MAX).map_err(too_complex)?;
+        self.grammar.make_terminal(symbol, index, &self.lexer).map_err(too_complex)?;
+        Ok(index)
+    }
+}

@@ -1,0 +1,279 @@
+//! A context-free grammar over regular lexemes: what schemas, patterns and choices compile to.
+//!
+//! We keep our own copy beside llguidance's because closing a cut answer needs to know what each rule costs.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use llguidance::derivre::RegexAst;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct RuleId(u32);
+
+impl RuleId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// How a lexeme treats text that needs no JSON escape. The wide kinds get their masks from tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Breadth {
+    /// Between its quotes, any such text may follow.
+    Open,
+    /// Between its quotes, only the number of characters matters.
+    Counted,
+    Narrow,
+}
+
+#[derive(Clone)]
+pub(crate) struct Lexeme {
+    /// Matches at least one text.
+    pub regex: RegexAst,
+    pub breadth: Breadth,
+    /// About the length of its shortest text.
+    pub cost: u64,
+}
+
+impl Lexeme {
+    pub fn narrow(regex: RegexAst, cost: u64) -> Self {
+        Self { regex, breadth: Breadth::Narrow, cost }
+    }
+
+    pub fn literal(text: String) -> Self {
+        let cost = text.len() as u64;
+        Self::narrow(RegexAst::Literal(text), cost)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Rule {
+    Lexeme(Lexeme),
+    /// Any one of these sequences. No rule may start with itself.
+    Choice(Vec<Vec<RuleId>>),
+    /// Any number of these.
+    Star(RuleId),
+    Distinct(Distinct),
+}
+
+/// A list in any order in which no item comes twice: a set of bits at run time, rather than a rule for each subset.
+#[derive(Clone)]
+pub(crate) struct Distinct {
+    /// Literal lexemes.
+    pub items: Vec<RuleId>,
+    pub separator: RuleId,
+    /// `1 <= min <= max <= items.len()`.
+    pub min: u8,
+    pub max: u8,
+}
+
+impl Distinct {
+    /// llguidance's rule parameters have 64 bits.
+    pub const MAX_ITEMS: usize = 64;
+
+    /// What a list that has the items in `used` must still add, each item after a separator.
+    pub(super) fn missing(&self, used: u64) -> impl Iterator<Item = RuleId> {
+        let unused = self.items.iter().enumerate().filter(move |(index, _)| used & 1 << index == 0);
+        let count = usize::from(self.min).saturating_sub(used.count_ones() as usize);
+        unused.take(count).flat_map(|(_, &item)| [self.separator, item])
+    }
+}
+
+/// Which keys objects may have. A grammar cannot keep a free key from coming twice, so the cursor does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Keys {
+    #[default]
+    Declared,
+    Free,
+    /// Undeclared keys follow a pattern, so they can run out.
+    Patterned,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    rules: Vec<Rule>,
+    pub keys: Keys,
+    /// For each quoted key, those declared right after it; the first keys of objects are under the empty text.
+    pub next_keys: HashMap<Vec<u8>, Vec<Vec<u8>>>,
+}
+
+impl Rules {
+    pub fn len(&self) -> usize {
+        self.rules.len()
+    }
+
+    pub fn get(&self, id: RuleId) -> &Rule {
+        &self.rules[id.index()]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter()
+    }
+
+    pub fn reachable(&self, start: RuleId) -> Vec<RuleId> {
+        let mut seen = vec![false; self.rules.len()];
+        let (mut found, mut pending) = (Vec::new(), vec![start]);
+        while let Some(id) = pending.pop() {
+            if std::mem::replace(&mut seen[id.index()], true) {
+                continue;
+            }
+            found.push(id);
+            match self.get(id) {
+                Rule::Lexeme(_) => {}
+                Rule::Choice(alternatives) => pending.extend(alternatives.iter().flatten()),
+                Rule::Star(item) => pending.push(*item),
+                Rule::Distinct(list) => pending.extend(list.items.iter().chain([&list.separator])),
+            }
+        }
+        found
+    }
+
+    pub fn add(&mut self, rule: Rule) -> RuleId {
+        self.rules.push(rule);
+        RuleId(self.rules.len() as u32 - 1)
+    }
+
+    pub fn choice(&mut self, alternatives: Vec<Vec<RuleId>>) -> RuleId {
+        self.add(Rule::Choice(alternatives))
+    }
+
+    /// Gives a rule its body, once the rules that refer back to it exist.
+    pub fn define(&mut self, id: RuleId, alternatives: Vec<Vec<RuleId>>) {
+        self.rules[id.index()] = Rule::Choice(alternatives);
+    }
+
+    /// From `min` to `max` of `item`, in a number of rules that is logarithmic in both.
+    pub fn repeat(&mut self, item: RuleId, min: u64, max: Option<u64>) -> RuleId {
+        let tail = match max {
+            Some(max) if max < min => return self.choice(vec![]),
+            Some(max) => self.at_most(item, max - min),
+            None => self.add(Rule::Star(item)),
+        };
+        let mut sequence = self.exactly(item, min);
+        sequence.push(tail);
+        self.choice(vec![sequence])
+    }
+
+    fn exactly(&mut self, item: RuleId, count: u64) -> Vec<RuleId> {
+        if count <= 4 {
+            return vec![item; count as usize];
+        }
+        let pair = self.choice(vec![vec![item, item]]);
+        let mut sequence = self.exactly(pair, count / 2);
+        sequence.extend((count % 2 == 1).then_some(item));
+        sequence
+    }
+
+    /// Unambiguous: an odd limit is some pairs and perhaps one more; an even limit is none, or one and an odd limit.
+    fn at_most(&mut self, item: RuleId, count: u64) -> RuleId {
+        let alternatives = match count {
+            0 => vec![vec![]],
+            1 => vec![vec![], vec![item]],
+            _ if count.is_multiple_of(2) => vec![vec![], vec![item, self.at_most(item, count - 1)]],
+            _ => {
+                let pair = self.choice(vec![vec![item, item]]);
+                let pairs = self.at_most(pair, count / 2);
+                vec![vec![pairs], vec![pairs, item]]
+            }
+        };
+        self.choice(alternatives)
+    }
+
+    pub fn expect_key(&mut self, after: &[u8], key: &[u8]) {
+        const MAX_GUESSES: usize = 64;
+        let guesses = self.next_keys.entry(after.to_vec()).or_default();
+        if guesses.len() < MAX_GUESSES && !guesses.iter().any(|guess| guess == key) {
+            guesses.push(key.to_vec());
+        }
+    }
+
+    /// Copies in another grammar, and returns its start.
+    pub fn include(&mut self, other: &Grammar) -> RuleId {
+        let offset = self.rules.len() as u32;
+        let moved = |id: &RuleId| RuleId(id.0 + offset);
+        self.rules.extend(other.rules.rules.iter().map(|rule| match rule {
+            Rule::Lexeme(lexeme) => Rule::Lexeme(lexeme.clone()),
+            Rule::Choice(options) => Rule::Choice(options.iter().map(|ids| ids.iter().map(moved).collect()).collect()),
+            Rule::Star(item) => Rule::Star(moved(item)),
+            Rule::Distinct(list) => {
+                let items = list.items.iter().map(moved).collect();
+                Rule::Distinct(Distinct { items, separator: moved(&list.separator), ..*list })
+            }
+        }));
+        self.keys = self.keys.max(other.rules.keys);
+        for (after, keys) in &other.rules.next_keys {
+            keys.iter().for_each(|key| self.expect_key(after, key));
+        }
+        moved(&other.start)
+    }
+
+    /// The cheapest text of each rule, by Knuth's generalization of Dijkstra's algorithm.
+    pub fn cheapest(&self) -> Vec<Option<Cheapest>> {
+        let mut queue = BinaryHeap::new();
+        let mut users = vec![Vec::new(); self.rules.len()];
+        // For each alternative: its rule, its place there, the parts not yet priced, and the cost so far.
+        let mut waiting = Vec::new();
+        for (index, rule) in self.rules.iter().enumerate() {
+            match rule {
+                Rule::Lexeme(lexeme) => queue.push(Reverse((lexeme.cost, index, 0))),
+                Rule::Star(_) => queue.push(Reverse((0, index, 0))),
+                Rule::Distinct(list) => queue.push(Reverse((4 * u64::from(list.min), index, 0))),
+                Rule::Choice(alternatives) => {
+                    for (alternative, parts) in alternatives.iter().enumerate() {
+                        queue.extend(parts.is_empty().then_some(Reverse((0, index, alternative))));
+                        parts.iter().for_each(|part| users[part.index()].push(waiting.len()));
+                        waiting.push((index, alternative, parts.len(), 0u64));
+                    }
+                }
+            }
+        }
+        let mut cheapest = vec![None; self.rules.len()];
+        while let Some(Reverse((cost, index, alternative))) = queue.pop() {
+            if cheapest[index].is_some() {
+                continue;
+            }
+            cheapest[index] = Some(Cheapest { cost, alternative });
+            for &user in &users[index] {
+                let (rule, alternative, missing, sum) = &mut waiting[user];
+                *missing -= 1;
+                *sum = sum.saturating_add(cost);
+                queue.extend((*missing == 0).then_some(Reverse((*sum, *rule, *alternative))));
+            }
+        }
+        cheapest
+    }
+
+    /// Drops every alternative that can never end, so that the mask has no dead ends. `None` if `start` is one.
+    pub fn finish(mut self, start: RuleId) -> Option<Grammar> {
+        let cheapest = self.cheapest();
+        let ends = |id: &RuleId| cheapest[id.index()].is_some();
+        for rule in &mut self.rules {
+            match rule {
+                Rule::Choice(alternatives) => alternatives.retain(|parts| parts.iter().all(ends)),
+                Rule::Star(item) if !ends(item) => *rule = Rule::Choice(vec![vec![]]),
+                _ => {}
+            }
+        }
+        ends(&start).then_some(Grammar { rules: self, start })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cheapest {
+    pub cost: u64,
+    pub alternative: usize,
+}
+
+/// Rules that all lead to some text, and the one to start from.
+pub(crate) struct Grammar {
+    pub rules: Rules,
+    pub start: RuleId,
+}
+
+impl Grammar {
+    pub fn of_lexeme(lexeme: Lexeme) -> Self {
+        let mut rules = Rules::default();
+        let start = rules.add(Rule::Lexeme(lexeme));
+        Self { rules, start }
+    }
+}

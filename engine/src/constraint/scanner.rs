@@ -1,0 +1,162 @@
+//! Knows where in a JSON text each byte falls. It trusts the grammar for syntax, and can be cut back to any length.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    BeforeValue,
+    BeforeKey,
+    BeforeColon,
+    AfterValue,
+    /// In a number, `true`, `false` or `null`.
+    InScalar,
+    InKey(Escape),
+    InString(Escape),
+    /// The text is not JSON.
+    Prose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Escape {
+    None,
+    Backslash,
+    HexDigitsLeft(u8),
+}
+
+impl Escape {
+    fn after(self, byte: u8) -> Self {
+        match (self, byte) {
+            (Self::None, b'\\') => Self::Backslash,
+            (Self::Backslash, b'u') => Self::HexDigitsLeft(4),
+            (Self::HexDigitsLeft(left @ 2..), _) => Self::HexDigitsLeft(left - 1),
+            _ => Self::None,
+        }
+    }
+}
+
+/// Offsets into the text link each state to earlier ones, in place of a stack.
+#[derive(Clone, Copy)]
+struct State {
+    place: Place,
+    /// The innermost open bracket.
+    bracket: Option<u32>,
+    /// The opening quote of the key being written.
+    key_start: u32,
+    /// The closing quote of the innermost object's latest key.
+    key_end: Option<u32>,
+    /// Commas so far in the innermost array.
+    index: u32,
+}
+
+pub(crate) struct Scanner {
+    text: Vec<u8>,
+    /// The state before each byte, and the one after the last.
+    states: Vec<State>,
+}
+
+impl Scanner {
+    pub fn new(place: Place) -> Self {
+        Self { text: Vec::new(), states: vec![State { place, bracket: None, key_start: 0, key_end: None, index: 0 }] }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    fn state(&self) -> State {
+        self.states[self.text.len()]
+    }
+
+    pub fn place(&self) -> Place {
+        self.state().place
+    }
+
+    /// `{`, `[`, or nothing at the top level.
+    pub fn bracket(&self) -> Option<u8> {
+        self.state().bracket.map(|at| self.text[at as usize])
+    }
+
+    pub fn push(&mut self, byte: u8) {
+        let (state, here) = (self.state(), self.text.len() as u32);
+        let at = |place| State { place, ..state };
+        let open = |place| State { place, bracket: Some(here), key_start: 0, key_end: None, index: 0 };
+        let next = match (state.place, byte) {
+            (Place::Prose, _) => state,
+            (Place::InKey(Escape::None), b'"') => State { key_end: Some(here), ..at(Place::BeforeColon) },
+            (Place::InKey(escape), _) => at(Place::InKey(escape.after(byte))),
+            (Place::InString(Escape::None), b'"') => at(Place::AfterValue),
+            (Place::InString(escape), _) => at(Place::InString(escape.after(byte))),
+            (_, b'}' | b']') => {
+                let outer = state.bracket.map_or(state, |at| self.states[at as usize]);
+                State { place: Place::AfterValue, ..outer }
+            }
+            (_, b',') if self.bracket() == Some(b'{') => at(Place::BeforeKey),
+            (_, b',') => State { index: state.index + 1, ..at(Place::BeforeValue) },
+            (Place::InScalar, _) if byte.is_ascii_whitespace() => at(Place::AfterValue),
+            (Place::BeforeColon, b':') => at(Place::BeforeValue),
+            (Place::BeforeKey, b'"') => State { key_start: here, ..at(Place::InKey(Escape::None)) },
+            (Place::BeforeValue, b'"') => at(Place::InString(Escape::None)),
+            (Place::BeforeValue, b'{') => open(Place::BeforeKey),
+            (Place::BeforeValue, b'[') => open(Place::BeforeValue),
+            (Place::BeforeValue, b'-' | b'0'..=b'9' | b't' | b'f' | b'n') => at(Place::InScalar),
+            (Place::BeforeValue, _) if !byte.is_ascii_whitespace() => at(Place::Prose),
+            _ => state,
+        };
+        self.text.push(byte);
+        self.states.push(next);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.text.truncate(len);
+        self.states.truncate(len + 1);
+    }
+
+    /// The finished keys of the innermost object with their quotes, latest first.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        let ends = std::iter::successors(self.state().key_end, |&end| self.states[end as usize].key_end);
+        ends.map(|end| self.key_ending_at(end))
+    }
+
+    fn key_ending_at(&self, end: u32) -> &[u8] {
+        &self.text[self.states[end as usize].key_start as usize..=end as usize]
+    }
+
+    /// The key being written, from its opening quote; empty before that.
+    pub fn partial_key(&self) -> Option<&[u8]> {
+        match self.place() {
+            Place::BeforeKey => Some(&[]),
+            Place::InKey(_) => Some(&self.text[self.state().key_start as usize..]),
+            _ => None,
+        }
+    }
+
+    /// What remains of each earlier key that the one being written could still turn into.
+    pub fn rivals(&self) -> impl Iterator<Item = &[u8]> {
+        self.partial_key().into_iter().flat_map(|partial| self.keys().filter_map(move |key| key.strip_prefix(partial)))
+    }
+
+    /// Whether the last byte finished a key that its object already has. The grammar spells each key in one way.
+    pub fn repeats_key(&self) -> bool {
+        if self.state().key_end.is_none_or(|end| end as usize + 1 != self.text.len()) {
+            return false;
+        }
+        let mut keys = self.keys();
+        keys.next().is_some_and(|latest| keys.any(|key| key == latest))
+    }
+
+    fn enclosing(&self) -> impl Iterator<Item = (u8, State)> {
+        let states = std::iter::successors(Some(self.state()), |state| Some(self.states[state.bracket? as usize]));
+        states.filter_map(|state| Some((self.text[state.bracket? as usize], state)))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.enclosing().count()
+    }
+
+    /// The JSON pointer of the value that is being written, or was just finished.
+    pub fn pointer(&self) -> String {
+        let steps = self.enclosing().map(|(bracket, state)| match (bracket, state.key_end) {
+            (b'{', Some(end)) => serde_json::from_slice(self.key_ending_at(end)).unwrap_or_default(),
+            _ => state.index.to_string(),
+        });
+        steps.collect::<Vec<String>>().iter().rev().fold(String::new(), |path, step| crate::schema::child(&path, step))
+    }
+}

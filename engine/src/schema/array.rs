@@ -1,0 +1,90 @@
+//! The rules for an array: an automaton whose states are what the remaining items must satisfy.
+
+use super::build::{Builder, Fill, States};
+use super::step::{Next, Step};
+use super::term::{FALSE, Id, Kind, Term};
+use crate::constraint::rules::{Distinct, Rule, RuleId};
+
+impl Builder<'_> {
+    pub fn array(&mut self, formula: Id) -> RuleId {
+        let marks = self.brackets;
+        let mut states = States::new();
+        let starts = self.terms.alternatives(formula).into_iter();
+        let starts = starts.map(|start| vec![marks.open, states.rule((start, Fill::Empty), &mut self.rules)]).collect();
+        while self.may_go_on()
+            && let Some(((formula, fill), rule)) = states.pending.pop()
+        {
+            if let Some(alternatives) = self.uniform(formula, fill) {
+                self.rules.define(rule, alternatives);
+                continue;
+            }
+            let mut exits = Vec::from_iter(self.terms.may_end(formula).then(|| vec![marks.close(fill)]));
+            let mut loops = Vec::new();
+            for Step { value, rest, .. } in self.terms.steps(formula, Next::Item, vec![Step::FREE]) {
+                let item = self.value(value);
+                match states.rule((rest, Fill::Begun), &mut self.rules) {
+                    next if next == rule => loops.push(marks.then(fill, &[item])),
+                    next => exits.push(marks.then(fill, &[item, next])),
+                }
+            }
+            self.define_state(rule, loops, exits);
+        }
+        self.rules.choice(starts)
+    }
+
+    /// The alternatives for the rest of an array whose items all have the same schema.
+    fn uniform(&mut self, formula: Id, fill: Fill) -> Option<Vec<Vec<RuleId>>> {
+        let conjuncts = self.terms.conjuncts(formula);
+        let (mut items, mut unique) = (Vec::new(), Vec::new());
+        for &part in &conjuncts {
+            match &*self.terms.get(part) {
+                Term::ItemsFrom(0, item) => items.push(*item),
+                Term::Unique(keyword) => unique.push(keyword.clone()),
+                Term::MinSize(..) | Term::MaxSize(..) => {}
+                _ => return None,
+            }
+        }
+        let (item, (min, max)) = (self.terms.and(items), self.terms.sizes(&conjuncts));
+        if !unique.is_empty() && max.is_none_or(|max| max > 1) {
+            match self.spellings(item) {
+                Some(spellings) => return Some(self.distinct(spellings, fill, min, max)),
+                None => self.terms.unenforced.extend(unique),
+            }
+        }
+        let item = self.value(item);
+        Some(self.counted(self.brackets, fill, item, (min, max)))
+    }
+
+    fn distinct(&mut self, spellings: Vec<String>, fill: Fill, min: u64, max: Option<u64>) -> Vec<Vec<RuleId>> {
+        let marks = self.brackets;
+        let max = max.unwrap_or(u64::MAX).min(spellings.len() as u64);
+        let mut alternatives = Vec::from_iter((min == 0).then(|| vec![marks.close(fill)]));
+        if min.max(1) <= max {
+            let items = spellings.into_iter().map(|text| self.literal(text)).collect();
+            let list = Distinct { items, separator: marks.comma, min: min.max(1) as u8, max: max as u8 };
+            let list = self.rules.add(Rule::Distinct(list));
+            alternatives.push(marks.then(fill, &[list, marks.close(Fill::Begun)]));
+        }
+        alternatives
+    }
+
+    /// One spelling for each value that fits `item`, if they are scalars and few enough.
+    fn spellings(&mut self, item: Id) -> Option<Vec<String>> {
+        let mut spellings = Vec::new();
+        for kind in Kind::ALL {
+            let formula = self.terms.narrow(item, kind);
+            match kind {
+                _ if formula == FALSE => {}
+                Kind::Null => spellings.push("null".into()),
+                Kind::False => spellings.push("false".into()),
+                Kind::True => spellings.push("true".into()),
+                Kind::Number => spellings.extend(super::number::spellings(self.terms, formula)?),
+                Kind::String => spellings.extend(self.terms.string_spellings(formula)?),
+                Kind::Array | Kind::Object => return None,
+            }
+        }
+        spellings.sort();
+        spellings.dedup();
+        (spellings.len() <= Distinct::MAX_ITEMS).then_some(spellings)
+    }
+}

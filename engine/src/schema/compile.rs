@@ -1,0 +1,52 @@
+//! From a document to a program, with as much of the schema enforced as the work limits allow.
+
+use super::build::Builder;
+use super::document::Document;
+use super::read::Reader;
+use super::references::Targets;
+use super::term::{Effort, FALSE};
+use super::{SchemaOptions, Unenforced, require};
+use crate::constraint::{FormatError, Program};
+
+pub(super) struct Compiled {
+    pub program: Program,
+    pub unenforced: Vec<Unenforced>,
+    pub warnings: Vec<String>,
+}
+
+/// Recursive: call it on the deep stack.
+pub(super) fn compile(document: &Document, targets: &Targets, options: SchemaOptions) -> Result<Compiled, FormatError> {
+    let efforts = [Effort::Everything, Effort::NoNegation, Effort::StructureOnly];
+    let mut attempts = efforts.into_iter().map(|effort| attempt(Reader::new(document, targets, effort), options));
+    let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
+    attempts.find_map(Result::transpose).unwrap_or_else(too_large)
+}
+
+/// `None` if it is too much work at the reader's effort.
+fn attempt(mut reader: Reader, options: SchemaOptions) -> Result<Option<Compiled>, FormatError> {
+    let root = reader.read_all()?;
+    let mut builder = Builder::new(&mut reader.terms);
+    let Some(start) = builder.build(root) else { return Ok(None) };
+    let Builder { mut rules, omissions, values, .. } = builder;
+
+    let cheapest = rules.cheapest();
+    let is_impossible = |id| id == FALSE || values.get(&id).is_some_and(|rule| cheapest[rule.index()].is_none());
+    let is_meant = |pointer: &str| reader.document.root.pointer(pointer).is_some_and(|it| it.get("not").is_some());
+    let impossible = reader.read.iter().filter(|&(pointer, &id)| is_impossible(id) && !is_meant(pointer));
+    let mut impossible: Vec<String> = impossible.map(|(pointer, _)| pointer.clone()).collect();
+    impossible.sort_by(|a, b| (b.matches('/').count(), a).cmp(&(a.matches('/').count(), b)));
+
+    if options.require_all {
+        require::forbid(omissions, &mut rules);
+    }
+    let Some(grammar) = rules.finish(start) else {
+        let reason = "no value can satisfy it; look for limits that contradict each other, or recursion with no end";
+        return Err(FormatError::schema(impossible.into_iter().next().unwrap_or_default(), reason));
+    };
+    let Ok(program) = Program::json(grammar) else { return Ok(None) };
+
+    let unenforced: Vec<Unenforced> = reader.terms.unenforced.into_iter().collect();
+    reader.warnings.impossible = impossible;
+    let warnings = reader.warnings.into_lines(&unenforced, options.require_all);
+    Ok(Some(Compiled { program, unenforced, warnings }))
+}

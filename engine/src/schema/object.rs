@@ -1,0 +1,270 @@
+//! The rules for an object: declared keys in the schema's order, then any others.
+//!
+//! What the schema says outright about each key goes in a table. The rest (unions, negations, dependencies, counts)
+//! stays a formula, which each key written or skipped wears down; the automaton's state is what remains of it.
+
+use std::collections::VecDeque;
+
+use llguidance::{HashMap, HashSet};
+use serde_json::Value;
+
+use super::build::{Builder, Fill, States};
+use super::empty::Facts;
+use super::require::Omission;
+use super::step::{Next, Step};
+use super::term::{FALSE, Id, Kind, Name, TRUE, Term, Terms};
+use crate::constraint::rules::{Breadth, Keys, RuleId};
+
+/// Unions are split into at most about this many key orders; past it, their keys follow the declared ones.
+const MAX_ORDERS: usize = 512;
+/// Keys that are mentioned but not declared have no order, if they are this few. Each doubles the states.
+const MAX_UNORDERED: usize = 4;
+
+struct Field {
+    name: Name,
+    value: Id,
+    required: bool,
+    declared: bool,
+}
+
+struct Plan {
+    ordered: Vec<Field>,
+    unordered: Vec<Field>,
+    /// The kinds of member that are none of the fields.
+    extras: Vec<Step>,
+    formula: Id,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct State {
+    /// How many of the ordered fields are behind us.
+    passed: usize,
+    /// A bit for each unordered field that has been written.
+    written: u8,
+    formula: Id,
+    fill: Fill,
+}
+
+impl Terms {
+    fn declared_names(&self, conjuncts: &[Id]) -> Vec<Name> {
+        let layout = |&part| if let Term::Layout(names) = &*self.get(part) { names.clone() } else { Vec::new() };
+        conjuncts.iter().flat_map(layout).collect()
+    }
+
+    /// Splits each union whose branches declare keys of their own, since each branch has its own order for them.
+    fn split_by_order(&mut self, formula: Id) -> Vec<Vec<Id>> {
+        let (mut pending, mut done) = (VecDeque::from(self.alternatives(formula)), Vec::new());
+        while let Some(formula) = pending.pop_front().filter(|_| !self.is_exhausted()) {
+            let conjuncts = self.conjuncts(formula);
+            let declared: HashSet<Name> = self.declared_names(&conjuncts).into_iter().collect();
+            let adds_key = |term: &Term| matches!(term, Term::Layout(new) if new.iter().any(|n| !declared.contains(n)));
+            let union = conjuncts.iter().position(|&part| {
+                matches!(*self.get(part), Term::Or(_)) && self.statements(part).iter().any(|term| adds_key(term))
+            });
+            let Some(at) = union.filter(|_| done.len() + pending.len() < MAX_ORDERS) else {
+                done.push(conjuncts);
+                continue;
+            };
+            for branch in self.alternatives(conjuncts[at]) {
+                let case = self.and([&conjuncts[..at], &[branch], &conjuncts[at + 1..]].concat());
+                if !self.is_empty_as(case, Kind::Object) {
+                    pending.push_back(case);
+                }
+            }
+        }
+        done
+    }
+
+    fn plan(&mut self, conjuncts: &[Id]) -> Plan {
+        let facts = self.facts(conjuncts);
+        let required: HashSet<&Name> = facts.required.iter().collect();
+        let rest = self.and(facts.rest.clone());
+        let formula = self.rewrite(rest, &mut |terms, statement| terms.given(&facts, &required, statement));
+
+        let declared = self.declared_names(conjuncts);
+        let mentioned = [self.mentioned_names(conjuncts, &facts), self.mentioned_names(&[formula], &facts)].concat();
+        let names =
+            declared.into_iter().map(|name| (name, true)).chain(mentioned.into_iter().map(|name| (name, false)));
+        let mut seen = HashSet::default();
+        let field = |(name, declared): (Name, bool)| Field {
+            value: self.value_of(&facts, &name),
+            required: required.contains(&name),
+            name,
+            declared,
+        };
+        let fields: Vec<Field> = names.filter(|(name, _)| seen.insert(name.clone())).map(field).collect();
+
+        let named = self.texts(fields.iter().map(|field| field.name.clone()));
+        let unnamed = Step { key: self.not(named), ..Step::FREE };
+        let every: Vec<Id> = facts.every.iter().map(|&(key, value)| self.make(Term::Every(key, value))).collect();
+        let every = self.and(every);
+        let extras = self.steps(every, Next::Extra, vec![unnamed]);
+        let extras = extras.into_iter().map(|step| Step { rest: TRUE, ..step }).collect();
+
+        let possible = fields.into_iter().filter(|field| field.value != FALSE || field.required);
+        let (mut ordered, mut unordered): (Vec<Field>, Vec<Field>) = possible.partition(|field| field.declared);
+        if unordered.len() > MAX_UNORDERED {
+            ordered.append(&mut unordered);
+        }
+        Plan { ordered, unordered, extras, formula }
+    }
+
+    /// Keys that statements name, and the keys of a closed list if the object has to count on them.
+    fn mentioned_names(&mut self, conjuncts: &[Id], facts: &Facts) -> Vec<Name> {
+        let statements = match conjuncts {
+            [formula] => self.statements(*formula),
+            _ => conjuncts.iter().map(|&part| self.get(part)).collect(),
+        };
+        let mut names = Vec::new();
+        for statement in statements {
+            match &*statement {
+                Term::Has(name) | Term::Member(name, _) => names.push(name.clone()),
+                Term::MinSize(..) | Term::Some(..) => names.extend(self.listed_names(facts)),
+                _ => {}
+            }
+        }
+        names
+    }
+
+    fn listed_names(&mut self, facts: &Facts) -> Vec<Name> {
+        let closed = facts.every.iter().filter(|(_, value)| *value == FALSE);
+        let allowed: Vec<Id> = closed.map(|&(key, _)| self.not(key)).collect();
+        let allowed = self.and(allowed);
+        let allowed = self.narrow(allowed, Kind::String);
+        self.candidates(allowed).unwrap_or_default().iter().filter_map(Value::as_str).map(Name::from).collect()
+    }
+
+    /// The truth of a statement, if the facts settle it.
+    fn given(&mut self, facts: &Facts, required: &HashSet<&Name>, statement: &Term) -> Option<Id> {
+        match statement {
+            Term::Layout(_) => Some(TRUE),
+            Term::Has(name) if required.contains(name) => Some(TRUE),
+            Term::Has(name) => (self.value_of(facts, name) == FALSE).then_some(FALSE),
+            Term::Member(name, wanted) => {
+                let value = self.value_of(facts, name);
+                let both = self.and([value, *wanted]);
+                match self.implies(value, *wanted) {
+                    true => Some(TRUE),
+                    false => (required.contains(name) && self.is_empty(both)).then_some(FALSE),
+                }
+            }
+            _ => None,
+        }
+    }
+}
+
+/// One key order's automaton while it is being built.
+struct Automaton {
+    plan: Plan,
+    states: States<State>,
+    /// The rule for each kind of extra key.
+    keys: HashMap<Id, Option<RuleId>>,
+}
+
+impl Builder<'_> {
+    pub fn object(&mut self, formula: Id) -> RuleId {
+        let mut starts = Vec::new();
+        for conjuncts in self.terms.split_by_order(formula) {
+            let plan = self.terms.plan(&conjuncts);
+            let start = State { passed: 0, written: 0, formula: plan.formula, fill: Fill::Empty };
+            let mut before = String::new();
+            for key in plan.ordered.iter().filter(|field| field.declared).map(|field| quoted(&field.name)) {
+                self.rules.expect_key(before.as_bytes(), key.as_bytes());
+                before = key;
+            }
+            let mut automaton = Automaton { plan, states: States::new(), keys: HashMap::default() };
+            starts.push(vec![self.braces.open, automaton.states.rule(start, &mut self.rules)]);
+            while self.may_go_on()
+                && let Some((state, rule)) = automaton.states.pending.pop()
+            {
+                match state.passed < automaton.plan.ordered.len() {
+                    true => self.define_ordered(&mut automaton, state, rule),
+                    false => self.define_tail(&mut automaton, state, rule),
+                }
+            }
+        }
+        self.rules.choice(starts)
+    }
+
+    /// The next field is written or left out.
+    fn define_ordered(&mut self, Automaton { plan, states, .. }: &mut Automaton, state: State, rule: RuleId) {
+        let field = &plan.ordered[state.passed];
+        let onward = State { passed: state.passed + 1, ..state };
+        let mut alternatives = self.write(field, onward, states);
+        let formula = self.terms.without(state.formula, &field.name);
+        if !field.required && formula != FALSE {
+            let skip = states.rule(State { formula, ..onward }, &mut self.rules);
+            if field.declared {
+                self.omissions.push(Omission { state: rule, skip, writes: alternatives.clone() });
+            }
+            alternatives.push(vec![skip]);
+        }
+        self.rules.define(rule, alternatives);
+    }
+
+    /// The ways to write `field` and get to `onward`, which still has the formula and the fill from before it.
+    fn write(&mut self, field: &Field, onward: State, states: &mut States<State>) -> Vec<Vec<RuleId>> {
+        let known = Step { value: field.value, ..Step::FREE };
+        let steps = self.terms.steps(onward.formula, Next::Named(&field.name), vec![known]);
+        let key = self.literal(quoted(&field.name));
+        let alternative = |step: Step| {
+            let next = states.rule(State { formula: step.rest, fill: Fill::Begun, ..onward }, &mut self.rules);
+            let value = self.value(step.value);
+            self.braces.then(onward.fill, &[key, self.colon, value, next])
+        };
+        steps.into_iter().map(alternative).collect()
+    }
+
+    /// Unordered fields and extra members, until the closing brace.
+    fn define_tail(&mut self, automaton: &mut Automaton, state: State, rule: RuleId) {
+        let marks = self.braces;
+        let (mut loops, mut exits) = (Vec::new(), Vec::new());
+        let (mut owes_field, mut has_field) = (false, false);
+        for (index, field) in automaton.plan.unordered.iter().enumerate() {
+            if state.written & 1 << index == 0 {
+                let onward = State { written: state.written | 1 << index, ..state };
+                exits.extend(self.write(field, onward, &mut automaton.states));
+                (owes_field, has_field) = (owes_field || field.required, true);
+            }
+        }
+
+        let conjuncts = self.terms.conjuncts(state.formula);
+        let is_size = |&part: &Id| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
+        if !has_field && conjuncts.iter().all(is_size) {
+            let extras = automaton.plan.extras.clone();
+            let members: Vec<_> = extras.into_iter().filter_map(|step| self.extra(automaton, step)).collect();
+            let sizes = match self.terms.sizes(&conjuncts) {
+                (min, _) if members.is_empty() => (min, Some(0)),
+                sizes => sizes,
+            };
+            let member = self.rules.choice(members);
+            let alternatives = self.counted(marks, state.fill, member, sizes);
+            return self.rules.define(rule, alternatives);
+        }
+
+        for step in self.terms.steps(state.formula, Next::Extra, automaton.plan.extras.clone()) {
+            let Some(member) = self.extra(automaton, step) else { continue };
+            match automaton.states.rule(State { formula: step.rest, fill: Fill::Begun, ..state }, &mut self.rules) {
+                next if next == rule => loops.push(marks.then(state.fill, &member)),
+                next => exits.push(marks.then(state.fill, &[&member[..], &[next]].concat())),
+            }
+        }
+        exits.extend((!owes_field && self.terms.may_end(state.formula)).then(|| vec![marks.close(state.fill)]));
+        self.define_state(rule, loops, exits);
+    }
+
+    fn extra(&mut self, automaton: &mut Automaton, step: Step) -> Option<Vec<RuleId>> {
+        let key = (*automaton.keys.entry(step.key).or_insert_with(|| {
+            let formula = self.terms.narrow(step.key, Kind::String);
+            let lexeme = self.terms.key_lexeme(formula)?;
+            let keys = if lexeme.breadth == Breadth::Open { Keys::Free } else { Keys::Patterned };
+            self.rules.keys = self.rules.keys.max(keys);
+            self.lexeme(Some(lexeme))
+        }))?;
+        Some(vec![key, self.colon, self.value(step.value)])
+    }
+}
+
+fn quoted(name: &str) -> String {
+    Value::from(name).to_string()
+}

@@ -1,0 +1,154 @@
+//! ECMAScript patterns as expressions over whole strings. Anchors and lookaheads become intersections.
+//!
+//! The pattern goes through the validator's own translation first, so that both read `\d`, `\s` and `.` alike.
+
+use llguidance::derivre::RegexAst;
+use regex_syntax::hir::{Hir, HirKind, Look};
+
+/// Lookaheads are parsed as groups whose names start with these.
+const AHEAD: &str = "ahead__";
+const NOT_AHEAD: &str = "not_ahead__";
+/// A branch with an anchor or a lookahead takes its own copy of what follows, so the size can double with each.
+const MAX_COPIED_NODES: usize = 20_000;
+
+pub(super) fn any_text() -> RegexAst {
+    RegexAst::Regex("(?s:.)*".into())
+}
+
+/// The strings in which `pattern` is found, or why there is no expression for them.
+pub(super) fn search(pattern: &str) -> Result<RegexAst, String> {
+    let hir = parse(pattern)?;
+    let mut translator = Translator { copied: 0 };
+    if !hir.properties().look_set().contains(Look::Start) {
+        return Ok(RegexAst::Concat(vec![any_text(), translator.before(&hir, any_text(), AtStart::No)?]));
+    }
+    let later = vec![RegexAst::Regex("(?s:.)+".into()), translator.before(&hir, any_text(), AtStart::No)?];
+    Ok(RegexAst::Or(vec![translator.before(&hir, any_text(), AtStart::Yes)?, RegexAst::Concat(later)]))
+}
+
+/// The strings that `pattern` matches from start to end.
+pub(crate) fn whole_match(pattern: &str) -> Result<RegexAst, String> {
+    Translator { copied: 0 }.before(&parse(pattern)?, RegexAst::EmptyString, AtStart::Yes)
+}
+
+fn parse(pattern: &str) -> Result<Hir, String> {
+    let translated = jsonschema_regex::to_rust_regex(pattern);
+    let parsed = regex_syntax::parse(&name_lookaheads(translated.as_deref().unwrap_or(pattern)));
+    match parsed {
+        Ok(hir) if translated.is_ok() => Ok(hir),
+        Err(regex_syntax::Error::Parse(error)) => Err(error.kind().to_string()),
+        Err(regex_syntax::Error::Translate(error)) => Err(error.kind().to_string()),
+        _ => Err("it is not a regular expression".into()),
+    }
+}
+
+fn name_lookaheads(pattern: &str) -> String {
+    let (mut named, mut open_classes) = (String::new(), 0usize);
+    let mut chars = pattern.char_indices();
+    while let Some((at, c)) = chars.next() {
+        named.push(c);
+        match (c, pattern.get(at..at + 3)) {
+            ('\\', _) => named.extend(chars.next().map(|(_, escaped)| escaped)),
+            ('[', _) => open_classes += 1,
+            (']', _) => open_classes = open_classes.saturating_sub(1),
+            (_, Some(opening @ ("(?=" | "(?!"))) if open_classes == 0 => {
+                named += &format!("?P<{}{at}>", if opening == "(?=" { AHEAD } else { NOT_AHEAD });
+                chars.nth(1);
+            }
+            _ => {}
+        }
+    }
+    named
+}
+
+/// The body of a lookahead, and whether it must be found.
+fn lookahead(hir: &Hir) -> Option<(&Hir, bool)> {
+    let HirKind::Capture(group) = hir.kind() else { return None };
+    let name = group.name.as_deref()?;
+    (name.starts_with(AHEAD) || name.starts_with(NOT_AHEAD)).then(|| (&*group.sub, name.starts_with(AHEAD)))
+}
+
+fn has_lookahead(hir: &Hir) -> bool {
+    lookahead(hir).is_some() || hir.kind().subs().iter().any(has_lookahead)
+}
+
+fn has_assertion(hir: &Hir) -> bool {
+    !hir.properties().look_set().is_empty() || has_lookahead(hir)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum AtStart {
+    Yes,
+    No,
+    Perhaps,
+}
+
+impl AtStart {
+    fn after(self, hir: &Hir) -> Self {
+        match (hir.properties().minimum_len(), hir.properties().maximum_len()) {
+            _ if self == Self::No || lookahead(hir).is_some() => self,
+            (_, Some(0)) => self,
+            (Some(1..), _) if !has_lookahead(hir) => Self::No,
+            _ => Self::Perhaps,
+        }
+    }
+}
+
+struct Translator {
+    copied: usize,
+}
+
+impl Translator {
+    /// `hir`, followed by `rest` up to the end of the string.
+    fn before(&mut self, hir: &Hir, rest: RegexAst, start: AtStart) -> Result<RegexAst, String> {
+        if !has_assertion(hir) {
+            return Ok(RegexAst::Concat(vec![plain(hir), rest]));
+        }
+        if let Some((body, wanted)) = lookahead(hir) {
+            let found = self.before(body, any_text(), start)?;
+            return Ok(RegexAst::And(vec![rest, if wanted { found } else { RegexAst::Not(Box::new(found)) }]));
+        }
+        match hir.kind() {
+            HirKind::Look(Look::Start) if start == AtStart::Yes => Ok(rest),
+            HirKind::Look(Look::Start) if start == AtStart::No => Ok(RegexAst::NoMatch),
+            HirKind::Look(Look::End) => Ok(RegexAst::And(vec![rest, RegexAst::EmptyString])),
+            HirKind::Capture(group) => self.before(&group.sub, rest, start),
+            HirKind::Concat(parts) => {
+                let starts = parts.iter().scan(start, |start, part| Some(std::mem::replace(start, start.after(part))));
+                let parts: Vec<_> = parts.iter().zip(starts).collect();
+                parts.into_iter().try_rfold(rest, |rest, (part, start)| self.before(part, rest, start))
+            }
+            HirKind::Alternation(branches) => self.any_before(branches, &rest, start),
+            HirKind::Repetition(repeat) if (repeat.min, repeat.max) == (0, Some(1)) => {
+                self.any_before(&[Hir::empty(), (*repeat.sub).clone()], &rest, start)
+            }
+            _ => Err("word boundaries, and anchors or lookaheads in a repeated part, are not supported".into()),
+        }
+    }
+
+    fn any_before(&mut self, branches: &[Hir], rest: &RegexAst, start: AtStart) -> Result<RegexAst, String> {
+        self.copied += branches.len() * size(rest);
+        if self.copied > MAX_COPIED_NODES {
+            return Err("it has too many alternatives with anchors or lookaheads".into());
+        }
+        let branches = branches.iter().map(|branch| self.before(branch, rest.clone(), start));
+        Ok(RegexAst::Or(branches.collect::<Result<_, _>>()?))
+    }
+}
+
+fn size(regex: &RegexAst) -> usize {
+    1 + regex.get_args().iter().map(size).sum::<usize>()
+}
+
+/// For a part with no anchor or lookahead.
+fn plain(hir: &Hir) -> RegexAst {
+    match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => RegexAst::EmptyString,
+        HirKind::Literal(literal) => RegexAst::ByteLiteral(literal.0.to_vec()),
+        HirKind::Class(_) => RegexAst::Regex(hir.to_string()),
+        HirKind::Repetition(it) => RegexAst::Repeat(Box::new(plain(&it.sub)), it.min, it.max.unwrap_or(u32::MAX)),
+        HirKind::Capture(group) => plain(&group.sub),
+        HirKind::Concat(parts) => RegexAst::Concat(parts.iter().map(plain).collect()),
+        HirKind::Alternation(branches) => RegexAst::Or(branches.iter().map(plain).collect()),
+    }
+}
