@@ -2,6 +2,8 @@
 
 use qwen_run_kernels::{Dims, Rope};
 
+use crate::error::quoted;
+
 /// The family of a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
@@ -9,6 +11,23 @@ pub enum Architecture {
     Qwen3,
     /// The Llama decoder.
     Llama,
+}
+
+impl Architecture {
+    /// The name that GGUF files and Hugging Face configurations use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qwen3 => "qwen3",
+            Self::Llama => "llama",
+        }
+    }
+
+    /// The architecture with this name, or what is wrong with the name.
+    pub(crate) fn named(name: &str) -> Result<Self, String> {
+        [Self::Qwen3, Self::Llama].into_iter().find(|known| known.name() == name).ok_or_else(|| {
+            format!("its architecture is {}; only dense qwen3 and llama models are supported", quoted(name))
+        })
+    }
 }
 
 /// The description of a decoder.

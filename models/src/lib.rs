@@ -1,14 +1,29 @@
 //! From files to a model: its weights as a graph, its tokenizer and its chat template.
 //!
+//! [`locate`] turns a name into a GGUF file, and [`Model::open`] checks that file and hands out its parts.
+//!
 //! This crate is a part of `qwen-run`, which is the one with a stable interface.
+
+#![forbid(unsafe_code)]
 
 pub mod decoder;
 pub mod synthetic;
 
 mod config;
+mod declared;
 mod error;
+mod export;
+mod gguf;
+mod locate;
 mod mix;
+mod model;
+mod template;
+mod tokenizer;
 
 pub use config::{Architecture, Config};
 pub use error::{Error, Result};
+pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, locate};
 pub use mix::Mix;
+pub use model::{Model, Summary};
+pub use template::{ChatTemplate, Conversation, Message, Prompt, Role, ToolCall};
+pub use tokenizer::{TokenKind, Tokenizer};

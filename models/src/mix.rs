@@ -16,6 +16,27 @@ pub enum Mix {
 }
 
 impl Mix {
+    /// Every mix, the default first.
+    pub const ALL: [Self; 3] = [Self::Q4KM, Self::Q8_0, Self::F16];
+
+    /// The usual name, such as `Q4_K_M`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Q4KM => "Q4_K_M",
+            Self::Q8_0 => "Q8_0",
+            Self::F16 => "F16",
+        }
+    }
+
+    /// The value of `general.file_type`.
+    pub(crate) fn file_type(self) -> usize {
+        match self {
+            Self::Q4KM => 15,
+            Self::Q8_0 => 7,
+            Self::F16 => 1,
+        }
+    }
+
     /// The type of the matrix with this GGUF name and row length.
     pub fn tensor_type(self, config: &Config, name: &str, cols: usize) -> TensorType {
         let wide_blocks = cols.is_multiple_of(TensorType::Q4K.block_size());

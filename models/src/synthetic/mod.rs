@@ -1,5 +1,67 @@
 //! Models made on demand, for tests, `doctor` and `bench`.
+//!
+//! Their files have a small byte-level vocabulary with Qwen's added tokens, and ChatML templates.
 
+mod script;
 mod shapes;
+mod templates;
+mod vocabulary;
 
-pub use shapes::Shape;
+use std::{fs::File, path::Path};
+
+pub use self::{script::Script, shapes::Shape, templates::TemplateKind};
+use self::{shapes::RandomWeights, vocabulary::Pieces};
+use crate::{Error, Mix, Result, declared::Declared, decoder::Weights, export::Export};
+
+/// Writes a Qwen3 of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].
+///
+/// The vocabulary has under 1,024 tokens, and the rest of the shape's logits are padding.
+pub fn random(path: &Path, shape: &Shape) -> Result<()> {
+    let pieces = Pieces::common();
+    if shape.dims.vocab < pieces.len() {
+        return Err(Error::file(path, format!("a synthetic model needs at least {} logits", pieces.len())));
+    }
+    let config = shape.config();
+    let mut weights = RandomWeights::new(&config, Mix::Q4KM);
+    write(path, shape.declared(), Mix::Q4KM, &pieces, &TemplateKind::Hybrid, &mut weights)
+}
+
+fn write(
+    path: &Path,
+    declared: Declared,
+    mix: Mix,
+    pieces: &Pieces,
+    template: &TemplateKind,
+    weights: &mut impl Weights,
+) -> Result<()> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let export = Export { name: &name, declared, mix, vocabulary: &pieces.vocabulary(template.source()) };
+    export.write(weights, File::create(path).map_err(Error::io("create", path))?, path, |_, _| ())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Conversation, Message, Model, Role};
+
+    #[test]
+    fn synthetic_files_open_and_render() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("model.gguf");
+        random(&path, &Shape::TINY).unwrap();
+        assert_eq!(Model::open(&path).unwrap().config(), &Shape::TINY.config());
+        Script::always_thinker().write(&path).unwrap();
+        let model = Model::open(&path).unwrap();
+        let (tokenizer, template) = (model.tokenizer().unwrap(), model.template().unwrap().unwrap());
+        let mut call = Message::new(Role::Assistant, "");
+        call.thinking = Some("Hm".into());
+        call.tool_calls.push(crate::ToolCall { name: "f".into(), arguments: serde_json::json!({"a": 1}) });
+        let messages = [Message::new(Role::User, "Hi"), call, Message::new(Role::Tool, "2")];
+        let prompt = template.render(&tokenizer, &Conversation { messages: &messages, ..Default::default() }).unwrap();
+        let expected = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\nHm\n</think>\n\n<tool_call>\n\
+            {\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>\n\
+            <|im_start|>user\n<tool_response>\n2\n</tool_response><|im_end|>\n<|im_start|>assistant\n<think>\n";
+        assert_eq!(prompt.text, expected);
+        assert_eq!(prompt.tokens, tokenizer.encode_raw(expected).unwrap());
+    }
+}

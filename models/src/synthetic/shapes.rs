@@ -1,7 +1,8 @@
 //! The shapes of the Qwen3 family, with random weights.
 
-use qwen_run_kernels::{Dims, Graph, Matrix, Rope, RopePairs, random};
+use qwen_run_kernels::{Dims, Graph, Matrix, random};
 
+use crate::declared::{Declared, Scaling};
 use crate::decoder::{self, Weights};
 use crate::{Architecture, Config, Mix, Result};
 
@@ -43,11 +44,16 @@ impl Shape {
 
     /// A Qwen3 of this shape.
     pub fn config(&self) -> Config {
-        Config {
+        self.declared().config()
+    }
+
+    pub(super) fn declared(&self) -> Declared {
+        Declared {
             architecture: Architecture::Qwen3,
             dims: self.dims,
             norm_eps: 1e-6,
-            rope: Rope::new(RopePairs::Halves, self.dims.head_dim, 1e6),
+            rope_base: 1e6,
+            rope_scaling: Scaling::None,
             context: 40_960,
             tied: self.tied,
         }
@@ -56,18 +62,25 @@ impl Shape {
     /// Its forward pass over random Q4_K_M weights, which take no memory until they are loaded.
     pub fn graph(&self) -> Result<Graph> {
         let config = self.config();
-        decoder::graph(&config, &mut RandomWeights { config: &config, rng: fastrand::Rng::with_seed(0) })
+        decoder::graph(&config, &mut RandomWeights::new(&config, Mix::Q4KM))
     }
 }
 
-struct RandomWeights<'a> {
+pub(super) struct RandomWeights<'a> {
     config: &'a Config,
+    mix: Mix,
     rng: fastrand::Rng,
+}
+
+impl<'a> RandomWeights<'a> {
+    pub fn new(config: &'a Config, mix: Mix) -> Self {
+        Self { config, mix, rng: fastrand::Rng::with_seed(0) }
+    }
 }
 
 impl Weights for RandomWeights<'_> {
     fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
-        Ok(random::matrix(Mix::Q4KM.tensor_type(self.config, name, cols), rows, cols, &mut self.rng)?)
+        Ok(random::matrix(self.mix.tensor_type(self.config, name, cols), rows, cols, &mut self.rng)?)
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>> {

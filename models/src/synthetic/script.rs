@@ -1,0 +1,176 @@
+//! Models whose next token depends on the last token alone, as a script says.
+//!
+//! The layers add nothing. Each token with a rule embeds as an axis of its own, and all others as axis 0, so a column
+//! of the output matrix holds the logits that follow a token.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use half::f16;
+use qwen_run_kernels::{Dims, Matrix, TensorType};
+
+use super::{Shape, TemplateKind, vocabulary::Pieces};
+use crate::{Error, Mix, Result, declared::Declared, decoder::Weights};
+
+/// The logit of a certain follower. Tokens that a script does not name have 0.
+const CERTAIN: f32 = 32.0;
+/// The logit of the first token of the default ranking, and the ratio of each one's probability to the one before.
+const FALLBACK: f32 = 16.0;
+const FALLBACK_RATIO: f32 = 0.4;
+/// Logits past the vocabulary, at least.
+const PADDING: usize = 8;
+
+const CLOSE_EARLY: [&str; 7] = ["<|im_end|>", "\"", "}", "]", ",", ":", "7"];
+
+type Piece = Vec<u8>;
+
+/// The rules of a scripted model.
+///
+/// Every piece that a script names, as text or as bytes, is one token: an added one if it is `<think>`, `<|im_end|>` or
+/// the like. Text encodes to that token too, unless the pre-tokenizer cuts the piece, as it cuts digits apart and words
+/// from punctuation. Every template ends in `"\n"`, or in `"\n\n"` after a closed thought.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Script {
+    rules: BTreeMap<Piece, Vec<(Piece, f32)>>,
+    ranking: Vec<Piece>,
+    extra: Vec<Piece>,
+    template: TemplateKind,
+    context: Option<usize>,
+}
+
+impl Script {
+    /// A script with no rules, under the hybrid template.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets which tokens follow `piece`, and their probabilities. It replaces an earlier rule for `piece`.
+    pub fn after<P: AsRef<[u8]>>(mut self, piece: impl AsRef<[u8]>, next: impl IntoIterator<Item = (P, f32)>) -> Self {
+        let next = next.into_iter().map(|(follower, probability)| (follower.as_ref().to_vec(), probability));
+        self.rules.insert(piece.as_ref().to_vec(), next.collect());
+        self
+    }
+
+    /// Makes each piece certain after the one before it. A piece has one rule, so its last place in a chain counts.
+    pub fn chain(self, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        owned(pieces).windows(2).fold(self, |script, pair| script.after(&pair[0], [(&pair[1], 1.0)]))
+    }
+
+    /// Sets what follows a token with no rule, best first and at most 17 pieces. It also ranks what is left when a
+    /// mask forbids a rule's tokens.
+    pub fn otherwise(self, ranking: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self { ranking: owned(ranking), ..self }
+    }
+
+    /// Adds tokens to the vocabulary.
+    pub fn pieces(mut self, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.extra.extend(owned(pieces));
+        self
+    }
+
+    /// Sets the chat template.
+    pub fn template(self, template: TemplateKind) -> Self {
+        Self { template, ..self }
+    }
+
+    /// Sets the context limit, which is otherwise Qwen3's.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// Thinks `Okay [ maybe𩸽?` (𩸽 is four tokens), then prefers a code fence (76%) to `{"` (23%), and closes
+    /// everything as early as it may.
+    pub fn thinker() -> Self {
+        let thought: [&[u8]; 8] = [b"Okay", b" [", b" maybe", b"\xf0", b"\xa9", b"\xb8", b"\xbd", b"?"];
+        Self::new()
+            .chain(["\n", "<think>", "Okay"])
+            .chain(thought)
+            .chain(["?", "</think>", "\n\n"])
+            .after("\n\n", [("```", 0.7619), ("{\"", 0.2255), ("{\n", 0.0123), ("{", 0.0003)])
+            .chain(["```", "json", "<|im_end|>"])
+            .otherwise(CLOSE_EARLY)
+    }
+
+    /// The same, under a template whose prompt opens `<think>`.
+    pub fn always_thinker() -> Self {
+        Self::thinker().template(TemplateKind::AlwaysThinks).chain(["\n", "Okay"])
+    }
+
+    /// Never stops thinking.
+    pub fn endless_thinker() -> Self {
+        Self::thinker().chain(["Okay", " hmm", " hmm"])
+    }
+
+    /// Ends its turn in mid-thought.
+    pub fn quitter() -> Self {
+        Self::thinker().chain(["Okay", "<|im_end|>"])
+    }
+
+    /// Prefers blanks to anything else.
+    pub fn spacer() -> Self {
+        Self::thinker().otherwise([" ", "\t"].into_iter().chain(CLOSE_EARLY))
+    }
+
+    /// Writes the model as a GGUF file.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let followers = self.rules.values().flatten();
+        let named = self.rules.keys().chain(followers.clone().map(|(piece, _)| piece));
+        let named = named.chain(&self.ranking).chain(&self.extra);
+        if named.clone().any(Vec::is_empty) || !followers.clone().all(|&(_, p)| p > 0.0 && p <= 1.0) {
+            return Err(Error::file(
+                path,
+                "a script's pieces must not be empty, and its probabilities must be in (0, 1]",
+            ));
+        }
+        let mut pieces = Pieces::common();
+        let ids: BTreeMap<_, _> = named.map(|piece| (piece, pieces.learn(piece))).collect();
+
+        let hidden = (self.rules.len() + 1).next_multiple_of(256);
+        let vocab = (pieces.len() + PADDING).next_multiple_of(64);
+        let (mut embedding, mut output) = (vec![f16::ZERO; vocab * hidden], vec![f16::ZERO; vocab * hidden]);
+        embedding.iter_mut().step_by(hidden).for_each(|first_axis| *first_axis = f16::ONE);
+        // The final norm stretches a unit vector to the length of this.
+        let stretch = (hidden as f32).sqrt();
+        let mut set =
+            |follower, axis, logit: f32| output[ids[follower] * hidden + axis] = f16::from_f32(logit / stretch);
+        for axis in 0..=self.rules.len() {
+            for (rank, follower) in self.ranking.iter().enumerate() {
+                let first = if axis == 0 { CERTAIN } else { FALLBACK };
+                set(follower, axis, first + rank as f32 * FALLBACK_RATIO.ln());
+            }
+        }
+        for ((piece, next), axis) in self.rules.iter().zip(1..) {
+            embedding[ids[piece] * hidden..].swap(0, axis);
+            next.iter().for_each(|(follower, probability)| set(follower, axis, CERTAIN + probability.ln()));
+        }
+
+        let dims = Dims { layers: 1, hidden, ffn: 256, heads: 2, kv_heads: 1, head_dim: 128, vocab };
+        let usual = Shape { dims, tied: false }.declared();
+        let declared = Declared { context: self.context.unwrap_or(usual.context), ..usual };
+        super::write(path, declared, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })
+    }
+}
+
+fn owned(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Piece> {
+    pieces.into_iter().map(|piece| piece.as_ref().to_vec()).collect()
+}
+
+struct Scripted {
+    embedding: Vec<f16>,
+    output: Vec<f16>,
+}
+
+impl Weights for Scripted {
+    fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
+        let bytes = match name {
+            "token_embd.weight" => bytemuck::cast_slice(&self.embedding).to_vec(),
+            "output.weight" => bytemuck::cast_slice(&self.output).to_vec(),
+            _ => vec![0u8; rows * cols * size_of::<f16>()],
+        };
+        Ok(Matrix { kind: TensorType::F16, rows, cols, source: Arc::new(bytes), offset: 0 })
+    }
+
+    fn vector(&mut self, _name: &str, len: usize) -> Result<Vec<f32>> {
+        Ok(vec![1.0; len])
+    }
+}

@@ -1,0 +1,97 @@
+//! Chat templates, rendered as transformers renders them.
+
+mod conversation;
+mod json;
+mod shield;
+
+use minijinja::{AutoEscape, Environment, ErrorKind, syntax::SyntaxConfig, value::Serde};
+use qwen_run_kernels::TokenId;
+use serde_json::{Map, Value};
+
+pub use self::conversation::{Conversation, Message, Role, ToolCall};
+use self::shield::Shield;
+use crate::{Error, Result, Tokenizer, error::one_line};
+
+/// The metadata key of the template.
+pub(crate) const KEY: &str = "tokenizer.chat_template";
+
+const NAME: &str = "chat template";
+
+/// A template is a program from the model's file, so its work is bounded. A unit of fuel is one instruction or 64
+/// bytes of data; Qwen3's templates burn about 200 a message.
+const BASE_FUEL: usize = 1_000_000;
+const FUEL_PER_MESSAGE: usize = 2_000;
+const FUEL_PER_BYTE: usize = 2;
+
+/// A rendered conversation.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prompt {
+    /// The template's output. Encoding this again would read added tokens in users' text, so use `tokens`.
+    pub text: String,
+    /// Its tokens, in which the only added ones are the template's own.
+    pub tokens: Vec<TokenId>,
+}
+
+/// A compiled Jinja chat template.
+#[derive(Clone, Debug)]
+pub struct ChatTemplate {
+    source: String,
+    environment: Environment<'static>,
+}
+
+impl ChatTemplate {
+    /// Compiles a template.
+    pub fn new(source: &str) -> Result<Self> {
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", json::tojson);
+        environment.add_function("raise_exception", |message: String| {
+            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        // Jinja reads every kind of line end in a template as a line feed.
+        environment.add_template_owned(NAME, source.replace("\r\n", "\n").replace('\r', "\n")).map_err(failed)?;
+        Ok(Self { source: source.to_owned(), environment })
+    }
+
+    /// Defines a variable such as `bos_token`.
+    pub(crate) fn define(&mut self, name: &'static str, text: String) {
+        self.environment.add_global(name, text);
+    }
+
+    /// The Jinja source.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Renders a conversation and the opening of the assistant's next turn.
+    pub fn render(&self, tokenizer: &Tokenizer, conversation: &Conversation) -> Result<Prompt> {
+        let Conversation { messages, tools, enable_thinking } = *conversation;
+        if messages.is_empty() {
+            return Err(Error::Template("a conversation needs at least one message".into()));
+        }
+        let shield = Shield::new(tokenizer);
+        let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| shield.cover_json(tool)).collect::<Value>());
+        let mut context = Map::new();
+        context.insert("messages".into(), messages.iter().map(|turn| shield.cover_json(&turn.to_json())).collect());
+        context.insert("tools".into(), tools.into());
+        context.insert("documents".into(), Value::Null);
+        context.insert("add_generation_prompt".into(), true.into());
+        context.extend(enable_thinking.map(|enable| ("enable_thinking".into(), enable.into())));
+        let context = Value::Object(context);
+
+        let mut environment = self.environment.clone();
+        let fuel = BASE_FUEL + FUEL_PER_MESSAGE * messages.len() + FUEL_PER_BYTE * context.to_string().len();
+        environment.set_fuel(Some(fuel as u64));
+        let rendered = environment.get_template(NAME).and_then(|template| template.render(Serde(&context)));
+        shield.uncover(&rendered.map_err(failed)?)
+    }
+}
+
+fn failed(error: minijinja::Error) -> Error {
+    Error::Template(match error.kind() {
+        ErrorKind::OutOfFuel => "it ran past its limit of work".into(),
+        _ => one_line(&error.to_string()),
+    })
+}
