@@ -1,14 +1,66 @@
-//! x
+//! Runs Qwen3 on CPU, Vulkan and CUDA. The model thinks freely, then its answer is held to a format.
+//!
+//! ```no_run
+//! use qwen_run::{Engine, Schema};
+//! use serde_json::json;
+//!
+//! let engine = Engine::load("qwen3:1.7b")?;
+//! let schema = Schema::new(json!({
+//!     "type": "object",
+//!     "properties": { "name": { "type": "string" }, "yen": { "type": "integer" } },
+//!     "required": ["name", "yen"],
+//! }))?;
+//! let answer = engine.ask("森さんは傘を3,960円で買った。").format(schema).think_budget(256).run()?;
+//! if answer.is_usable() {
+//!     println!("{}", answer.content);
+//! }
+//! # Ok::<(), qwen_run::Error>(())
+//! ```
+//!
+//! The library never prints, exits or panics on input, and needs no async runtime.
 
+#![forbid(unsafe_code)]
+
+mod answer;
+mod cancel;
 mod constraint;
+mod device;
+mod engine;
+mod error;
+mod generate;
+mod load;
+mod options;
+mod prepare;
+mod prompt;
+mod request;
+mod sampling;
 mod schema;
+mod stream;
+mod tool;
+mod verdict;
 
+pub use answer::{Action, Alternative, Answer, Attempt, Failure, Finish, Part, Status, Timings, TokenLogprob, Usage};
+pub use cancel::Cancel;
 pub use constraint::{Format, FormatError, Violation};
+pub use device::Device;
+pub use engine::{Engine, ModelInfo};
+pub use error::{Error, Result};
+pub use load::EngineBuilder;
+pub use options::{OnLimit, Options, Think};
+pub use qwen_run_models::{Message, Progress, Role, ToolCall};
+pub use request::{Rendered, Request};
+pub use sampling::Sampling;
 pub use schema::{Schema, SchemaOptions, Unenforced};
+pub use stream::{Event, Stream};
+pub use tool::{Tool, ToolChoice};
 
-/// For this project's benchmarks. Not part of the stable interface.
+/// What the `qwen-run` command and the benchmarks need beyond the library. It may change in any release.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::constraint::{Constraint, Grammars, REFUSAL_PROMPT};
-    pub use crate::schema::filled_fields;
+    pub use crate::constraint::{Constraint, Grammars};
+
+    /// Finding and choosing devices.
+    pub mod device {
+        pub use crate::device::{GPU_FAMILIES, Placed, find, place};
+    }
 }

@@ -34,9 +34,14 @@ impl Dims {
         self.kv_heads * self.head_dim
     }
 
-    /// The size of one cache block: f16 keys and values of every layer.
+    /// The cache of one position: f16 keys and values of every layer.
+    pub fn position_bytes(&self) -> usize {
+        self.layers * 2 * self.kv_width() * size_of::<half::f16>()
+    }
+
+    /// The size of one cache block.
     pub fn block_bytes(&self) -> usize {
-        self.layers * BLOCK_POSITIONS * 2 * self.kv_width() * size_of::<half::f16>()
+        BLOCK_POSITIONS * self.position_bytes()
     }
 
     /// The length of a token mask, at one bit a logit.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use llguidance::earley::Parser;
 use lru::LruCache;
 use qwen_run_kernels::TokenId;
+use qwen_run_models::{TokenKind, Tokenizer};
 
 use super::cursor::Cursor;
 use super::error::contain;
@@ -44,8 +45,18 @@ impl Warm {
 }
 
 impl Grammars {
+    /// Arranges the text tokens among the first `logits` ids for computing masks.
+    pub fn new(tokenizer: Arc<Tokenizer>, logits: usize) -> Result<Self, FormatError> {
+        let word = |token| match tokenizer.kind(token) {
+            TokenKind::Text => tokenizer.bytes(token).to_vec(),
+            _ => Vec::new(),
+        };
+        let words = (0..logits as u32).map(TokenId).map(word).collect();
+        Self::of_words(words, Box::new(move |bytes| tokenizer.encode_bytes(bytes)))
+    }
+
     /// Takes the bytes of each logit's token, empty where it is not text, and the tokenizer's encoding.
-    pub fn of_words(words: Vec<Vec<u8>>, encode: Encode) -> Result<Self, FormatError> {
+    pub(super) fn of_words(words: Vec<Vec<u8>>, encode: Encode) -> Result<Self, FormatError> {
         let vocabulary = contain(|| Ok(Arc::new(Vocabulary::new(words, encode))))?;
         Ok(Self { vocabulary, warm: Mutex::new(LruCache::new(WARM_FORMATS)) })
     }

@@ -28,7 +28,7 @@ impl Role {
 }
 
 /// A call that the model made.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ToolCall {
     /// The tool's name.
     pub name: String,

@@ -52,7 +52,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let report = match args.json {
-        true => json!({ "unenforced": schema.unenforced(), "warnings": schema.warnings(), "samples": samples }).to_string(),
+        true => {
+            json!({ "unenforced": schema.unenforced(), "warnings": schema.warnings(), "samples": samples }).to_string()
+        }
         false => describe(&schema, &samples),
     };
     writeln!(std::io::stdout(), "{report}")?;

@@ -1,3 +1,61 @@
-//! The `qwen-run` command.
+//! The `qwen-run` command: a thin client of the library.
 
-fn main() {}
+mod ask;
+mod bench;
+mod chat;
+mod check;
+mod doctor;
+mod exit;
+mod flags;
+mod input;
+mod interrupt;
+mod progress;
+mod reply;
+mod terminal;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Runs Qwen3 locally. The model thinks freely, then its answer is held to a format.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    ask: ask::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Check(check::Args),
+    /// List devices and check each against the CPU
+    Doctor(doctor::Args),
+    /// Measure prompt and decode speed beside the device's bandwidth
+    Bench(bench::Args),
+    /// Print a completion script for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command {
+        None => ask::run(cli.ask),
+        Some(Command::Check(args)) => check::run(args),
+        Some(Command::Doctor(args)) => doctor::run(args),
+        Some(Command::Bench(args)) => bench::run(args),
+        Some(Command::Completions { shell }) => completions(shell),
+    };
+    result.unwrap_or_else(exit::report)
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "qwen-run", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,45 @@
+//! Reads the text that users hand over.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use qwen_run::{Schema, SchemaOptions};
+
+use crate::exit::BadInput;
+
+/// The most text in a prompt, schema, grammar or sample: some fifty times the longest context.
+const MAX_TEXT_BYTES: u64 = 32 << 20;
+
+/// `bytes` as UTF-8, whichever byte-order mark they begin with.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// The text of a file.
+pub fn read_text(path: &Path) -> Result<String> {
+    let file = File::open(path).map_err(|error| BadInput(format!("cannot open {}: {error}", path.display())))?;
+    read_all(file, &path.display().to_string())
+}
+
+/// The text of a stream, which errors call `name`. Line ends become `\n`.
+pub fn read_all(bytes: impl Read, name: &str) -> Result<String> {
+    let mut text = String::new();
+    let mut reader = decoded(bytes).take(MAX_TEXT_BYTES + 1);
+    let fault = match reader.read_to_string(&mut text) {
+        _ if reader.limit() == 0 => format!("{name} is larger than {} MiB; split it", MAX_TEXT_BYTES >> 20),
+        Ok(_) if !text.contains('\0') => return Ok(text.replace("\r\n", "\n")),
+        Err(error) if error.kind() != io::ErrorKind::InvalidData => format!("cannot read {name}: {error}"),
+        _ => format!("{name} is not UTF-8 text; save it as UTF-8"),
+    };
+    Err(BadInput(fault).into())
+}
+
+/// The schema that `argument` is, or that is in the file it names.
+pub fn read_schema(argument: &str, options: SchemaOptions) -> Result<Schema> {
+    let inline = argument.trim_start().starts_with('{') || matches!(argument, "true" | "false");
+    let text = if inline { argument.to_owned() } else { read_text(Path::new(argument))? };
+    Ok(Schema::parse(&text, options)?)
+}

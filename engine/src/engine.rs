@@ -1,0 +1,127 @@
+//! A loaded model, shared among its callers.
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use qwen_run_models::Defaults;
+
+use crate::generate::{Job, Scheduler, Vocabulary};
+use crate::prompt::{Input, Prompter};
+use crate::{EngineBuilder, Error, Message, Request, Result, Role};
+
+/// A loaded model. Clones are cheap and share it; requests from any of them, on any thread, share its steps.
+///
+/// Dropping the last clone, request and stream frees the weights, the cache and the threads.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+/// What an engine has loaded, and where.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// The model's name.
+    pub name: String,
+    /// The GGUF file that the name resolved to.
+    pub file: PathBuf,
+    /// Identifies the file's contents.
+    pub digest: String,
+    /// The most tokens of prompt and reply together.
+    pub context: usize,
+    /// Whether it can think.
+    pub can_think: bool,
+    /// Whether it can call tools.
+    pub can_call_tools: bool,
+    /// The device's id, such as `cpu` or `cuda:0`.
+    pub device: String,
+    /// The device's product name.
+    pub device_name: String,
+    /// Each GPU that [`Device::Auto`](crate::Device::Auto) did not take, and why.
+    pub passed_over: Vec<String>,
+    /// How long loading took, apart from any download.
+    pub load_time: Duration,
+}
+
+/// The parts of a model that callers use on their own threads.
+pub(crate) struct Loaded {
+    pub info: ModelInfo,
+    pub vocabulary: Arc<Vocabulary>,
+    pub prompter: Prompter,
+    pub defaults: Defaults,
+}
+
+struct Shared {
+    loaded: Loaded,
+    /// Dropped before the worker is joined: that is what ends it.
+    inbox: mpsc::Sender<Job>,
+    _worker: Joined,
+}
+
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        // A worker that panicked has already failed its requests.
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
+impl Engine {
+    /// Loads a model with the default settings, downloading it if need be. See [`Self::builder`].
+    pub fn load(model: impl Into<String>) -> Result<Self> {
+        Self::builder(model).load()
+    }
+
+    /// Settings for loading `model`: a GGUF file, a Hugging Face folder, `owner/repo[:QUANT]`, a short name such as
+    /// `qwen3:1.7b`, or a name in Ollama's store.
+    pub fn builder(model: impl Into<String>) -> EngineBuilder {
+        EngineBuilder::new(model.into())
+    }
+
+    /// What was loaded.
+    pub fn info(&self) -> &ModelInfo {
+        &self.0.loaded.info
+    }
+
+    /// A request with one message from the user. Nothing in it is read as a control token.
+    pub fn ask(&self, text: impl Into<String>) -> Request {
+        self.chat([Message::new(Role::User, text)])
+    }
+
+    /// A request for the next turn of a conversation.
+    pub fn chat(&self, messages: impl IntoIterator<Item = Message>) -> Request {
+        Request::new(self.clone(), Input::Chat(messages.into_iter().collect()))
+    }
+
+    /// A request that skips the chat template, and reads control tokens in `text`. Never give it untrusted text.
+    pub fn raw(&self, text: impl Into<String>) -> Request {
+        Request::new(self.clone(), Input::Raw(text.into()))
+    }
+
+    pub(crate) fn start(loaded: Loaded, scheduler: Scheduler) -> Result<Self> {
+        let (inbox, jobs) = mpsc::channel();
+        let worker = thread::Builder::new().name("qwen-run".into()).spawn(move || scheduler.run(&jobs));
+        let worker = worker.map_err(|error| Error::Io(format!("cannot start the engine's thread: {error}")))?;
+        Ok(Self(Arc::new(Shared { loaded, inbox, _worker: Joined(Some(worker)) })))
+    }
+
+    pub(crate) fn loaded(&self) -> &Loaded {
+        &self.0.loaded
+    }
+
+    pub(crate) fn submit(&self, job: Job) -> Result<()> {
+        self.0.inbox.send(job).map_err(|_| stopped())
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Engine").field(self.info()).finish()
+    }
+}
+
+/// The error of a request whose worker has died.
+pub(crate) fn stopped() -> Error {
+    Error::Device("the engine stopped after an internal fault; load the model again".into())
+}

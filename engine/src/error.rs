@@ -1,0 +1,71 @@
+//! Why the engine could not do what it was asked.
+
+use crate::FormatError;
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a model could not be loaded or a request could not be run. An answer that is cut or invalid is no error: its
+/// [`Status`](crate::Status) says so.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An option is out of range, or does not suit the model.
+    #[error("{0}")]
+    Options(String),
+    /// A schema, pattern or grammar was refused.
+    #[error(transparent)]
+    Format(std::sync::Arc<FormatError>),
+    /// The prompt leaves no room for an answer.
+    #[error(
+        "the prompt has {tokens} tokens but the context holds {context}, answer included; shorten it or raise the context"
+    )]
+    #[non_exhaustive]
+    PromptTooLong {
+        /// The prompt's length.
+        tokens: usize,
+        /// The context's length.
+        context: usize,
+    },
+    /// No model has this name.
+    #[error("{0}")]
+    ModelNotFound(String),
+    /// The model's files are damaged or unsupported, or its template refused the conversation.
+    #[error("{0}")]
+    Model(String),
+    /// A download, or reading or writing a file, failed.
+    #[error("{0}")]
+    Io(String),
+    /// The device is absent, too small, wrong in its self-check, or lost.
+    #[error("{0}")]
+    Device(String),
+}
+
+impl Error {
+    /// Whether the input is wrong, so that trying again unchanged cannot help.
+    pub fn is_input(&self) -> bool {
+        !matches!(self, Self::Io(_) | Self::Device(_))
+    }
+
+    pub(crate) fn from_model(error: qwen_run_models::Error) -> Self {
+        match error {
+            error if error.is_not_found() => Self::ModelNotFound(error.to_string()),
+            error if error.is_input() => Self::Model(error.to_string()),
+            error => Self::Io(error.to_string()),
+        }
+    }
+
+    pub(crate) fn from_device(error: qwen_run_kernels::Error) -> Self {
+        match error {
+            qwen_run_kernels::Error::Shape(_) => Self::Model(error.to_string()),
+            qwen_run_kernels::Error::Read(_) => Self::Io(error.to_string()),
+            _ => Self::Device(error.to_string()),
+        }
+    }
+}
+
+impl From<FormatError> for Error {
+    fn from(error: FormatError) -> Self {
+        Self::Format(error.into())
+    }
+}

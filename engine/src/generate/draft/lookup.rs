@@ -1,0 +1,77 @@
+//! Finds where the end of a text has occurred before, and what followed it.
+//!
+//! It compares bytes and not tokens, because a copied value is tokenized differently after a quote than after a blank.
+
+/// Stands before each remembered answer. No UTF-8 text holds it.
+pub const SEPARATOR: u8 = 0xff;
+
+/// A match this long is as good as any.
+const MAX_MATCH: usize = 24;
+/// The same among answers, where a longer match would only reach into a value that happens to be equal.
+const MAX_ANSWER_MATCH: usize = 8;
+const MAX_CONTINUATION: usize = 48;
+
+/// The length of the longest earlier occurrence of the end of `text`, and what followed the latest such.
+pub fn continuation(text: &[u8]) -> Option<(usize, &[u8])> {
+    let in_word = |text: &[u8]| text.last().is_some_and(u8::is_ascii_alphanumeric);
+    let mut best = None;
+    for (end, matched) in occurrences(&text[..text.len().checked_sub(1)?], text, MAX_MATCH) {
+        // Of equal matches, one that begins a word in both places is the likelier source of a copy.
+        let score = (matched, !in_word(&text[..end - matched]) && !in_word(&text[..text.len() - matched]));
+        if best.is_none_or(|(best, _)| score > best) {
+            best = Some((score, end));
+        }
+        if matched == MAX_MATCH {
+            break;
+        }
+    }
+    best.map(|((matched, _), end)| (matched, following(text, end)))
+}
+
+/// What followed the end of `answer` in earlier `answers`: as far as the latest two agree, if there are two.
+pub fn in_answers<'a>(answers: &'a [u8], answer: &[u8]) -> Option<(bool, &'a [u8])> {
+    let tail = [&[SEPARATOR], &answer[answer.len().saturating_sub(MAX_ANSWER_MATCH)..]].concat();
+    let found: Vec<_> = occurrences(answers, &tail, MAX_ANSWER_MATCH).collect();
+    let longest = found.iter().map(|&(_, matched)| matched).max()?;
+    let mut best = found.iter().filter(|&&(_, matched)| matched == longest).map(|&(end, _)| following(answers, end));
+    let latest = best.next()?;
+    Some(match best.next() {
+        Some(other) => (true, &latest[..latest.iter().zip(other).take_while(|(a, b)| a == b).count()]),
+        None => (false, latest),
+    })
+}
+
+/// The end and the length of each match of an end of `tail` in `text`, latest first.
+fn occurrences(text: &[u8], tail: &[u8], most: usize) -> impl Iterator<Item = (usize, usize)> {
+    let ends = tail.last().into_iter().flat_map(|&last| memchr::memrchr_iter(last, text)).map(|at| at + 1);
+    ends.map(move |end| {
+        let pairs = text[..end].iter().rev().zip(tail.iter().rev());
+        (end, pairs.take(most).take_while(|(a, b)| a == b).count())
+    })
+}
+
+fn following(text: &[u8], end: usize) -> &[u8] {
+    let rest = &text[end..text.len().min(end + MAX_CONTINUATION)];
+    &rest[..memchr::memchr(SEPARATOR, rest).unwrap_or(rest.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_match_wins_and_then_the_start_of_a_word() {
+        assert_eq!(continuation(b"Mori, Mary: Mo"), Some((2, &b"ri, Mary: Mo"[..])));
+        assert_eq!(continuation(b"30 of 1300: \"3"), Some((1, &b"0 of 1300: \"3"[..])));
+        assert_eq!(continuation(b"abc"), None);
+        assert_eq!(continuation(b""), None);
+    }
+
+    #[test]
+    fn earlier_answers_are_followed_as_far_as_they_agree() {
+        let answers = b"\xff{\"a\":1,\"b\":2}\xff{\"a\":7,\"b\":3}";
+        assert_eq!(in_answers(answers, b""), Some((true, &b"{\"a\":"[..])));
+        assert_eq!(in_answers(answers, b"{\"a\":5,"), Some((true, &b"\"b\":"[..])));
+        assert_eq!(in_answers(answers, b"{\"a\":1"), Some((false, &b",\"b\":2}"[..])));
+    }
+}

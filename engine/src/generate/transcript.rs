@@ -1,0 +1,105 @@
+//! Sorts a reply's tokens into thinking, answer and tool calls, and tells the caller as they come.
+
+use std::sync::mpsc::Sender;
+
+use super::text::Text;
+use crate::{Event, Finish, Part, Result, Timings, TokenLogprob, Usage};
+
+/// A message from the scheduler to a caller.
+pub enum Update {
+    Event(Event),
+    Done(Result<Generated>),
+}
+
+/// A reply as it was written, before anything has checked it.
+pub struct Generated {
+    pub content: String,
+    pub thinking: String,
+    /// The text of each whole tool call.
+    pub calls: Vec<String>,
+    /// Whether any call was begun, whole or not.
+    pub began_call: bool,
+    pub finish: Finish,
+    /// The bytes of `content` that the model wrote. The rest close a cut answer.
+    pub written: usize,
+    pub logprobs: Vec<TokenLogprob>,
+    pub usage: Usage,
+    pub timings: Timings,
+}
+
+pub struct Transcript {
+    thinking: Text,
+    content: Text,
+    call: Vec<u8>,
+    calls: Vec<String>,
+    logprobs: Vec<TokenLogprob>,
+    caller: Sender<Update>,
+    /// Whether the caller wants text as it comes, which costs a wake-up a step.
+    streaming: bool,
+}
+
+impl Transcript {
+    /// `trimmed` drops the blanks around the content, which would otherwise be all of it in front of a tool call.
+    pub fn new(caller: Sender<Update>, streaming: bool, stops: Vec<String>, trimmed: bool) -> Self {
+        let (thinking, content) = (Text::new(Vec::new(), true), Text::new(stops, trimmed));
+        Self { thinking, content, call: Vec::new(), calls: Vec::new(), logprobs: Vec::new(), caller, streaming }
+    }
+
+    /// Whether a stop string has ended the content.
+    pub fn is_stopped(&self) -> bool {
+        self.content.is_stopped()
+    }
+
+    pub fn push(&mut self, part: Part, bytes: &[u8], logprob: Option<TokenLogprob>) {
+        if let Some(logprob) = logprob {
+            self.tell(Event::Logprob(logprob.clone()));
+            self.logprobs.push(logprob);
+        }
+        match part {
+            Part::Thinking => {
+                let text = self.thinking.push(bytes).to_owned();
+                self.tell_text(Event::Thinking, text);
+            }
+            Part::Answer => {
+                let text = self.content.push(bytes).to_owned();
+                self.tell_text(Event::Content, text);
+            }
+            Part::ToolCall => self.call.extend(bytes),
+            Part::Marker if self.call.is_empty() => {}
+            Part::Marker => self.calls.push(String::from_utf8_lossy(&std::mem::take(&mut self.call)).into_owned()),
+        }
+    }
+
+    /// Ends the reply, adding the `ending` that the engine wrote for it.
+    pub fn finish(mut self, finish: Finish, ending: &[u8], usage: Usage, timings: Timings) {
+        let written = self.content.len();
+        let rest = self.content.push(ending).to_owned() + self.content.finish();
+        self.tell_text(Event::Content, rest);
+        let Self { thinking, content, call, calls, logprobs, caller, .. } = self;
+        let began_call = !call.is_empty() || !calls.is_empty();
+        let (content, thinking) = (content.into_string(), thinking.into_string());
+        let generated = Generated { content, thinking, calls, began_call, finish, written, logprobs, usage, timings };
+        send(&caller, Update::Done(Ok(generated)));
+    }
+
+    pub fn fail(self, error: crate::Error) {
+        send(&self.caller, Update::Done(Err(error)));
+    }
+
+    fn tell_text(&self, event: fn(String) -> Event, text: String) {
+        if !text.is_empty() {
+            self.tell(event(text));
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        if self.streaming {
+            send(&self.caller, Update::Event(event));
+        }
+    }
+}
+
+/// A caller that has gone has also cancelled its job, so there is nothing to do about it here.
+fn send(caller: &Sender<Update>, update: Update) {
+    let _ = caller.send(update);
+}

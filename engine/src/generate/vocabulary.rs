@@ -1,0 +1,66 @@
+//! The tokens that steer generation, and masks over the vocabulary.
+
+use std::sync::Arc;
+
+use qwen_run_kernels::TokenId;
+use qwen_run_models::{TokenKind, Tokenizer};
+
+use crate::constraint::Grammars;
+use crate::{Error, Result};
+
+/// The added tokens around a thought or a tool call.
+#[derive(Clone, Copy)]
+pub struct Tags {
+    pub open: TokenId,
+    pub close: TokenId,
+}
+
+/// What generation needs to know of a model's tokens.
+pub struct Vocabulary {
+    pub tokenizer: Arc<Tokenizer>,
+    pub grammars: Grammars,
+    pub think: Option<Tags>,
+    pub call: Option<Tags>,
+    /// A line break, `</think>` and a blank line: how a thought ends in the model's training.
+    pub thought_ending: Vec<TokenId>,
+    pub newline: Option<TokenId>,
+    /// Allows the tokens that are text.
+    pub text: Vec<u32>,
+    /// Allows everything but padding.
+    pub anything: Vec<u32>,
+}
+
+impl Vocabulary {
+    pub fn new(tokenizer: Tokenizer, logits: usize) -> Result<Self> {
+        let tags = |open, close| Some(Tags { open: tokenizer.added(open)?, close: tokenizer.added(close)? });
+        let encode = |text| tokenizer.encode(text).map_err(Error::from_model);
+        let mask = |allowed: fn(TokenKind) -> bool| {
+            let mut mask = vec![0; logits.div_ceil(32)];
+            let tokens = (0..logits as u32).map(TokenId);
+            tokens.filter(|&token| allowed(tokenizer.kind(token))).for_each(|token| set(&mut mask, token, true));
+            mask
+        };
+        let (think, call) = (tags("<think>", "</think>"), tags("<tool_call>", "</tool_call>"));
+        let thought_ending = [encode("\n")?, think.iter().map(|tags| tags.close).collect(), encode("\n\n")?].concat();
+        let newline = encode("\n")?.first().copied();
+        let (text, anything) = (mask(|kind| kind == TokenKind::Text), mask(|kind| kind != TokenKind::Padding));
+        let tokenizer = Arc::new(tokenizer);
+        let grammars = Grammars::new(tokenizer.clone(), logits)?;
+        Ok(Self { tokenizer, grammars, think, call, thought_ending, newline, text, anything })
+    }
+
+    pub fn ends_turn(&self, token: TokenId) -> bool {
+        self.tokenizer.end_of_turn().contains(&token)
+    }
+}
+
+/// Allows or forbids `token`.
+pub fn set(mask: &mut [u32], token: TokenId, allowed: bool) {
+    let (word, bit) = (&mut mask[token.index() / 32], 1 << (token.0 % 32));
+    *word = if allowed { *word | bit } else { *word & !bit };
+}
+
+/// Whether `mask` allows `token`.
+pub fn allows(mask: &[u32], token: TokenId) -> bool {
+    mask[token.index() / 32] >> (token.0 % 32) & 1 == 1
+}

@@ -1,0 +1,145 @@
+//! Finds a model, puts it on a device, and starts an engine on it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use qwen_run_kernels::MAX_OUTPUTS;
+use qwen_run_models::{Fetch, Located, Model};
+
+use crate::device::{self, Placed};
+use crate::engine::Loaded;
+use crate::generate::{Scheduler, Vocabulary};
+use crate::prompt::Prompter;
+use crate::{Device, Engine, Error, ModelInfo, Progress, Result};
+
+const DEFAULT_PARALLEL: usize = 8;
+
+type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
+
+/// Settings for loading a model, made by [`Engine::builder`].
+#[derive(Clone)]
+#[must_use = "nothing is loaded until `load` is called"]
+pub struct EngineBuilder {
+    model: String,
+    device: Device,
+    threads: Option<usize>,
+    context: Option<usize>,
+    parallel: usize,
+    offline: bool,
+    progress: Option<OnProgress>,
+}
+
+impl EngineBuilder {
+    pub(crate) fn new(model: String) -> Self {
+        Self {
+            model,
+            device: Device::Auto,
+            threads: None,
+            context: None,
+            parallel: DEFAULT_PARALLEL,
+            offline: false,
+            progress: None,
+        }
+    }
+
+    /// Where the model runs. The default is [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The CPU threads. The default is one for each physical core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most tokens of prompt and reply together. The default is the model's limit. Memory is taken as it is used.
+    pub fn context(self, tokens: usize) -> Self {
+        Self { context: Some(tokens), ..self }
+    }
+
+    /// The most requests that share a step, from 1 to 32. More wait their turn. The default is 8.
+    pub fn parallel(self, parallel: usize) -> Self {
+        Self { parallel, ..self }
+    }
+
+    /// Forbids the network, as `HF_HUB_OFFLINE=1` does.
+    pub fn offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Hears how a download or a conversion is going.
+    pub fn on_progress(self, progress: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self }
+    }
+
+    /// Finds the model, downloading it if need be, and loads it.
+    pub fn load(&self) -> Result<Engine> {
+        self.check()?;
+        self.load_located(self.locate()?)
+    }
+
+    pub(crate) fn locate(&self) -> Result<Located> {
+        let progress = self.progress.as_deref().map(|progress| progress as _);
+        qwen_run_models::locate(&self.model, &Fetch { offline: self.offline, progress }).map_err(Error::from_model)
+    }
+
+    pub(crate) fn load_located(&self, located: Located) -> Result<Engine> {
+        let start = Instant::now();
+        let model = Model::open(&located.path).map_err(Error::from_model)?;
+        let limit = model.config().context;
+        let context = self.context.unwrap_or(limit);
+        if context > limit {
+            return Err(Error::Options(format!(
+                "a context of {context} tokens is beyond the model's {limit}; lower it"
+            )));
+        }
+        let graph = model.graph().map_err(Error::from_model)?;
+
+        // The vocabulary takes one core for about as long as the weights take the rest.
+        let (text, placed) = std::thread::scope(|scope| {
+            let text = scope.spawn(|| read_text_parts(&model));
+            let placed = device::place(&graph, self.device, self.threads);
+            (text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed)
+        });
+        let ((vocabulary, prompter), Placed { runner, device, passed_over }) = (text?, placed?);
+
+        let info = ModelInfo {
+            name: located.name,
+            file: located.path,
+            digest: model.digest().map_err(Error::from_model)?,
+            context,
+            can_think: prompter.can_think,
+            can_call_tools: prompter.can_call_tools(),
+            device: device.info().id,
+            device_name: device.info().name,
+            passed_over,
+            load_time: start.elapsed(),
+        };
+        Engine::start(
+            Loaded { info, vocabulary, prompter, defaults: located.defaults },
+            Scheduler::new(runner, self.parallel),
+        )
+    }
+
+    /// Refuses what is wrong for any model, ahead of a download.
+    fn check(&self) -> Result<()> {
+        let fault = if !(1..=MAX_OUTPUTS).contains(&self.parallel) {
+            format!("from 1 to {MAX_OUTPUTS} requests can run at once, not {}", self.parallel)
+        } else if self.context.is_some_and(|context| context < 2) {
+            "the context must hold at least 2 tokens".to_owned()
+        } else if self.threads.is_some_and(|threads| !(1..=device::MAX_THREADS).contains(&threads)) {
+            format!("the number of threads must be from 1 to {}", device::MAX_THREADS)
+        } else if self.device == Device::Auto {
+            return Ok(());
+        } else {
+            return device::find(self.device, self.threads).map(drop);
+        };
+        Err(Error::Options(fault))
+    }
+}
+
+fn read_text_parts(model: &Model) -> Result<(Arc<Vocabulary>, Prompter)> {
+    let tokenizer = model.tokenizer().map_err(Error::from_model)?;
+    let vocabulary = Arc::new(Vocabulary::new(tokenizer, model.config().dims.vocab)?);
+    Ok((vocabulary.clone(), Prompter::new(vocabulary, model.template().map_err(Error::from_model)?)))
+}

@@ -1,0 +1,124 @@
+//! Chooses one token from the best allowed candidates.
+
+use qwen_run_kernels::{Candidate, Penalties, TokenId};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Options, Result};
+
+/// The sampling settings that an answer was made with, defaults filled in.
+///
+/// They apply after the mask, in this order: penalties, top-k, temperature, top-p, min-p.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Divides the logits. At 0 the likeliest token is always taken.
+    pub temperature: f32,
+    /// How many of the likeliest tokens are kept; 0 keeps all.
+    pub top_k: usize,
+    /// The fewest tokens that hold this much probability are kept.
+    pub top_p: f32,
+    /// Tokens less likely than this share of the likeliest are dropped.
+    pub min_p: f32,
+    /// Subtracted from the logit of each token that the reply already has.
+    pub presence_penalty: f32,
+    /// Divides the logit of each token that the reply already has, or multiplies it if it is negative.
+    pub repeat_penalty: f32,
+    /// With the settings and the prompt, this decides the answer.
+    pub seed: u64,
+}
+
+impl Sampling {
+    /// What `options` asks for, and otherwise Qwen's recommendations for the mode, without penalties.
+    pub(crate) fn new(options: &Options, thinking: bool) -> Result<Self> {
+        let within =
+            |name: &str, value: Option<f32>, default: f32, least: f32, most: f32| match value.unwrap_or(default) {
+                value if (least..=most).contains(&value) => Ok(value),
+                value => Err(Error::Options(format!("{name} must be from {least} to {most}, not {value}"))),
+            };
+        let (temperature, top_p) = if thinking { (0.6, 0.95) } else { (0.7, 0.8) };
+        Ok(Self {
+            temperature: within("the temperature", options.temperature, temperature, 0.0, 100.0)?,
+            top_k: options.top_k.unwrap_or(20),
+            top_p: within("top-p", options.top_p, top_p, 0.0, 1.0)?,
+            min_p: within("min-p", options.min_p, 0.0, 0.0, 1.0)?,
+            presence_penalty: within("the presence penalty", options.presence_penalty, 0.0, -100.0, 100.0)?,
+            repeat_penalty: within("the repeat penalty", options.repeat_penalty, 1.0, 0.01, 100.0)?,
+            // A drawn seed is reported in JSON, whose readers often keep only 53 bits.
+            seed: options.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+        })
+    }
+
+    pub(crate) fn penalties(&self) -> Penalties {
+        Penalties { repeat: self.repeat_penalty, presence: self.presence_penalty }
+    }
+
+    /// How many of the best tokens [`Self::choose`] needs.
+    pub(crate) fn candidates(&self) -> usize {
+        match self.top_k {
+            _ if self.temperature == 0.0 => 1,
+            0 => usize::MAX,
+            k => k,
+        }
+    }
+
+    /// Draws the reply's token at `position` from `candidates`, which are best first.
+    pub(crate) fn choose(&self, candidates: &[Candidate], position: usize) -> Option<TokenId> {
+        let best = candidates.first()?;
+        if self.temperature == 0.0 {
+            return Some(best.token);
+        }
+        let weight =
+            |candidate: &Candidate| (f64::from(candidate.logit - best.logit) / f64::from(self.temperature)).exp();
+        let nucleus = f64::from(self.top_p) * candidates.iter().map(weight).sum::<f64>();
+        let mut totals = vec![1.0];
+        for weight in candidates[1..].iter().map(weight) {
+            let total = totals[totals.len() - 1];
+            if total >= nucleus || weight < f64::from(self.min_p) {
+                break;
+            }
+            totals.push(total + weight);
+        }
+        let draw = uniform(self.seed, position) * totals[totals.len() - 1];
+        Some(candidates[totals.partition_point(|&total| total <= draw).min(totals.len() - 1)].token)
+    }
+}
+
+/// A number in `[0, 1)` that depends on the seed and the position alone, so that drafting cannot shift it.
+fn uniform(seed: u64, position: usize) -> f64 {
+    use sha2::{Digest, Sha256};
+    let hash = Sha256::new().chain_update(seed.to_le_bytes()).chain_update((position as u64).to_le_bytes()).finalize();
+    f64::from(u32::from_le_bytes([hash[0], hash[1], hash[2], hash[3]])) / (f64::from(u32::MAX) + 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of draws that each of four tokens gets, when their probabilities are 0.5, 0.3, 0.15 and 0.05.
+    fn shares(temperature: f32, top_p: f32, min_p: f32) -> [f32; 4] {
+        let options = Options { seed: Some(5), ..Options::default() };
+        let sampling = Sampling { temperature, top_p, min_p, ..Sampling::new(&options, false).unwrap() };
+        let candidates: Vec<_> = (0..)
+            .zip([0.5f32, 0.3, 0.15, 0.05])
+            .map(|(id, p)| Candidate { token: TokenId(id), logit: p.ln() })
+            .collect();
+        let mut shares = [0.0; 4];
+        (0..10_000).for_each(|position| shares[sampling.choose(&candidates, position).unwrap().index()] += 1e-4);
+        shares
+    }
+
+    #[test]
+    fn draws_follow_the_settings() {
+        for (found, expected) in [
+            (shares(1.0, 1.0, 0.0), [0.5, 0.3, 0.15, 0.05]),
+            (shares(0.5, 1.0, 0.0), [0.685, 0.247, 0.062, 0.007]),
+            (shares(1.0, 0.7, 0.0), [0.625, 0.375, 0.0, 0.0]),
+            (shares(1.0, 1.0, 0.2), [0.526, 0.316, 0.158, 0.0]),
+            (shares(1.0, 0.0, 0.0), [1.0, 0.0, 0.0, 0.0]),
+            (shares(0.0, 1.0, 0.0), [1.0, 0.0, 0.0, 0.0]),
+        ] {
+            let near = |(a, b): (&f32, f32)| (a - b).abs() < 0.015 && (*a == 0.0) == (b == 0.0);
+            assert!(found.iter().zip(expected).all(near), "{found:?} should be {expected:?}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Generation as the library's and the command's users see it.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod command;
+mod sharing;
+mod shortcuts;
+mod text;
+mod thinking;
+mod tools;
