@@ -1,3 +1,30 @@
-//! The `qwen-run` command.
+//! Compares qwen-run with its peers and with the machine's limits.
 
-fn main() {}
+mod chart;
+mod compare;
+mod extraction;
+mod ollama;
+mod process;
+mod results;
+mod stats;
+mod table;
+mod throughput;
+
+use clap::Parser;
+
+/// Benchmarks of qwen-run.
+#[derive(Parser)]
+enum Command {
+    /// Run qwen-run and its peers on the same files, and write JSON, a table and a chart
+    Compare(Box<compare::Args>),
+    /// One engine's turn in a comparison
+    #[command(hide = true)]
+    Worker { task: String },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Compare(args) => compare::run(&args),
+        Command::Worker { task } => throughput::worker::run(&task),
+    }
+}

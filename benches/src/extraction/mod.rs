@@ -1,0 +1,216 @@
+//! Extraction from sentences with known answers, beside Ollama: how right, and how fast.
+
+mod cases;
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use qwen_run::{Engine, Format, Schema, Think};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::cases::Case;
+use crate::results::{OURS, Results, model_name};
+use crate::{compare::Args, ollama::Ollama};
+
+const SYSTEM: &str = "You extract facts from text.";
+const INSTRUCTION: &str = "Answer with JSON that has the keys person (who paid or ordered, without an honorific), date \
+    (YYYY-MM-DD) and amount (the total in yen as an integer, or null if there is none).";
+const ANSWER_TOKENS: usize = 96;
+const THINKING_TOKENS: usize = 2048;
+
+/// How the format is asked for.
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// The prompt describes the answer, and nothing holds it
+    PromptOnly,
+    /// The same, held to JSON
+    Json,
+    /// The same, held to the schema
+    Schema,
+    /// The sentence alone, held to the schema
+    SchemaBare,
+    /// The same, with the schema shown to the model
+    SchemaShown,
+}
+
+/// How one engine did in one mode.
+#[derive(Serialize, Deserialize)]
+pub struct Score {
+    pub model: String,
+    pub engine: String,
+    pub mode: Mode,
+    pub thinking: bool,
+    pub cases: usize,
+    /// Of the first run: the answers that parse, that satisfy the schema, and that are right in every field.
+    pub parsed: usize,
+    pub valid: usize,
+    pub exact: usize,
+    pub exact_fields: usize,
+    /// The cases whose answer is the same in every run.
+    pub agreeing: usize,
+    /// The mean of each run.
+    pub seconds_a_call: Vec<f64>,
+    /// qwen-run alone: forward passes after the prompt for each token of the reply.
+    pub steps_a_token: Option<f64>,
+    /// qwen-run alone: the cases whose answer is the same with the shortcuts off.
+    pub same_without_shortcuts: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    mode: Mode,
+    thinking: bool,
+    schema: &'a Schema,
+}
+
+impl Setting<'_> {
+    /// The system prompt and the user's, which are the same for every engine.
+    fn prompts(&self, case: &Case) -> (String, String) {
+        let system = match self.mode {
+            Mode::PromptOnly | Mode::Json | Mode::Schema => format!("{SYSTEM} {INSTRUCTION}"),
+            Mode::SchemaBare => SYSTEM.to_owned(),
+            Mode::SchemaShown => format!("{SYSTEM}\n\n{}", self.schema.prompt()),
+        };
+        (system, case.text.clone())
+    }
+
+    fn max_tokens(&self) -> usize {
+        if self.thinking { THINKING_TOKENS } else { ANSWER_TOKENS }
+    }
+}
+
+/// One engine's answers to every case.
+struct Run {
+    answers: Vec<String>,
+    seconds: f64,
+    steps_a_token: Option<f64>,
+}
+
+pub fn run(args: &Args, model: &Path, results: &mut Results) -> Result<()> {
+    let (cases, schema) = (cases::all(), Schema::new(cases::schema())?);
+    let builder = Engine::builder(model.to_string_lossy()).device(args.device.parse()?).threads(args.threads);
+    let can_think = builder.load()?.info().can_think;
+    let ollama = (!args.skips("Ollama")).then(|| -> Result<_> {
+        let ollama = Ollama::open(args.ollama.as_deref(), args.threads)?;
+        ollama.import(model, can_think)?;
+        results.versions.insert("Ollama".into(), ollama.version.clone());
+        Ok(ollama)
+    });
+    let ollama = ollama.and_then(|opened| opened.map_err(|reason| results.note_absent("Ollama", model, &reason)).ok());
+
+    for thinking in [false, true].into_iter().filter(|&thinking| can_think || !thinking) {
+        for &mode in &args.modes {
+            let setting = Setting { mode, thinking, schema: &schema };
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            for number in 1..=args.runs {
+                eprintln!("{}, {}, thinking {thinking}, run {number}", model.display(), mode.name());
+                // Each run has an engine of its own, so that it cannot draft from the answers of the run before.
+                ours.push(in_qwen_run(&builder.load()?, setting, &cases, true)?);
+                theirs.extend(ollama.as_ref().map(|ollama| in_ollama(ollama, setting, &cases, can_think)).transpose()?);
+            }
+            let plain = in_qwen_run(&builder.load()?, setting, &cases, false)?;
+            let same = plain.answers.iter().zip(&ours[0].answers).filter(|(a, b)| a == b).count();
+            results
+                .extraction
+                .push(Score { same_without_shortcuts: Some(same), ..score(model, OURS, setting, &cases, &ours) });
+            results.extraction.extend(ollama.is_some().then(|| score(model, "Ollama", setting, &cases, &theirs)));
+        }
+    }
+    Ok(())
+}
+
+impl Mode {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+}
+
+fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: bool) -> Result<Run> {
+    let start = Instant::now();
+    let (mut answers, mut steps, mut tokens) = (Vec::new(), 0, 0);
+    for case in cases {
+        let (system, user) = setting.prompts(case);
+        let request = engine.ask(user).system(system).schema_prompt(false).shortcuts(shortcuts).temperature(0.0);
+        let request =
+            request.think(if setting.thinking { Think::On } else { Think::Off }).max_tokens(setting.max_tokens());
+        let answer = match setting.mode {
+            Mode::PromptOnly => request,
+            Mode::Json => request.format(Format::json()),
+            _ => request.format(setting.schema.clone()),
+        }
+        .run()?;
+        steps += answer.usage.steps;
+        tokens += answer.usage.thinking_tokens + answer.usage.answer_tokens;
+        answers.push(answer.content);
+    }
+    Ok(Run { answers, seconds: start.elapsed().as_secs_f64(), steps_a_token: Some(steps as f64 / tokens as f64) })
+}
+
+fn in_ollama(ollama: &Ollama, setting: Setting, cases: &[Case], can_think: bool) -> Result<Run> {
+    let options =
+        json!({ "temperature": 0, "repeat_penalty": 1, "num_predict": setting.max_tokens(), "num_ctx": 4096 });
+    let format = match setting.mode {
+        Mode::PromptOnly => Value::Null,
+        Mode::Json => "json".into(),
+        _ => cases::schema(),
+    };
+    // Loading is not timed, for either engine.
+    ollama.post("chat", json!({ "options": options }))?;
+    let start = Instant::now();
+    let answer = |case| {
+        let (system, user) = setting.prompts(case);
+        let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": user }]);
+        let think = can_think.then_some(setting.thinking);
+        let reply = ollama
+            .post("chat", json!({ "messages": messages, "format": format, "think": think, "options": options }))?;
+        Ok(reply["message"]["content"].as_str().unwrap_or_default().to_owned())
+    };
+    let answers = cases.iter().map(answer).collect::<Result<_>>()?;
+    Ok(Run { answers, seconds: start.elapsed().as_secs_f64(), steps_a_token: None })
+}
+
+fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[Run]) -> Score {
+    let values: Vec<Option<Value>> = runs[0].answers.iter().map(|answer| serde_json::from_str(answer).ok()).collect();
+    let right_fields = |(value, case): (&Option<Value>, &Case)| {
+        let fields = case.expected.as_object().into_iter().flatten();
+        fields.filter(|&(key, expected)| value.as_ref().and_then(|value| value.get(key)) == Some(expected)).count()
+    };
+    Score {
+        model: model_name(model),
+        engine: engine.into(),
+        mode: setting.mode,
+        thinking: setting.thinking,
+        cases: cases.len(),
+        parsed: values.iter().flatten().count(),
+        valid: values.iter().flatten().filter(|value| setting.schema.validate(value).is_ok()).count(),
+        exact: values.iter().zip(cases).filter(|(value, case)| value.as_ref() == Some(&case.expected)).count(),
+        exact_fields: values.iter().zip(cases).map(right_fields).sum(),
+        agreeing: (0..cases.len()).filter(|&i| runs.iter().all(|run| run.answers[i] == runs[0].answers[i])).count(),
+        seconds_a_call: runs.iter().map(|run| run.seconds / cases.len() as f64).collect(),
+        steps_a_token: runs[0].steps_a_token,
+        same_without_shortcuts: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parsing_validity_and_exactness_are_told_apart() {
+        let (cases, schema) = (&cases::all()[..4], Schema::new(cases::schema()).unwrap());
+        let mut wrong = cases[1].expected.clone();
+        wrong["amount"] = 0.into();
+        let answers = vec![cases[0].expected.to_string(), wrong.to_string(), "{}".into(), "```json".into()];
+        let other = Run { answers: [&answers[..3], &["{".into()]].concat(), seconds: 4.0, steps_a_token: None };
+        let runs = [Run { answers, seconds: 2.0, steps_a_token: None }, other];
+        let found =
+            score(Path::new("m"), "e", Setting { mode: Mode::Json, thinking: false, schema: &schema }, cases, &runs);
+        assert_eq!((found.parsed, found.valid, found.exact, found.exact_fields, found.agreeing), (3, 2, 1, 5, 3));
+        assert_eq!(found.seconds_a_call, [0.5, 1.0]);
+    }
+}
