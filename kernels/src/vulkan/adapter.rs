@@ -155,8 +155,8 @@ impl Adapter {
                     && shape.scope == vk::ScopeKHR::SUBGROUP
             })
         };
-        // Attention shares the 64 scores of a query among `subgroup / side` lanes, at least 8 to each.
-        let usable = |&side: &u32| (1..=8).contains(&(subgroup / side));
+        // Attention shares 32 scores of a query among `subgroup / side` lanes, at least 8 to each.
+        let usable = |&side: &u32| (1..=4).contains(&(subgroup / side));
         let mut sides = [16, 8].into_iter().filter(usable);
         Ok(sides.find(|&side| offered(side, Type::FLOAT32) && offered(side, Type::FLOAT16)).map(|side| side as usize))
     }

@@ -172,7 +172,9 @@ fn a_decoded_token_takes_seven_dispatches_a_layer() {
 fn workgroups_suit_every_subgroup_size_and_the_smallest_limits() {
     let graph = large(1);
     let shapes = [8, 16, 32, 64].map(|subgroup| [None, Some(8), Some(16)].map(|side| (subgroup, side)));
-    for (subgroup, matrix_side) in shapes.into_iter().flatten().filter(|&(lanes, side)| side <= Some(lanes)) {
+    for (subgroup, matrix_side) in
+        shapes.into_iter().flatten().filter(|&(lanes, side)| side.is_none_or(|side| (1..=4).contains(&(lanes / side))))
+    {
         let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
         for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
             let planner = planner(&graph, kind, limits);

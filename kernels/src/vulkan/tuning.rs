@@ -62,8 +62,8 @@ impl Tuning {
         let Limits { subgroup, shared_bytes, .. } = self.limits;
         let large = rows.is_multiple_of(128) && rows / 128 * outputs / 128 >= self.busy_groups / 2;
         let (threads, mut tiling) = match self.limits.matrix_side {
-            Some(16) if large => (256, Tiling { rows: 128, chunk: 128, across: 256 / subgroup / 2, depth: 2 }),
-            Some(16) => (128, Tiling { rows: 64, chunk: rows.min(64), across: 2, depth: 2 }),
+            Some(16) if large => (256, Tiling { rows: 128, chunk: 128, across: (128 / subgroup).min(4), depth: 2 }),
+            Some(16) => (4 * subgroup, Tiling { rows: 64, chunk: rows.min(64), across: 2, depth: 2 }),
             _ => (64.max(2 * subgroup), Tiling { rows: 64, chunk: 32, across: 2, depth: self.depth.min(2) }),
         };
         let bytes = |tiling: Tiling| (tiling.rows + tiling.chunk) * (4 * tiling.depth + 1) * 16;
@@ -73,10 +73,15 @@ impl Tuning {
         (threads, tiling)
     }
 
+    /// The side of the cooperative matrices that attention uses. Wider heads would not fit registers or shared memory.
+    fn attention_side(&self, rows: usize, head_dim: usize) -> Option<usize> {
+        self.limits.matrix_side.filter(|_| rows > DECODE_ROWS && head_dim <= 128)
+    }
+
     /// The most queries in a workgroup of attention.
     pub fn most_queries(&self, rows: usize, head_dim: usize) -> usize {
-        match self.limits.matrix_side {
-            Some(side) if rows > DECODE_ROWS => 4 * side,
+        match self.attention_side(rows, head_dim) {
+            Some(side) => 4 * side,
             _ if rows <= DECODE_ROWS || head_dim > 128 => 16,
             _ => 32,
         }
@@ -85,8 +90,8 @@ impl Tuning {
     /// The kernel for tiles of `queries`, its threads, and the queries that a workgroup takes.
     pub fn attention(&self, rows: usize, queries: usize, head_dim: usize) -> (Kernel, usize, usize) {
         let queries = queries.min(self.most_queries(rows, head_dim));
-        match self.limits.matrix_side {
-            Some(side) if rows > DECODE_ROWS => {
+        match self.attention_side(rows, head_dim) {
+            Some(side) => {
                 let subgroups = queries.div_ceil(side);
                 (Kernel::CooperativeAttend { head_dim }, subgroups * self.limits.subgroup, subgroups * side)
             }
