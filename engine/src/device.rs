@@ -87,9 +87,12 @@ pub fn find(wanted: Device, threads: Option<usize>) -> Result<Devices> {
         Device::Cpu => Cpu::new(threads).map(one),
         #[cfg(feature = "vulkan")]
         Device::Vulkan(_) => kernels::vulkan::devices(),
+        #[cfg(feature = "cuda")]
+        Device::Cuda(_) => kernels::cuda::devices(),
         Device::CandleCpu => Ok(one(Candle::cpu())),
         Device::CandleCuda => Candle::cuda().map(one),
         Device::CandleMetal => Candle::metal().map(one),
+        #[cfg(not(all(feature = "vulkan", feature = "cuda")))]
         _ => return Err(Error::Device(format!("{wanted} needs a build with its feature; use --device cpu"))),
     };
     let mut devices = found.map_err(Error::from_device)?;

@@ -8,6 +8,8 @@
 pub mod candle;
 pub mod check;
 pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod memory;
 pub mod random;
 pub mod speed;

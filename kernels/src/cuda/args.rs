@@ -1,0 +1,179 @@
+//! The kernels and their arguments. Each struct has a twin in `device/`, where its fields are described.
+
+use std::ffi::CStr;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::card::Address;
+
+/// The threads of a warp.
+pub const WARP: usize = 32;
+
+/// The entry points of `device/kernels.cu`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    Embed,
+    Gather,
+    StoreCache,
+    Attend,
+    SelectBest,
+    Product8,
+    Product16,
+    Product32,
+    Product64,
+    Scan,
+}
+
+impl Kernel {
+    /// In the order of the variants.
+    pub const NAMES: [&CStr; 10] = [
+        c"embed",
+        c"gather",
+        c"store_cache",
+        c"attend",
+        c"select_best",
+        c"product_8",
+        c"product_16",
+        c"product_32",
+        c"product_64",
+        c"scan",
+    ];
+}
+
+/// A kernel with its grid and the bytes of its one argument.
+#[derive(Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub grid: [u32; 3],
+    pub threads: u32,
+    pub shared_bytes: u32,
+    pub args: Vec<u8>,
+}
+
+impl Launch {
+    pub fn new(kernel: Kernel, grid: [usize; 3], warps: usize, shared_bytes: usize, args: impl Pod) -> Self {
+        Self {
+            kernel,
+            grid: grid.map(|blocks| blocks as u32),
+            threads: (warps * WARP) as u32,
+            shared_bytes: shared_bytes as u32,
+            args: bytemuck::bytes_of(&args).to_vec(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Activations {
+    pub panels: Address,
+    pub panels_across: u32,
+    pub width: u32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Matrix {
+    pub chunks: Address,
+    pub kind: u32,
+    pub chunks_across: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    Store,
+    Gate,
+    Add,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Product {
+    pub input: Activations,
+    pub next: Activations,
+    pub matrices: [Matrix; 3],
+    pub values: Address,
+    pub next_norm: Address,
+    pub wanted: Address,
+    pub upcoming: Address,
+    pub ends: [u32; 3],
+    pub rows: u32,
+    pub finish: u32,
+    pub norm_eps: f32,
+    pub block_groups: u32,
+    pub column_parts: u32,
+    pub prefetch_chunks: u32,
+    pub upcoming_bytes: u32,
+    pub touch_at: u32,
+    pub touch_ahead: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Embed {
+    pub table: Matrix,
+    pub next: Activations,
+    pub rows: Address,
+    pub hidden: Address,
+    pub next_norm: Address,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Gather {
+    pub next: Activations,
+    pub picks: Address,
+    pub hidden: Address,
+    pub next_norm: Address,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Heads {
+    pub step: Address,
+    pub rows: Address,
+    pub rotations: Address,
+    pub qkv: Address,
+    pub query_norm: Address,
+    pub key_norm: Address,
+    pub cache: Address,
+    pub block_halves: u64,
+    pub heads: u32,
+    pub kv_heads: u32,
+    pub width: u32,
+    pub adjacent_pairs: u32,
+    pub norm_eps: f32,
+    pub query_gain: f32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Attention {
+    pub heads: Heads,
+    pub next: Activations,
+    pub tiles: Address,
+    pub partials: Address,
+    pub arrivals: Address,
+    pub upcoming: Address,
+    pub stores_cache: u32,
+    pub min_span: u32,
+    pub upcoming_bytes: u32,
+    pub prefetch_rounds: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Select {
+    pub picks: Address,
+    pub masks: Address,
+    pub logits: Address,
+    pub candidates: Address,
+    pub mask_words: u32,
+    pub logits_across: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scan {
+    pub words: Address,
+    pub found: Address,
+}

@@ -1,0 +1,287 @@
+// Causal attention on the tensor cores, with a running softmax in place of a score matrix.
+//
+// A block takes one KV head, one tile of rows with all their queries for that head, and one split of the positions.
+// Each warp has 16 queries; where there are warps to spare, they divide the positions. Warps merge in shared memory,
+// and the last split to finish merges the splits.
+#pragma once
+
+constexpr int WARP_QUERIES = 16;
+constexpr int WARP_POSITIONS = 16;
+
+// A query's attention over some positions. In shared memory it first holds the query itself.
+struct alignas(16) Partial {
+    Half values[MAX_HEAD];
+    // The base-2 logarithm of the softmax's denominator.
+    float log_weight;
+};
+
+struct AttentionArgs {
+    Heads heads;
+    Activations next;
+    const TileRecord* tiles;
+    // By [tile][KV head][split][query].
+    Partial* partials;
+    // By [tile][KV head]: the splits that have finished. Zero between launches.
+    unsigned* arrivals;
+    const char* upcoming;
+    // Set when every sequence is one tile, so that no other block reads the rows that a block would store.
+    int stores_cache;
+    // The fewest positions worth a split.
+    int min_span;
+    int upcoming_bytes, prefetch_rounds;
+};
+
+// Lower than any score, but finite, so that differences from it are never NaN.
+constexpr float NO_SCORE = -1e30f;
+
+// One warp's running softmax. Index 0 is query g and index 1 is query g + 8.
+struct Softmax {
+    // [64 values][i]: column n of the result is value 8n + i of those 64.
+    float4 outputs[MAX_HEAD / 64][8] = {};
+    float highest[2] = {NO_SCORE, NO_SCORE}, weight[2] = {};
+
+    // Takes in 16 positions, of which `present` exist and each query may see the first `visible`.
+    DEVICE void add(const uint4 (&queries)[2][MAX_HEAD / 32], const Half* keys, const Half* values, int width,
+                    int present, const int (&visible)[2]) {
+        const int g = lane_index() / 4, t = lane_index() % 4;
+        // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
+        const auto load = [&](const Half* from, int position, int at) {
+            return at < width ? *reinterpret_cast<const uint4*>(from + min(position, present - 1) * width + at) : uint4{};
+        };
+        uint4 k[2][MAX_HEAD / 32], v[MAX_HEAD / 64][4];
+#pragma unroll
+        for (int c = 0; c < MAX_HEAD / 32; c++) {
+            k[0][c] = load(keys, g, 32 * c + 8 * t), k[1][c] = load(keys, 8 + g, 32 * c + 8 * t);
+        }
+#pragma unroll
+        for (int c = 0; c < MAX_HEAD / 64; c++) {
+#pragma unroll
+            for (int i = 0; i < 4; i++) v[c][i] = load(values, i / 2 * 8 + 2 * t + i % 2, 64 * c + 8 * g);
+        }
+
+        float4 scores[2] = {};
+#pragma unroll
+        for (int c = 0; c < MAX_HEAD / 32; c++) {
+            const uint4 top = queries[0][c], bottom = queries[1][c];
+#pragma unroll
+            for (int n = 0; n < 2; n++) {
+                scores[n] = mma_halves({top.x, bottom.x, top.y, bottom.y}, {k[n][c].x, k[n][c].y}, scores[n]);
+                scores[n] = mma_halves({top.z, bottom.z, top.w, bottom.w}, {k[n][c].z, k[n][c].w}, scores[n]);
+            }
+        }
+
+        float decay[2];
+        const uint2 top = weigh(0, {scores[0].x, scores[0].y, scores[1].x, scores[1].y}, visible[0], decay[0]);
+        const uint2 bottom = weigh(1, {scores[0].z, scores[0].w, scores[1].z, scores[1].w}, visible[1], decay[1]);
+        if (warp_any(decay[0] != 1 || decay[1] != 1)) {
+#pragma unroll
+            for (int i = 0; i < MAX_HEAD / 8; i++) outputs[i / 8][i % 8] = outputs[i / 8][i % 8] * by_row(decay[0], decay[1]);
+        }
+#pragma unroll
+        for (int i = 0; i < MAX_HEAD / 8; i++) {
+            const auto word = [&](int position) { return (&v[i / 8][position].x)[i % 8 / 2]; };
+            const int halves = i % 2 ? 0x7632 : 0x5410;
+            const uint2 column = {__byte_perm(word(0), word(1), halves), __byte_perm(word(2), word(3), halves)};
+            outputs[i / 8][i % 8] = mma_halves({top.x, bottom.x, top.y, bottom.y}, column, outputs[i / 8][i % 8]);
+        }
+    }
+
+    // Turns a query's scores at positions 2t, 2t + 1, 2t + 8 and 2t + 9 into weights. Earlier ones shrink by `decay`.
+    DEVICE uint2 weigh(int query, float4 s, int visible, float& decay) {
+        visible -= lane_index() % 4 * 2;
+        s = {visible > 0 ? s.x : -INFINITY, visible > 1 ? s.y : -INFINITY, visible > 8 ? s.z : -INFINITY,
+             visible > 9 ? s.w : -INFINITY};
+        const float top = fmaxf(highest[query], max_of_lanes<4>(fmaxf(fmaxf(s.x, s.y), fmaxf(s.z, s.w))));
+        const float4 w = {fast_exp2(s.x - top), fast_exp2(s.y - top), fast_exp2(s.z - top), fast_exp2(s.w - top)};
+        decay = fast_exp2(highest[query] - top);
+        highest[query] = top;
+        weight[query] = weight[query] * decay + total(w);
+        return {pack_halves(w.x, w.y), pack_halves(w.z, w.w)};
+    }
+
+    DEVICE void store(Partial* partials) const {
+        const int g = lane_index() / 4, t = lane_index() % 4;
+#pragma unroll
+        for (int query = 0; query < 2; query++) {
+            Partial& to = partials[g + 8 * query];
+            const float sum = fmaxf(sum_of_lanes<4>(weight[query]), 1e-30f), share = __fdividef(1, sum);
+            if (t == 0) to.log_weight = highest[query] + __log2f(sum);
+#pragma unroll
+            for (int i = 0; i < MAX_HEAD / 32; i++) {
+                const auto pair = [&](int at) {
+                    const auto value = [&](int j) { return (&outputs[i / 2][j].x)[2 * query + i % 2] * share; };
+                    return pack_halves(value(at), value(at + 1));
+                };
+                *reinterpret_cast<uint4*>(to.values + i / 2 * 64 + 16 * t + i % 2 * 8) = {pair(0), pair(2), pair(4), pair(6)};
+            }
+        }
+    }
+};
+
+// A warp merges `count` partials that lie `stride` apart. Each lane gets four values.
+DEVICE float4 merge(const Partial* partials, int count, int stride, float& log_weight) {
+    constexpr int AT_ONCE = 8;
+    float highest = NO_SCORE, weight = 0;
+    float4 sum = {};
+#pragma unroll 1
+    for (int first = 0; first < count; first += AT_ONCE) {
+        uint2 values[AT_ONCE] = {};
+        float log_weights[AT_ONCE], top = highest;
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            const Partial& partial = partials[min(first + i, count - 1) * stride];
+            values[i] = reinterpret_cast<const uint2*>(partial.values)[lane_index()];
+            log_weights[i] = first + i < count ? partial.log_weight : -INFINITY;
+            top = fmaxf(top, log_weights[i]);
+        }
+        const float decay = fast_exp2(highest - top);
+        sum = sum * decay, weight *= decay, highest = top;
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+            const float w = fast_exp2(log_weights[i] - top);
+            const float2 low = unpack_halves(values[i].x), high = unpack_halves(values[i].y);
+            sum = sum + float4{low.x, low.y, high.x, high.y} * w, weight += w;
+        }
+    }
+    log_weight = highest + __log2f(weight);
+    return sum * __fdividef(1, weight);
+}
+
+struct Attention {
+    const AttentionArgs& args;
+    const Heads& heads = args.heads;
+    // Later tiles see more positions, so they go first.
+    const int kv_head = blockIdx.x, split = blockIdx.y, tile_index = gridDim.z - 1 - blockIdx.z;
+    const TileRecord tile = args.tiles[tile_index];
+    const int* table = reinterpret_cast<const int*>(heads.step) + tile.table;
+    const int group = heads.heads / heads.kv_heads, queries = tile.rows * group;
+    const int length = tile.first_position + tile.rows;
+    const int span = max(args.min_span, div_ceil(length, gridDim.y * BLOCK_POSITIONS) * BLOCK_POSITIONS);
+    const int begin = split * span, end = min(begin + span, length), splits = div_ceil(length, span);
+    const int query_warps = max(div_ceil(queries, WARP_QUERIES), 1), position_warps = warp_count() / query_warps;
+    const int first_query = warp_index() % query_warps * WARP_QUERIES, position_part = warp_index() / query_warps;
+    Partial* const shared = reinterpret_cast<Partial*>(shared_memory());
+
+    DEVICE const Half* keys_at(int position) const {
+        return heads.keys(table[position / BLOCK_POSITIONS], kv_head) + position % BLOCK_POSITIONS * heads.width;
+    }
+
+    DEVICE void request(int position) const {
+        if (position >= end || first_query > 0) return;
+        prefetch(keys_at(position), WARP_POSITIONS * heads.width * sizeof(Half));
+        prefetch(keys_at(position) + BLOCK_POSITIONS * heads.width, WARP_POSITIONS * heads.width * sizeof(Half));
+    }
+
+    // Puts the queries in shared memory, and if need be this split's new keys and values in the cache.
+    DEVICE void prepare() const {
+        const int items = queries + (args.stores_cache ? 2 * tile.rows : 0);
+#pragma unroll 1
+        for (int first = warp_index() * (WARP / HEAD_LANES); first < items; first += blockDim.x / HEAD_LANES) {
+            const int item = first + lane_index() / HEAD_LANES;
+            int row = item / group, head = kv_head * group + item % group;
+            Half* to = item < queries ? shared[item].values : nullptr;
+            if (item >= queries) {
+                const bool value = (item - queries) % 2;
+                row = (item - queries) / 2, head = heads.heads + value * heads.kv_heads + kv_head;
+                const int position = tile.first_position + row;
+                if (item < items && position >= begin && position < end) to = heads.slot(tile.first_row + row, kv_head, value);
+            }
+            await_inputs();
+            TRACE(1);
+            heads.prepare(tile.first_row + row, head, to);
+        }
+        await_inputs();
+    }
+
+    // Leaves this warp's partials in shared memory, over the queries.
+    DEVICE void attend() const {
+        const int g = lane_index() / 4, t = lane_index() % 4;
+        uint4 mine[2][MAX_HEAD / 32];
+        int limits[2];
+#pragma unroll
+        for (int i = 0; i < 2; i++) {
+            const int query = min(first_query + g + 8 * i, queries - 1);
+            limits[i] = tile.first_position + query / group + 1;
+#pragma unroll
+            for (int c = 0; c < MAX_HEAD / 32; c++) {
+                mine[i][c] = 32 * c < heads.width ? reinterpret_cast<uint4*>(shared[query].values)[4 * c + t] : uint4{};
+            }
+        }
+        sync_block();
+        if (position_part >= position_warps) return;
+
+        const int stride = position_warps * WARP_POSITIONS;
+        const int stop = min(end, tile.first_position + (first_query + WARP_QUERIES - 1) / group + 1);
+        Softmax softmax;
+#pragma unroll 1
+        for (int position = begin + position_part * WARP_POSITIONS; position < stop; position += stride) {
+            const Half* keys = keys_at(position);
+            softmax.add(mine, keys, keys + BLOCK_POSITIONS * heads.width, heads.width, stop - position,
+                        {limits[0] - position, limits[1] - position});
+            if (args.prefetch_rounds > 0) request(position + args.prefetch_rounds * stride);
+        }
+        softmax.store(shared + warp_index() * WARP_QUERIES);
+    }
+
+    DEVICE void store_output(int query, float4 values) const {
+        const int column = (kv_head * group + query % group) * heads.width + 4 * lane_index();
+        store_quantized(args.next, tile.first_row + query / group, column, values, 0, 4 * lane_index() < heads.width);
+    }
+
+    // Whether every other split has stored its partials.
+    DEVICE bool is_last_split() const {
+        int& last = *reinterpret_cast<int*>(shared);
+        sync_block();
+        if (threadIdx.x == 0) {
+            __threadfence();
+            last = atomicInc(args.arrivals + tile_index * gridDim.x + kv_head, splits - 1) == splits - 1;
+            __threadfence();
+        }
+        sync_block();
+        return last;
+    }
+
+    DEVICE void run() const {
+        TRACE(0);
+        release_next_kernel();
+        if (begin >= length) return;
+#pragma unroll 1
+        for (int round = 0; round < args.prefetch_rounds; round++) {
+            request(begin + (round * position_warps + position_part) * WARP_POSITIONS);
+        }
+        if (heads.query_norm && warp_index() < 2) {
+            prefetch(warp_index() ? heads.key_norm : heads.query_norm, heads.width * sizeof(float));
+        }
+        prepare();
+        if (args.upcoming_bytes > 0 && split == 0 && blockIdx.z == gridDim.z - 1 && warp_index() == warp_count() - 1) {
+            for (int at = 0; at < args.upcoming_bytes; at += 16384) prefetch(args.upcoming + kv_head * args.upcoming_bytes + at, 16384);
+        }
+        sync_block();
+        attend();
+        sync_block();
+        TRACE(2);
+
+        const int room = warp_count() * WARP_QUERIES;
+        Partial* partials = args.partials + (tile_index * gridDim.x + kv_head) * gridDim.y * room;
+        float log_weight;
+#pragma unroll 1
+        for (int query = warp_index(); query < queries; query += warp_count()) {
+            const float4 v = merge(shared + query, position_warps, query_warps * WARP_QUERIES, log_weight);
+            if (splits == 1) {
+                store_output(query, v);
+                continue;
+            }
+            Partial& to = partials[split * room + query];
+            reinterpret_cast<uint2*>(to.values)[lane_index()] = {pack_halves(v.x, v.y), pack_halves(v.z, v.w)};
+            if (lane_index() == 0) to.log_weight = log_weight;
+        }
+        TRACE(3);
+        if (splits == 1 || !is_last_split()) return;
+#pragma unroll 1
+        for (int query = warp_index(); query < queries; query += warp_count()) {
+            store_output(query, merge(partials + query, splits, room, log_weight));
+        }
+    }
+};
+
+KERNEL(attend, AttentionArgs, 256, 1) { Attention{args}.run(); }

@@ -1,0 +1,87 @@
+// Heads on their way into attention: QK-norm, RoPE, rounding to f16, and the write to the cache.
+#pragma once
+
+constexpr int BLOCK_POSITIONS = 64;
+constexpr int MAX_HEAD = 128;
+// Eight lanes prepare a head, four values at a time.
+constexpr int HEAD_LANES = 8;
+
+using Half = unsigned short;
+
+struct Heads {
+    const StepHeader* step;
+    const RowRecord* rows;
+    // For each row and pair, [cos, sin].
+    const float* rotations;
+    const float* qkv;
+    // Both null without QK-norm.
+    const float *query_norm, *key_norm;
+    // This layer's part of block 0: by [KV head][key or value][position][value of the head].
+    Half* cache;
+    size_t block_halves;
+    int heads, kv_heads, width;
+    int adjacent_pairs;
+    float norm_eps;
+    // What queries are multiplied by, so that scores come out as powers of two.
+    float query_gain;
+
+    DEVICE Half* keys(int block, int kv_head) const {
+        return cache + block * block_halves + kv_head * 2 * BLOCK_POSITIONS * width;
+    }
+
+    DEVICE Half* values(int block, int kv_head) const { return keys(block, kv_head) + BLOCK_POSITIONS * width; }
+
+    // Prepares head `head` of a row's queries, keys and values, counted end to end, unless `to` is null. The whole
+    // warp calls it. Queries and keys come out pair by pair, an order that their dot product does not notice.
+    DEVICE void prepare(int row, int head, Half* to) const {
+        constexpr int PIECES = MAX_HEAD / HEAD_LANES / 4;
+        const bool query = head < heads, value = head >= heads + kv_heads;
+        const float* from = qkv + (row * (heads + 2 * kv_heads) + head) * width;
+        const float* norm = query ? query_norm : value ? nullptr : key_norm;
+        const auto pairs = [&](const float* vector, int at) {
+            const bool adjacent = adjacent_pairs || value;
+            const float2 a = *reinterpret_cast<const float2*>(vector + (adjacent ? at : at / 2));
+            const float2 b = *reinterpret_cast<const float2*>(vector + (adjacent ? at + 2 : (at + width) / 2));
+            return adjacent ? float4{a.x, a.y, b.x, b.y} : float4{a.x, b.x, a.y, b.y};
+        };
+
+        float4 pieces[PIECES], weights[PIECES], turns[PIECES];
+        float squares = 0;
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) {
+            const int at = 4 * (i * HEAD_LANES + lane_index() % HEAD_LANES);
+            pieces[i] = {}, weights[i] = {1, 1, 1, 1}, turns[i] = {1, 0, 1, 0};
+            if (to && at < width) pieces[i] = pairs(from, at);
+            if (to && at < width && norm) weights[i] = pairs(norm, at);
+            if (to && at < width && !value) turns[i] = *reinterpret_cast<const float4*>(rotations + row * width + at);
+        }
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) squares += total(pieces[i] * pieces[i]);
+        squares = sum_of_lanes<HEAD_LANES>(squares);
+        const float gain = (norm ? rsqrtf(__fdividef(squares, width) + norm_eps) : 1) * (query ? query_gain : 1);
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) {
+            const int at = 4 * (i * HEAD_LANES + lane_index() % HEAD_LANES);
+            const float4 v = pieces[i] * weights[i] * gain, turn = turns[i];
+            if (!to || at >= width) continue;
+            *reinterpret_cast<uint2*>(to + at) = {pack_halves(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x),
+                                                  pack_halves(v.z * turn.z - v.w * turn.w, v.z * turn.w + v.w * turn.z)};
+        }
+    }
+
+    // Where the key or the value of a row belongs.
+    DEVICE Half* slot(int row, int kv_head, bool value) const {
+        const int at = rows[row].slot, block = at / BLOCK_POSITIONS;
+        return (value ? values(block, kv_head) : keys(block, kv_head)) + at % BLOCK_POSITIONS * width;
+    }
+};
+
+// Stores the keys and values of a step too wide for attention to do it.
+KERNEL(store_cache, Heads, 128, 1) {
+    release_next_kernel();
+    const int item = (blockIdx.x * blockDim.x + threadIdx.x) / HEAD_LANES;
+    const int row = item / (2 * args.kv_heads), head = item % (2 * args.kv_heads);
+    Half* to = row < args.step->rows ? args.slot(row, head % args.kv_heads, head >= args.kv_heads) : nullptr;
+    await_inputs();
+    args.prepare(row, args.heads + head, to);
+}

@@ -1,0 +1,52 @@
+// Small arithmetic, and the records that the host writes.
+#pragma once
+
+constexpr int WARP = 32;
+
+DEVICE int lane_index() { return threadIdx.x % WARP; }
+DEVICE int warp_index() { return threadIdx.x / WARP; }
+DEVICE int warp_count() { return blockDim.x / WARP; }
+DEVICE int div_ceil(int a, int b) { return (a + b - 1) / b; }
+
+DEVICE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+DEVICE float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
+DEVICE float total(float4 v) { return v.x + v.y + (v.z + v.w); }
+
+DEVICE float4 multiply_add(float4 a, float4 b, float4 c) {
+    return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
+}
+
+// Rounds to the 11 bits of precision that mma_floats keeps. Left alone, it would truncate.
+DEVICE float round_for_mma(float value) { return __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu); }
+
+// Over each run of LANES lanes.
+template <int LANES> DEVICE float sum_of_lanes(float value) {
+#pragma unroll
+    for (int mask = LANES / 2; mask > 0; mask /= 2) value += shuffle_xor(value, mask);
+    return value;
+}
+
+template <int LANES> DEVICE float max_of_lanes(float value) {
+#pragma unroll
+    for (int mask = LANES / 2; mask > 0; mask /= 2) value = fmaxf(value, shuffle_xor(value, mask));
+    return value;
+}
+
+// The records of gpu::Bucket and gpu::PickLayout.
+struct alignas(16) StepHeader {
+    int rows, tiles, longest, unused;
+};
+
+struct alignas(16) RowRecord {
+    int token, position, table, slot;
+};
+
+struct alignas(16) TileRecord {
+    int first_row, rows, first_position, table;
+};
+
+struct alignas(16) PickRecord {
+    int row, k;
+    float repeat, presence;
+};

@@ -1,0 +1,297 @@
+// Weights times activations on the integer tensor cores, and what follows a product in the forward pass.
+//
+// A block owns whole groups of 32 outputs, so that it can quantize them for the next product. Its warps divide among
+// them the tiles, the matrices of a gated pair, the groups, and the columns. They add up in shared memory.
+#pragma once
+
+enum Finish : int {
+    // values = norm · product
+    FINISH_STORE,
+    // next = silu(norm · first product) * (norm · second product)
+    FINISH_GATE,
+    // values += product, and next = values on their way into `next_norm`
+    FINISH_ADD,
+};
+
+struct ProductArgs {
+    Activations input, next;
+    // A gated pair, or up to three matrices whose outputs lie end to end.
+    Matrix matrices[3];
+    float* values;
+    const float* next_norm;
+    // Null, or a word for each group, which is skipped if that is zero.
+    const unsigned* wanted;
+    const char* upcoming;
+    // Where each of the matrices ends, in groups.
+    int ends[3];
+    int rows;
+    Finish finish;
+    float norm_eps;
+    int block_groups, column_parts;
+    // How many chunks ahead a warp asks the L2 cache for.
+    int prefetch_chunks;
+    int upcoming_bytes;
+    int touch_at, touch_ahead;
+};
+
+// One warp's share of a group for one row: the outputs, and the squares of the inputs that it has read.
+struct GroupSums {
+    float4 outputs[GROUP / 4];
+    float4 squares;
+};
+
+struct Held { uint4 quants[4]; float4 scales[4]; float4 totals; };
+#ifdef __CUDACC__
+DEVICE uint4 load_now(const uint4* from) {
+    uint4 v;
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
+    return v;
+}
+template <int MODE> DEVICE void touch_l1(const void* from, int at) {
+#if __CUDA_ARCH__ >= 800
+    if (MODE == 2) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(unsigned(__cvta_generic_to_shared(shared_memory() + at)) + 4 * threadIdx.x), "l"(from));
+#endif
+    if (MODE == 3) asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
+}
+#else
+DEVICE uint4 load_now(const uint4* from) { return *from; }
+template <int MODE> DEVICE void touch_l1(const void* from, int at) {}
+#endif
+
+DEVICE float silu(float x) { return __fdividef(x, 1 + fast_exp2(fminf(-1.44269504f * x, 120))); }
+
+// A warp multiplies TILES tiles by PANELS panels of rows. With STAGED, the block shares the panels through shared
+// memory and does not divide the columns. With AHEAD, a warp holds its next chunks as well.
+template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Product {
+    static constexpr int WARPS_A_GROUP = GROUP_TILES / TILES;
+    // Results pass through shared memory this many panels at a time.
+    static constexpr int ROUND_PANELS = PANELS < 4 ? PANELS : 4;
+    static constexpr int ROUND_ROWS = ROUND_PANELS * PANEL_ROWS;
+
+    const ProductArgs& args;
+    float4 sums[TILES][PANELS] = {};
+    float squares[PANELS] = {};
+
+    DEVICE int first_row() const { return blockIdx.x * PANELS * PANEL_ROWS; }
+    DEVICE int first_group() const { return blockIdx.y * args.block_groups; }
+    DEVICE int first_tile() const { return warp_index() % WARPS_A_GROUP * TILES; }
+    DEVICE int matrices_a_group() const { return args.finish == FINISH_GATE ? 2 : 1; }
+
+    DEVICE const Panel* input_panel(int down, int across) const {
+        return args.input.panels + (blockIdx.x * PANELS + down) * args.input.panels_across + across;
+    }
+
+    static DEVICE Panel* stage(int across) { return reinterpret_cast<Panel*>(shared_memory()) + across % 2 * PANELS; }
+
+    DEVICE void start_staging(int across) const {
+        constexpr int WORDS = sizeof(Panel) / sizeof(uint4);
+#pragma unroll 1
+        for (int down = warp_index(); down < PANELS; down += warp_count()) {
+            uint4* to = stage(across)[down].quants[0];
+            const uint4* from = input_panel(down, across)->quants[0];
+#pragma unroll
+            for (int i = 0; i < WORDS; i += WARP) {
+                if (i + lane_index() < WORDS) start_copy(to + i + lane_index(), from + i + lane_index());
+            }
+        }
+    }
+
+    // Adds the products of `chunks`, which begin at `first_slice` of panels that lie `stride` apart.
+    template <class Chunk>
+    DEVICE void multiply(const Chunk (&chunks)[TILES], const Panel* panels, int stride, int first_slice, const Held (&held)[PANELS]) {
+        // Lanes past the last row repeat it, which costs no traffic.
+        const int t = lane_index() % 4, lane = STAGED ? lane_index() : min(lane_index(), 4 * args.rows - 4 + t);
+#pragma unroll
+        for (int n = 0; n < PANELS; n++) {
+            const float4 totals = MODE == 1 ? held[n].totals : panels[n * stride].totals[lane];
+            if (first_slice == 0) squares[n] += totals.z + totals.w;
+            if constexpr (Chunk::MINIMA) {
+#pragma unroll
+                for (int m = 0; m < TILES; m++) {
+                    const float4 a = chunks[m].minima();
+                    sums[m][n] = mma_floats({round_for_mma(a.x), round_for_mma(a.y), round_for_mma(a.z), round_for_mma(a.w)},
+                                            {totals.x, totals.y}, sums[m][n]);
+                }
+            }
+        }
+#pragma unroll
+        for (int j = 0; j < Chunk::SLICES; j += 2) {
+            const int pair = (first_slice + j) / 2;
+#pragma unroll
+            for (int n = 0; n < PANELS; n++) {
+                const uint4 q = MODE == 1 ? held[n].quants[j / 2] : panels[n * stride].quants[pair][lane];
+                const float4 s = MODE == 1 ? held[n].scales[j / 2] : panels[n * stride].scales[pair][t];
+                const uint2 first = {q.x, q.y}, second = {q.z, q.w};
+                const float4 first_scale = {s.x, s.y, s.x, s.y}, second_scale = {s.z, s.w, s.z, s.w};
+#pragma unroll
+                for (int m = 0; m < TILES; m++) {
+                    sums[m][n] = multiply_add(chunks[m].slice(j).dot(first), first_scale, sums[m][n]);
+                    sums[m][n] = multiply_add(chunks[m].slice(j + 1).dot(second), second_scale, sums[m][n]);
+                }
+            }
+        }
+    }
+
+    // Goes along this warp's part of its tiles. Weights are constant, so they start moving before the inputs exist.
+    template <class Chunk> DEVICE void accumulate(const Matrix& matrix, int group, int part) {
+        constexpr int CHUNKS_A_PANEL = PANEL_SLICES / Chunk::SLICES, STEP_BYTES = GROUP_TILES * Chunk::BYTES;
+        const int share = div_ceil(matrix.chunks_across, args.column_parts);
+        const int begin = part * share, end = min(begin + share, matrix.chunks_across);
+        if (begin >= end) return;
+        const char* weights = matrix.chunk<Chunk>(group, first_tile(), begin);
+        const auto load = [&](Chunk (&chunks)[TILES]) {
+#pragma unroll
+            for (int m = 0; m < TILES; m++) chunks[m].load(weights + m * Chunk::BYTES);
+        };
+        const auto request = [&](int ahead, int count) {
+            if (first_tile() == 0) prefetch(weights + ahead * STEP_BYTES, count * STEP_BYTES);
+        };
+
+        Chunk chunks[TILES], next[TILES];
+        load(chunks);
+        if (begin + 1 < end && args.prefetch_chunks > 0) request(1, min(args.prefetch_chunks, end - begin - 1));
+        await_inputs();
+        TRACE(1);
+        if (STAGED) start_staging(0);
+        const auto touch = [&](int across) {
+            const int g = min(lane_index() / 4, args.rows - 1), t = lane_index() % 4;
+#pragma unroll
+            for (int n = 0; n < PANELS; n++) {
+                const Panel* panel = input_panel(n, across);
+                touch_l1<MODE>(&panel->quants[t][4 * g], args.touch_at);
+                touch_l1<MODE>(&panel->quants[t][4 * g + 2], args.touch_at);
+                touch_l1<MODE>(&panel->scales[0][0] + 2 * min(lane_index(), 7 + 2 * min(args.rows, 8)), args.touch_at);
+            }
+        };
+        if (MODE >= 2) {
+#pragma unroll 1
+            for (int a = begin / CHUNKS_A_PANEL; a <= min(begin / CHUNKS_A_PANEL + args.touch_ahead - 1, (end - 1) / CHUNKS_A_PANEL); a++) touch(a);
+        }
+#pragma unroll 1
+        for (int index = begin; index < end; index++) {
+            const int across = unsigned(index) / CHUNKS_A_PANEL;
+            const int first_slice = unsigned(index) % CHUNKS_A_PANEL * Chunk::SLICES;
+            const bool more = index + 1 < end;
+            Held held[PANELS];
+            if (MODE == 1) {
+                const int t = lane_index() % 4, lane = min(lane_index(), 4 * args.rows - 4 + t);
+#pragma unroll
+                for (int n = 0; n < PANELS; n++) {
+                    const Panel* panel = input_panel(n, across);
+                    held[n].totals = panel->totals[lane];
+#pragma unroll
+                    for (int j = 0; j < Chunk::SLICES / 2; j++) {
+                        held[n].quants[j] = load_now(&panel->quants[first_slice / 2 + j][lane]);
+                        const uint4 s = load_now((const uint4*)&panel->scales[first_slice / 2 + j][t]);
+                        held[n].scales[j] = as_floats({int(s.x), int(s.y), int(s.z), int(s.w)});
+                    }
+                }
+            }
+            if (MODE >= 2 && first_slice == 0 && index + args.touch_ahead * CHUNKS_A_PANEL < end) touch(across + args.touch_ahead);
+            weights += more ? STEP_BYTES : 0;
+            if (AHEAD == 1 && more) load(next);
+            if (args.prefetch_chunks > 0 && index + 1 + args.prefetch_chunks < end) request(args.prefetch_chunks, 1);
+            if (STAGED && first_slice == 0) {
+                await_copies();
+                sync_block();
+                if (across + 1 < args.input.panels_across) start_staging(across + 1);
+            }
+            if (STAGED) multiply(chunks, stage(across), 1, first_slice, held);
+            else multiply(chunks, input_panel(0, across), args.input.panels_across, first_slice, held);
+            if (AHEAD == 1) {
+#pragma unroll
+                for (int m = 0; m < TILES; m++) chunks[m] = next[m];
+            } else if (more || AHEAD == 2) {
+                load(chunks);
+            }
+        }
+    }
+
+    // Shared memory holds GroupSums by [column part][group][matrix][row].
+    DEVICE void share_sums(int round) const {
+        const int g = lane_index() / 4, t = lane_index() % 4;
+        GroupSums* rows = reinterpret_cast<GroupSums*>(shared_memory()) + warp_index() / WARPS_A_GROUP * ROUND_ROWS;
+#pragma unroll
+        for (int n = 0; n < PANELS; n++) {
+            if (n / ROUND_PANELS != round) continue;
+            GroupSums* panel = rows + n % ROUND_PANELS * PANEL_ROWS;
+            if (first_tile() == 0) (&panel[g].squares.x)[t] = squares[n];
+#pragma unroll
+            for (int m = 0; m < TILES; m++) {
+                float* left = &panel[2 * t].outputs[0].x + (first_tile() + m) * TILE_ROWS + g;
+                float* right = &panel[2 * t + 1].outputs[0].x + (first_tile() + m) * TILE_ROWS + g;
+                left[0] = sums[m][n].x, right[0] = sums[m][n].y, left[8] = sums[m][n].z, right[8] = sums[m][n].w;
+            }
+        }
+    }
+
+    // Eight lanes finish one group of one row.
+    DEVICE void finish(int round) const {
+        const int round_start = first_row() + round * ROUND_ROWS;
+        const int items = min(args.rows - round_start, ROUND_ROWS) * args.block_groups;
+        const int part_stride = args.block_groups * matrices_a_group() * ROUND_ROWS;
+#pragma unroll 1
+        for (int first = 4 * warp_index(); first < items; first += 4 * warp_count()) {
+            const int item = first + lane_index() / 8;
+            const bool active = item < items;
+            const int row_here = active ? item >> (__ffs(args.block_groups) - 1) : 0;
+            const int group_here = item & (args.block_groups - 1), word = lane_index() % 8;
+            const int row = round_start + row_here, column = (first_group() + group_here) * GROUP + 4 * word;
+            float4* value = reinterpret_cast<float4*>(args.values + row * args.ends[2] * GROUP + column);
+            float4 residual = {}, weights = {};
+            if (args.finish == FINISH_ADD && active) {
+                residual = *value;
+                weights = *reinterpret_cast<const float4*>(args.next_norm + column);
+            }
+
+            const GroupSums* from = reinterpret_cast<GroupSums*>(shared_memory());
+            from += group_here * matrices_a_group() * ROUND_ROWS + row_here;
+            float4 sum = {}, up = {}, square_sums = {};
+#pragma unroll 4
+            for (int part = 0; part < args.column_parts; part++, from += part_stride) {
+                sum = sum + from->outputs[word];
+                square_sums = square_sums + from->squares;
+                if (args.finish == FINISH_GATE) up = up + from[ROUND_ROWS].outputs[word];
+            }
+
+            const float norm = rsqrtf(__fdividef(total(square_sums), args.input.width) + args.norm_eps);
+            if (args.finish == FINISH_STORE) {
+                if (active) *value = sum * norm;
+            } else if (args.finish == FINISH_GATE) {
+                const float4 gate = {silu(sum.x * norm), silu(sum.y * norm), silu(sum.z * norm), silu(sum.w * norm)};
+                store_quantized(args.next, row, column, gate * (up * norm), 0, active);
+            } else {
+                if (active) *value = residual + sum;
+                store_for_norm(args.next, row, column, residual + sum, weights, active);
+            }
+        }
+    }
+
+    DEVICE void run() {
+        TRACE(0);
+        release_next_kernel();
+        const int unit = warp_index() / WARPS_A_GROUP / matrices_a_group();
+        const int group = first_group() + unit % args.block_groups, part = unit / args.block_groups;
+        const bool gated = args.finish == FINISH_GATE;
+        const int which = gated ? warp_index() / WARPS_A_GROUP % 2 : (group >= args.ends[0]) + (group >= args.ends[1]);
+        const int group_within = gated || which == 0 ? group : group - args.ends[which - 1];
+        if (args.finish == FINISH_ADD && part == 0) prefetch(args.next_norm + group * GROUP, GROUP * sizeof(float));
+        if (STAGED || !args.wanted || args.wanted[group]) {
+            const Matrix& matrix = args.matrices[which];
+            with_format(matrix.kind, [&](auto chunk) { accumulate<decltype(chunk)>(matrix, group_within, part); });
+        }
+        if (args.upcoming_bytes > 0 && warp_index() == warp_count() - 1) {
+            prefetch(args.upcoming + blockIdx.y * args.upcoming_bytes, args.upcoming_bytes);
+        }
+        await_inputs();
+        TRACE(2);
+#pragma unroll 1
+        for (int round = 0; round < PANELS / ROUND_PANELS; round++) {
+            if (STAGED) sync_block();
+            share_sums(round);
+            sync_block();
+            finish(round);
+        }
+        TRACE(3);
+    }
+};

@@ -1,0 +1,127 @@
+//! GGML's blocks, rearranged into the tiles that `device/formats.cuh` describes. No bit changes.
+
+use std::ops::Range;
+
+use crate::{Matrix, TensorType};
+
+/// The rows of a tile.
+const TILE_ROWS: usize = 16;
+
+/// The outputs that a block of a product owns together. Rows are padded with zeros to a multiple of this.
+pub const GROUP: usize = 32;
+
+/// The types of [`NATIVE_TYPES`](crate::gpu::NATIVE_TYPES), numbered as the kernels' `Kind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Q4K,
+    Q5K,
+    Q6K,
+    Q8_0,
+    F16,
+}
+
+/// The shape of a matrix on the card.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    pub format: Format,
+    pub groups: usize,
+    /// The chunks of a tile. The last is padded with zeros.
+    pub chunks_across: usize,
+}
+
+impl Tiling {
+    /// For a matrix of a [converted](crate::gpu::convert) graph.
+    pub fn of(matrix: &Matrix) -> Self {
+        let (format, chunk_cols) = match matrix.kind {
+            TensorType::Q4K => (Format::Q4K, 256),
+            TensorType::Q5K => (Format::Q5K, 256),
+            TensorType::Q6K => (Format::Q6K, 128),
+            TensorType::Q8_0 => (Format::Q8_0, 128),
+            TensorType::F16 => (Format::F16, 64),
+            kind => unreachable!("{kind:?} is converted before it is loaded"),
+        };
+        Self { format, groups: matrix.rows.div_ceil(GROUP), chunks_across: matrix.cols.div_ceil(chunk_cols) }
+    }
+
+    pub fn group_bytes(&self) -> usize {
+        let chunk_bytes = match self.format {
+            Format::Q4K => 2304,
+            Format::Q5K => 2816,
+            Format::Q6K => 1696,
+            Format::Q8_0 => 2176,
+            Format::F16 => 2048,
+        };
+        self.chunks_across * chunk_bytes * (GROUP / TILE_ROWS)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.groups * self.group_bytes()
+    }
+
+    /// Appends the group of `rows`, which are as GGML stores them. Padding rows are empty.
+    pub fn append_group(&self, rows: [&[u8]; GROUP], to: &mut Vec<u8>) {
+        let tiles = rows.as_chunks().0;
+        for (chunk, rows) in (0..self.chunks_across).flat_map(|chunk| tiles.iter().map(move |rows| (chunk, rows))) {
+            let mut tile = Tile { rows, to };
+            match self.format {
+                Format::Q4K => tile.with_minima(144 * chunk, &[16, 48, 80, 112]),
+                Format::Q5K => tile.with_minima(176 * chunk, &[48, 80, 112, 144, 16]),
+                Format::Q6K => tile.half_of_q6_k(210 * (chunk / 2), chunk % 2),
+                Format::Q8_0 => tile.q8_0([0, 1, 2, 3].map(|i| 34 * (4 * chunk + i))),
+                Format::F16 => (0..4).for_each(|i| tile.run(32 * (4 * chunk + i), |t| [2 * t, 2 * t + 1])),
+            }
+        }
+    }
+}
+
+struct Tile<'a> {
+    rows: &'a [&'a [u8]; TILE_ROWS],
+    to: &'a mut Vec<u8>,
+}
+
+impl Tile<'_> {
+    fn with_minima(&mut self, block: usize, runs: &[usize]) {
+        runs.iter().for_each(|run| self.run_of_bytes(block + run));
+        (0..TILE_ROWS).for_each(|row| self.put::<16>(row, block));
+    }
+
+    fn half_of_q6_k(&mut self, block: usize, half: usize) {
+        [64 * half, 64 * half + 32, 128 + 32 * half].iter().for_each(|run| self.run_of_bytes(block + run));
+        Self::TOP_ROWS.for_each(|g| self.put_pair::<8>(g, block + 192 + 8 * half));
+        Self::TOP_ROWS.for_each(|g| self.put_pair::<2>(g, block + 208));
+    }
+
+    fn q8_0(&mut self, blocks: [usize; 4]) {
+        blocks.iter().for_each(|block| self.run_of_bytes(block + 2));
+        Self::TOP_ROWS.for_each(|g| blocks.iter().for_each(|&block| self.put_pair::<2>(g, block)));
+    }
+
+    /// The rows `g`, each of which shares its lanes with row `g + 8`.
+    const TOP_ROWS: Range<usize> = 0..8;
+
+    fn run_of_bytes(&mut self, at: usize) {
+        self.run(at, |t| [t, 4 + t]);
+    }
+
+    /// The 32 bytes `at` in every row, with lane `(g, t)` taking `words(t)`.
+    fn run(&mut self, at: usize, words: impl Fn(usize) -> [usize; 2]) {
+        for g in Self::TOP_ROWS {
+            let [top, bottom]: [[u32; 8]; 2] = [g, g + 8].map(|row| bytemuck::cast(self.get::<32>(row, at)));
+            let lanes = [0, 1, 2, 3].map(|t| words(t).map(|word| [top[word], bottom[word]]));
+            self.to.extend_from_slice(bytemuck::bytes_of(&lanes));
+        }
+    }
+
+    fn put_pair<const N: usize>(&mut self, g: usize, at: usize) {
+        self.put::<N>(g, at);
+        self.put::<N>(g + 8, at);
+    }
+
+    fn put<const N: usize>(&mut self, row: usize, at: usize) {
+        self.to.extend_from_slice(&self.get::<N>(row, at));
+    }
+
+    fn get<const N: usize>(&self, row: usize, at: usize) -> [u8; N] {
+        self.rows[row].get(at..).and_then(|rest| rest.first_chunk()).copied().unwrap_or([0; N])
+    }
+}

@@ -1,0 +1,196 @@
+//! A graph on a card: its weights, activations and cache, and the passes that run on them.
+
+use std::{sync::Arc, time::Instant};
+
+use bytemuck::Zeroable;
+
+use super::args::{self, Kernel, Launch, WARP};
+use super::card::{Buffer, Card};
+use super::geometry::{AttentionGrid, MAX_BLOCK_ROWS, PANEL_BYTES, PANEL_COLS, PANEL_ROWS};
+use super::layout::GROUP;
+use super::plan::SELECT_TOKENS;
+use super::weights::Weights;
+use crate::gpu::{self, CandidateWords, Driver, Pass, PickLayout, Replay};
+use crate::{Backend, BlockId, Dims, Graph, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, Widths};
+
+pub struct Model<C: Card> {
+    pub(super) card: Arc<C>,
+    /// Without its matrices and vectors, which would keep their source open.
+    pub(super) graph: Graph,
+    pub(super) weights: Weights<C>,
+    pub(super) memory: Memory<C>,
+    pub(super) cache: Buffer<C>,
+    pub(super) attention: AttentionGrid,
+    selection: Selection,
+}
+
+/// Everything that a step reads or writes, apart from weights and the cache.
+pub struct Memory<C: Card> {
+    pub step: Buffer<C>,
+    pub picks: Buffer<C>,
+    pub hidden: Buffer<C>,
+    /// The residual stream times the next norm's weights.
+    pub normed: Quantized<C>,
+    pub qkv: Buffer<C>,
+    pub attended: Quantized<C>,
+    pub gated: Quantized<C>,
+    pub partials: Buffer<C>,
+    pub arrivals: Buffer<C>,
+    /// Each row is padded to whole groups.
+    pub logits: Buffer<C>,
+    pub candidates: Buffer<C>,
+}
+
+/// The input of a product.
+pub struct Quantized<C: Card> {
+    pub view: args::Activations,
+    _buffer: Buffer<C>,
+}
+
+/// The candidates of the last selection.
+#[derive(Default)]
+struct Selection {
+    /// Each pick's `k`. Its ranks beyond that are not written.
+    ks: Vec<usize>,
+    /// By rank, pick and block, or empty until they are asked for.
+    all: Vec<CandidateWords>,
+    one_pick: Vec<CandidateWords>,
+}
+
+impl<C: Card> Quantized<C> {
+    fn new(card: &Arc<C>, width: usize) -> Result<Self> {
+        let across = width.div_ceil(PANEL_COLS);
+        let buffer =
+            Buffer::zeroed(card, MAX_ROWS.next_multiple_of(MAX_BLOCK_ROWS) / PANEL_ROWS * across * PANEL_BYTES)?;
+        let view = args::Activations { panels: buffer.address(), panels_across: across as u32, width: width as u32 };
+        Ok(Self { view, _buffer: buffer })
+    }
+}
+
+impl<C: Card> Memory<C> {
+    fn new(card: &Arc<C>, dims: &Dims, attention: &AttentionGrid) -> Result<Self> {
+        let sizes = gpu::Activations::new(dims, MAX_ROWS);
+        let words = |count: usize| Buffer::new(card, count * size_of::<u32>());
+        let candidates = MAX_TOP_K * MAX_OUTPUTS * dims.vocab.div_ceil(SELECT_TOKENS);
+        Ok(Self {
+            step: words(sizes.step_words)?,
+            picks: words(sizes.pick_words)?,
+            hidden: words(sizes.hidden)?,
+            normed: Quantized::new(card, dims.hidden)?,
+            qkv: words(sizes.qkv)?,
+            attended: Quantized::new(card, dims.q_width())?,
+            gated: Quantized::new(card, dims.ffn)?,
+            partials: Buffer::new(card, attention.max_split_blocks() * attention.block_bytes(512))?,
+            arrivals: Buffer::zeroed(card, attention.max_split_blocks() * size_of::<u32>())?,
+            logits: words(MAX_OUTPUTS * dims.vocab.next_multiple_of(GROUP))?,
+            candidates: Buffer::zeroed(card, candidates * size_of::<CandidateWords>())?,
+        })
+    }
+}
+
+impl<C: Card> Model<C> {
+    pub fn load(card: C, graph: &Graph) -> Result<Self> {
+        let (card, graph) = (Arc::new(card), gpu::convert(graph)?);
+        let attention = AttentionGrid::new(&graph.dims, card.multiprocessors())?;
+        gpu::check_fit(&card.id(), &graph, card.free_bytes()?)?;
+        Ok(Self {
+            memory: Memory::new(&card, &graph.dims, &attention)?,
+            weights: Weights::load(&card, &graph)?,
+            cache: Buffer::new(&card, 0)?,
+            graph: Graph { matrices: Vec::new(), vectors: Vec::new(), ..graph },
+            card,
+            attention,
+            selection: Selection::default(),
+        })
+    }
+
+    pub fn into_backend(self) -> Box<dyn Backend> {
+        let graph = self.graph.clone();
+        Box::new(Replay::new(self, &graph))
+    }
+}
+
+impl<C: Card> Driver for Model<C> {
+    type Recording = (Pass, C::Recording);
+
+    fn widths(&self) -> Widths {
+        Widths { prompt: MAX_ROWS, decode: 16, row_cost: 0.03 }
+    }
+
+    fn tile_rows(&self, _rows: usize) -> usize {
+        self.attention.tile_rows()
+    }
+
+    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()> {
+        let block_bytes = self.graph.dims.block_bytes();
+        let cache = Buffer::new(&self.card, blocks * block_bytes)?;
+        cache.copy(0, &self.cache, 0, keep * block_bytes)?;
+        self.cache = cache;
+        Ok(())
+    }
+
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
+        let bytes = self.graph.dims.block_bytes();
+        self.cache.copy(to.index() * bytes, &self.cache, from.index() * bytes, bytes)
+    }
+
+    fn record(&mut self, pass: Pass) -> Result<Self::Recording> {
+        Ok((pass, self.card.record(self.plan(pass))?))
+    }
+
+    fn launch(&mut self, (pass, recording): &mut Self::Recording, words: &[u32]) -> Result<()> {
+        match *pass {
+            Pass::Forward(_) => self.memory.step.write(0, words)?,
+            Pass::Logits(_) => self.memory.picks.write(0, words)?,
+            Pass::Select(PickLayout { picks, .. }, _) => {
+                self.selection.ks = words.as_chunks::<4>().0[..picks].iter().map(|[_, k, ..]| *k as usize).collect();
+                self.selection.all.clear();
+                self.memory.picks.write(0, words)?;
+            }
+        }
+        // SAFETY: `plan` sizes every grid from the validated graph that sized these buffers, and the words index only
+        // rows, tokens and blocks that the runner has checked. `Replay` drops recordings before the cache moves.
+        unsafe { self.card.replay(recording) }
+    }
+
+    fn candidates(&mut self, pick: usize) -> Result<&[CandidateWords]> {
+        let Selection { ks, all, one_pick } = &mut self.selection;
+        let blocks = self.graph.dims.vocab.div_ceil(SELECT_TOKENS);
+        if all.is_empty() {
+            all.resize(ks.iter().max().unwrap_or(&0) * ks.len() * blocks, CandidateWords::zeroed());
+            self.memory.candidates.read(0, all)?;
+        }
+        one_pick.clear();
+        one_pick.extend(all.chunks(blocks).skip(pick).step_by(ks.len()).take(ks[pick]).flatten());
+        Ok(one_pick)
+    }
+
+    fn read_logits(&mut self, logits: &mut [f32]) -> Result<()> {
+        let vocab = self.graph.dims.vocab;
+        let row_bytes = vocab.next_multiple_of(GROUP) * size_of::<f32>();
+        logits.chunks_mut(vocab).enumerate().try_for_each(|(i, row)| self.memory.logits.read(i * row_bytes, row))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.card.wait()
+    }
+}
+
+/// The best of a few readings of `bytes` of the card's memory, or of half of what is free, in bytes a second.
+pub fn bandwidth<C: Card>(card: C, bytes: usize) -> Result<f64> {
+    const WARPS: usize = 8;
+    const BLOCK_BYTES: usize = WARPS * WARP * 128;
+    const SCANS: usize = 8;
+    let card = Arc::new(card);
+    let blocks = bytes.min(card.free_bytes()? as usize / 2).div_ceil(BLOCK_BYTES);
+    let buffer = Buffer::zeroed(&card, blocks * BLOCK_BYTES)?;
+    let args = args::Scan { words: buffer.address(), found: buffer.address() };
+    let scans = card.record((0..SCANS).map(|_| Launch::new(Kernel::Scan, [blocks, 1, 1], WARPS, 0, args)).collect())?;
+    (0..4).try_fold(0.0, |best: f64, _| {
+        let start = Instant::now();
+        // SAFETY: each block reads its own `BLOCK_BYTES` of the buffer.
+        unsafe { card.replay(&scans) }?;
+        card.wait()?;
+        Ok(best.max((SCANS * blocks * BLOCK_BYTES) as f64 / start.elapsed().as_secs_f64()))
+    })
+}

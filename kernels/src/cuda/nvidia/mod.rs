@@ -1,0 +1,121 @@
+//! Real cards, through NVIDIA's driver.
+
+mod context;
+mod stream;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*};
+use cudarc::driver::{DriverError, result};
+
+use super::model::{self, Model};
+use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
+use context::Context;
+use stream::Stream;
+
+/// The CUDA version of the compiler that made the PTX, which an older driver refuses.
+const MIN_DRIVER: i32 = 12010;
+
+/// What measuring the bandwidth reads, far more than any card's cache.
+const SCAN_BYTES: usize = 2 << 30;
+
+/// What the driver says of a card.
+#[derive(Clone)]
+struct Properties {
+    handle: sys::CUdevice,
+    info: DeviceInfo,
+    /// The compute capability, such as 75 for 7.5.
+    capability: i32,
+    multiprocessors: usize,
+    driver_version: i32,
+}
+
+/// A card. Its kernels are compiled at its first use.
+pub struct Gpu {
+    properties: Properties,
+    context: Mutex<Option<Arc<Context>>>,
+}
+
+impl Gpu {
+    pub fn all() -> Result<Vec<Self>> {
+        let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+        // cudarc would panic without the library, and has no way to ask when another crate links it instead.
+        // SAFETY: NVIDIA's driver library is made to be opened at run time.
+        let Ok(_library) = (unsafe { libloading::Library::new(name) }) else {
+            return Err(Error::Unavailable(format!(
+                "CUDA needs NVIDIA's driver, but {name} was not found; install the driver or use another device"
+            )));
+        };
+        let failed = |error| {
+            Error::Unavailable(format!("NVIDIA's driver cannot start: {}; check it with nvidia-smi", describe(error)))
+        };
+        let mut version = 0;
+        // SAFETY: the library is there, and the pointer is to an integer.
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(failed)?;
+        if version < MIN_DRIVER {
+            return Err(Error::Unavailable(format!(
+                "NVIDIA's driver supports CUDA {}.{} but 12.1 is needed; update it to 530 or later",
+                version / 1000,
+                version % 1000 / 10
+            )));
+        }
+        let count = result::init().and_then(|()| result::device::get_count()).map_err(failed)?;
+        (0..count).map(|ordinal| Self::new(ordinal, version).map_err(failed)).collect()
+    }
+
+    fn new(ordinal: i32, driver_version: i32) -> Result<Self, DriverError> {
+        let handle = result::device::get(ordinal)?;
+        // SAFETY: the handle is from the driver.
+        let attribute = |attribute| unsafe { result::device::get_attribute(handle, attribute) };
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+        let info = DeviceInfo {
+            id: format!("cuda:{ordinal}"),
+            name: format!("{} (compute {major}.{minor})", result::device::get_name(handle)?),
+            kind: if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete },
+            // SAFETY: the handle is from the driver.
+            memory: unsafe { result::device::total_mem(handle) }? as u64,
+        };
+        let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+        let properties = Properties { handle, info, capability: 10 * major + minor, multiprocessors, driver_version };
+        Ok(Self { properties, context: Mutex::default() })
+    }
+
+    fn stream(&self) -> Result<Stream> {
+        let mut context = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        Stream::new(match &*context {
+            Some(context) => context.clone(),
+            None => context.insert(Arc::new(Context::new(self.properties.clone())?)).clone(),
+        })
+    }
+}
+
+impl Device for Gpu {
+    fn info(&self) -> DeviceInfo {
+        self.properties.info.clone()
+    }
+
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+        Ok(Model::load(self.stream()?, graph)?.into_backend())
+    }
+
+    fn bandwidth(&self) -> Result<f64> {
+        model::bandwidth(self.stream()?, SCAN_BYTES)
+    }
+}
+
+impl Properties {
+    /// The error of a driver call that was made in order to do `what`.
+    fn failure(&self, what: &str, error: DriverError) -> Error {
+        let cause = describe(error);
+        Error::Device(format!(
+            "{} failed to {what}: {cause}; check it with nvidia-smi or use another device",
+            self.info.id
+        ))
+    }
+}
+
+fn describe(error: DriverError) -> String {
+    error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+}

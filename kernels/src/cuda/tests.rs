@@ -1,0 +1,132 @@
+//! The kernels under emulation, and on every real card that is at hand.
+
+use super::emulation::{Emulated, Order};
+use super::model::Model;
+use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
+use crate::candle::Candle;
+use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
+use crate::gpu::{Bucket, Driver, NATIVE_TYPES, Pass};
+use crate::{Device, Error, Feed, Graph, Matrix, Op, Result, RopePairs, Runner, Sequence, TokenId, random};
+
+/// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
+/// prompts. Each runs its threads in both orders.
+fn cards() -> impl Iterator<Item = Emulated> + Clone {
+    let orders = [Order::Ascending, Order::Descending];
+    orders.into_iter().flat_map(|order| [132, 1].map(|multiprocessors| Emulated::new(order, multiprocessors))).flatten()
+}
+
+fn check_on(cards: impl Iterator<Item = Emulated>, check: impl Fn(Comparison<'_>) -> Result<Vec<Finding>>) {
+    cards.for_each(|card| assert_passed(&check(Comparison { device: &card, oracle: &Candle::cpu() }).unwrap()));
+}
+
+/// The logits of every row of one step.
+fn logits(device: &dyn Device, graph: &Graph, rows: usize, outputs: usize) -> Vec<f32> {
+    let mut runner = Runner::load(device, graph).unwrap();
+    let tokens: Vec<_> = (0..rows).map(|row| TokenId((row * 37 % graph.dims.vocab) as u32)).collect();
+    runner.submit(&mut [Feed { sequence: &mut Sequence::default(), tokens: &tokens, outputs }]).unwrap();
+    runner.logits().unwrap().to_vec()
+}
+
+fn unquantized(graph: &Graph) -> Graph {
+    let widen = |m: &Matrix| Matrix::quantize(F32, m.rows, m.cols, &m.dequantize_rows(0..m.rows).unwrap()).unwrap();
+    Graph { matrices: graph.matrices.iter().map(widen).collect(), ..graph.clone() }
+}
+
+#[test]
+fn products_agree_with_candle() {
+    check_on(cards(), |comparison| comparison.products(&TUNED_TYPES));
+}
+
+#[test]
+fn converted_types_agree_with_candle() {
+    check_on(cards().take(1), |comparison| comparison.products(&OTHER_TYPES));
+}
+
+#[test]
+fn attention_agrees_with_candle() {
+    check_on(cards().step_by(2), |comparison| comparison.attention());
+}
+
+#[test]
+fn a_whole_model_agrees_with_candle() {
+    check_on(cards().step_by(3), |comparison| comparison.model(&Sample::qwen3()?));
+}
+
+#[test]
+fn selection_spans_several_blocks() {
+    let mut graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+    graph.dims.vocab = 4200;
+    graph.matrices[0] = random::matrix(F16, 4200, 32, &mut fastrand::Rng::with_seed(1)).unwrap();
+    check_on(cards().step_by(3), |comparison| comparison.model(&graph));
+}
+
+/// Rounding a slice to 8 bits, with its largest value about 2.4 deviations out, costs 2.4 / 127 / √12 = 0.55%.
+#[test]
+fn one_product_errs_only_by_the_rounding_of_its_input() {
+    for (kind, card) in NATIVE_TYPES.into_iter().zip(cards().cycle()) {
+        let graph = Sample::new(kind, 768, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+        let error =
+            relative_error(&logits(&card, &graph, 16, 16), &logits(&Candle::cpu(), &unquantized(&graph), 16, 16));
+        assert!(error < 0.008, "{kind:?}: {error}");
+    }
+}
+
+#[test]
+fn a_gated_pair_may_mix_types() {
+    let sample = Sample::new(Q4K, 512, 256, [1, 1, 32], RopePairs::Halves).unwrap();
+    let mut graph = sample.feed_forward(Q5K, Q6K).unwrap().graph;
+    let Op::GateUp { up, .. } = graph.ops[1] else { unreachable!() };
+    graph.matrices[up.0] = random::matrix(F16, 256, 512, &mut fastrand::Rng::with_seed(1)).unwrap();
+    for (card, rows) in cards().zip([3, 40, 20, 40]) {
+        let error =
+            relative_error(&logits(&card, &graph, rows, 3), &logits(&Candle::cpu(), &unquantized(&graph), rows, 3));
+        assert!(error < 0.02, "{rows} rows: {error}");
+    }
+}
+
+#[test]
+fn a_nan_reaches_the_logits() {
+    let mut graph = Sample::qwen3().unwrap();
+    graph.vectors[1][5] = f32::NAN;
+    cards().take(1).for_each(|card| assert!(logits(&card, &graph, 1, 1).iter().all(|logit| logit.is_nan())));
+}
+
+#[test]
+fn decoding_takes_five_launches_a_layer() {
+    let Some(card) = cards().next() else { return };
+    let graph = Sample::qwen3().unwrap();
+    let mut model = Model::load(card.queue(), &graph).unwrap();
+    for (rows, context) in [(1, 256), (16, 32_768)] {
+        let bucket = Bucket { rows, tiles: rows, context, head_dim: graph.dims.head_dim };
+        assert_eq!(model.record(Pass::Forward(bucket)).unwrap().1.len(), 1 + 5 * graph.dims.layers);
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_refused() {
+    let Some(mut card) = cards().next() else { return };
+    let wide_heads = Sample::new(Q8_0, 32, 32, [1, 1, 256], RopePairs::Halves).unwrap().graph;
+    assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("up to 128 wide")));
+    card.memory = 1 << 20;
+    assert!(matches!(card.load(&Sample::qwen3().unwrap()), Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn the_bandwidth_scan_stays_in_its_buffer() {
+    cards().take(1).for_each(|card| assert!(card.bandwidth().unwrap() > 0.0));
+}
+
+#[test]
+fn real_cards_agree_with_candle_or_their_absence_is_explained() {
+    match super::devices() {
+        Ok(cards) => {
+            for card in cards {
+                assert_passed(&Comparison { device: &*card, oracle: &Candle::cpu() }.all().unwrap());
+            }
+        }
+        Err(error) => {
+            assert!(matches!(&error, Error::Unavailable(line) if line.contains("driver") && !line.contains('\n')));
+            eprintln!("no real card was checked: {error}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! A graph's weights on a card.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::args;
+use super::card::{Address, Buffer, Card};
+use super::layout::{GROUP, Tiling};
+use crate::{Graph, Matrix, MatrixId, Result, VectorId};
+
+/// About how much of a matrix one thread holds at a time.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// A cache line, on which every matrix and vector begins.
+const ALIGNMENT: usize = 128;
+
+/// Every matrix and vector, in one allocation so that none is rounded up to the driver's large pages.
+pub struct Weights<C: Card> {
+    buffer: Buffer<C>,
+    matrices: Vec<(usize, Tiling)>,
+    vectors: Vec<usize>,
+}
+
+impl<C: Card> Weights<C> {
+    pub fn load(card: &Arc<C>, graph: &Graph) -> Result<Self> {
+        let mut end = 0usize;
+        let mut place = |bytes: usize| {
+            let at = end.next_multiple_of(ALIGNMENT);
+            end = at + bytes;
+            at
+        };
+        let vectors: Vec<_> = graph.vectors.iter().map(|vector| place(size_of_val(vector.as_slice()))).collect();
+        let matrices = graph.matrices.iter().map(Tiling::of).map(|tiling| (place(tiling.bytes()), tiling)).collect();
+        let weights = Self { buffer: Buffer::new(card, end)?, matrices, vectors };
+
+        graph.vectors.iter().zip(&weights.vectors).try_for_each(|(vector, &at)| weights.buffer.write(at, vector))?;
+        let places = graph.matrices.par_iter().zip(&weights.matrices);
+        places.try_for_each(|(matrix, &(at, tiling))| weights.upload(matrix, at, tiling))?;
+        Ok(weights)
+    }
+
+    fn upload(&self, matrix: &Matrix, at: usize, tiling: Tiling) -> Result<()> {
+        let piece_groups = PIECE_BYTES.div_ceil(tiling.group_bytes());
+        let firsts = (0..tiling.groups).into_par_iter().step_by(piece_groups);
+        firsts.try_for_each_init(<(Vec<u8>, Vec<u8>)>::default, |(stored, tiled), first| {
+            let groups = first..tiling.groups.min(first + piece_groups);
+            let first_row = |group: usize| matrix.rows.min(group * GROUP);
+            matrix.read_rows(first_row(groups.start)..first_row(groups.end), stored)?;
+            let mut rows = stored.chunks(matrix.row_bytes());
+            tiled.clear();
+            groups.for_each(|_| tiling.append_group(std::array::from_fn(|_| rows.next().unwrap_or_default()), tiled));
+            self.buffer.write(at + first * tiling.group_bytes(), tiled)
+        })
+    }
+
+    pub fn tiling(&self, id: MatrixId) -> Tiling {
+        self.matrices[id.0].1
+    }
+
+    pub fn matrix(&self, id: MatrixId) -> args::Matrix {
+        let (at, Tiling { format, chunks_across, .. }) = self.matrices[id.0];
+        args::Matrix {
+            chunks: self.buffer.address().plus(at),
+            kind: format as u32,
+            chunks_across: chunks_across as u32,
+        }
+    }
+
+    pub fn vector(&self, id: VectorId) -> Address {
+        self.buffer.address().plus(self.vectors[id.0])
+    }
+}
