@@ -245,7 +245,7 @@ impl<S: Simd> Work<'_, S> {
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let query = &self.queries[index * head_dim..][..head_dim];
-                    scratch.set(i, self.geometry.prepare(self.s, row, query, self.norm, &mut room));
+                    scratch.set(self.s, i, self.geometry.prepare(self.s, row, query, self.norm, &mut room));
                 }
             },
         );

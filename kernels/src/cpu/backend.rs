@@ -5,6 +5,7 @@ use super::buffer::{Buffer, Divided};
 use super::head::Logits;
 use super::isa::WithSimd;
 use super::math::Simd;
+use super::math::product::FEW_ROWS;
 use super::pool::Pool;
 use super::project::{Effect, Norm, Projector};
 use super::weights::Weights;
@@ -174,7 +175,7 @@ impl<S: Simd> Model<S> {
 
 impl<S: Simd> Backend for Model<S> {
     fn widths(&self) -> Widths {
-        Widths { prompt: 256, decode: 2 * S::ROWS, row_cost: 0.12 }
+        Widths { prompt: 256, decode: FEW_ROWS, row_cost: 0.12 }
     }
 
     fn resize_cache(&mut self, blocks: usize) -> Result<()> {

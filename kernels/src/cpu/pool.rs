@@ -15,11 +15,9 @@ use std::time::{Duration, Instant};
 use super::buffer::Divided;
 use crate::{Error, Result};
 
-/// How long a waiting thread keeps its core, which covers the gaps within a step.
-const SPIN: Duration = Duration::from_micros(100);
-
-/// How long it then stays awake while offering its core to others, which covers sampling between steps.
-const LINGER: Duration = Duration::from_micros(1000);
+/// How long a waiting thread keeps its core, which covers the gaps within a step and sampling between steps. It
+/// never yields: on a busy machine that gives away a whole time slice.
+const SPIN: Duration = Duration::from_micros(500);
 
 /// How long the caller sleeps between looks at a late task. Its idle core lets a descheduled worker run.
 const NAP: Duration = Duration::from_micros(50);
@@ -94,10 +92,8 @@ fn wait_until(ready: impl Fn() -> bool, sleep: impl Fn()) {
             }
             std::hint::spin_loop();
         }
-        match start.get_or_insert_with(Instant::now).elapsed() {
-            waited if waited < SPIN => {}
-            waited if waited < LINGER => thread::yield_now(),
-            _ => sleep(),
+        if start.get_or_insert_with(Instant::now).elapsed() > SPIN {
+            sleep();
         }
     }
 }
@@ -183,7 +179,7 @@ mod tests {
     #[test]
     fn sleeping_workers_wake_and_are_joined() {
         let mut pool = Pool::new(3).unwrap();
-        thread::sleep(10 * LINGER);
+        thread::sleep(20 * SPIN);
         let all_three = std::sync::Barrier::new(3);
         pool.run(&mut [(); 3], 3, |(), _| _ = all_three.wait());
         let board = Arc::downgrade(&pool.board);

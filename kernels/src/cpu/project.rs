@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{Buffer, Divided, piece};
 use super::math::inputs::{Float32, Input, Int32, Int256};
-use super::math::product::{Rows, STRIP_TILES, Sums};
+use super::math::product::{FEW_ROWS, Rows, STRIP_TILES, Sums};
 use super::math::rows::{rms_norm, swiglu};
 use super::math::{Floats, LANES, Simd};
 use super::pool::Pool;
@@ -123,7 +123,7 @@ impl<S: Simd> Projector<S> {
 
     /// The tiles in a task: a pair if that is a fair amount of work, so that threads finish together.
     fn strip(&self, matrix: MatrixId, threads: usize) -> usize {
-        let few_rows = self.inputs.rows <= 2 * S::ROWS;
+        let few_rows = self.inputs.rows <= FEW_ROWS;
         let few_tiles = self.weights.tiles(matrix) < 8 * threads * STRIP_TILES;
         if few_rows && 2 * self.weights.tile_bytes(matrix) >= TASK_BYTES || few_tiles { 2 } else { STRIP_TILES }
     }

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{Buffer, Divided, piece};
 use super::math::inputs::Input;
-use super::math::product::{Block, Factor, Rows, Sums, Tiles};
+use super::math::product::{Block, FEW_ROWS, Factor, Rows, STRIP_TILES, Sums, Tiles};
 use super::math::{LANES, Simd};
 use super::pool::Pool;
 use super::project::{Encoded, Form};
@@ -34,6 +34,9 @@ macro_rules! with_block {
 
 /// Roughly how much a thread reads and repacks at a time: little enough to stay in its cache.
 const LOAD_BYTES: usize = 256 << 10;
+
+/// How far ahead of a product with few rows its weights are prefetched: several times the latency of memory.
+const PREFETCH_BYTES: usize = 8 << 10;
 
 /// Where a matrix lies. It has an even number of tiles, the last filled up with zeros.
 struct Place {
@@ -134,7 +137,7 @@ impl Weights {
     ) {
         let place = &self.places[id.0];
         let bytes = &self.bytes[place.bytes(&strip)];
-        let ahead = (2 * place.tile_bytes) as isize;
+        let ahead = if rows <= FEW_ROWS { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
         with_block!(place.kind, B => {
             let depth = place.tile_bytes / size_of::<B>();
             let tiles = Tiles { blocks: cast_slice(bytes), count: strip.len(), depth, stride: depth, ahead };

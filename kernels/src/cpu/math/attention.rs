@@ -108,12 +108,10 @@ pub struct Queries {
 impl Queries {
     /// Sets a query, scaling it by `1 / sqrt(head_dim)`.
     #[inline(always)]
-    pub fn set(&mut self, index: usize, query: &[f32]) {
-        let scale = 1.0 / (query.len() as f32).sqrt();
-        for (blocks, query) in self.queries.iter_mut().zip(query.as_chunks::<32>().0) {
-            for i in 0..32 {
-                blocks[index][i] = query[i] * scale;
-            }
+    pub fn set<S: Simd>(&mut self, s: S, index: usize, query: &[f32]) {
+        let scale = s.float(1.0 / (query.len() as f32).sqrt());
+        for (i, query) in query.as_chunks().0.iter().enumerate() {
+            self.queries[i / 2][index].as_chunks_mut().0[i % 2] = s.to_array(s.mul(s.load(query), scale));
         }
     }
 

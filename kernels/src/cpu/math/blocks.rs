@@ -5,7 +5,7 @@ use half::f16;
 
 use super::inputs::Int32;
 use super::planes::{BYTES, Planes, STEPS, Words, half, lane_of, partial_is_full, words};
-use super::product::{Block, Factor, prefetch};
+use super::product::{Accumulators, Block, Factor, prefetch};
 use super::simd::{LANES, Simd};
 
 pub type Q4_0 = Small<4, 0>;
@@ -42,7 +42,7 @@ impl<const BITS: usize, const MINS: usize> Factor for Small<BITS, MINS> {
         s: S,
         blocks: [&Self; TILES],
         inputs: &[Int32; ROWS],
-        sums: &mut [[S::Float; TILES]; ROWS],
+        sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
         for block in blocks {
@@ -78,9 +78,9 @@ impl<const BITS: usize, const MINS: usize> Factor for Small<BITS, MINS> {
         for t in 0..TILES {
             let scale = s.load_f16(&blocks[t].scale);
             for r in 0..ROWS {
-                sums[r][t] = s.mul_add(s.to_float(totals[r][t]), s.mul(scale, s.float(inputs[r].scale)), sums[r][t]);
+                sums.add_product(s, r, t, s.to_float(totals[r][t]), s.mul(scale, s.float(inputs[r].scale)));
                 for min in &blocks[t].min {
-                    sums[r][t] = s.mul_add(s.load_f16(min), s.float(inputs[r].sum), sums[r][t]);
+                    sums.add_product(s, r, t, s.load_f16(min), s.float(inputs[r].sum));
                 }
             }
         }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
 use super::inputs::Float32;
-use super::product::{Block, Factor, prefetch};
+use super::product::{Accumulators, Block, Factor, prefetch};
 use super::simd::{LANES, Simd};
 
 /// A stored float.
@@ -50,7 +50,7 @@ impl<E: Element> Factor for Columns<E> {
         s: S,
         blocks: [&Self; TILES],
         inputs: &[Float32; ROWS],
-        sums: &mut [[S::Float; TILES]; ROWS],
+        sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
         for part in 0..8 {
@@ -66,7 +66,7 @@ impl<E: Element> Factor for Columns<E> {
                 for r in 0..ROWS {
                     let input = s.float(inputs[r][column]);
                     for t in 0..TILES {
-                        sums[r][t] = s.mul_add(weights[t], input, sums[r][t]);
+                        sums.add_product(s, r, t, weights[t], input);
                     }
                 }
             });

@@ -2,6 +2,9 @@
 //!
 //! A *step* is four columns: one byte each in a row's lane. The bits of a quant are split, from the lowest, among
 //! planes of 8, 4, 2 or 1 bits, and a plane of `width` bits takes `width` lines with `8 / width` steps in each.
+//!
+//! Six bits are common enough for a cheaper scheme. Three lines hold three steps in the low bits of their bytes, and
+//! their top bits are chosen so that `a >> 6 ^ b >> 4 ^ c >> 2` holds a fourth.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -41,6 +44,15 @@ impl<const BITS: usize> Planes<BITS> {
     /// Stores the quants of one row.
     #[inline(always)]
     pub fn put(&mut self, lane: usize, words: Words) {
+        if BITS == 6 {
+            for (lines, &[a, b, c, last]) in self.0.as_chunks_mut::<3>().0.iter_mut().zip(words.as_chunks().0) {
+                let missing = last ^ a >> 6 ^ b >> 4 ^ c >> 2;
+                for (line, low) in [a, b, c].into_iter().enumerate() {
+                    lines[line][lane] = low | (missing << (6 - 2 * line)) & (0xC0 * BYTES);
+                }
+            }
+            return;
+        }
         unroll!(width in [8, 4, 2, 1] {
             if BITS & width != 0 {
                 let (start, steps) = (Self::start(width), STEPS / width);
@@ -58,6 +70,18 @@ impl<const BITS: usize> Planes<BITS> {
     /// The quants of one step, a byte each.
     #[inline(always)]
     pub fn step<S: Simd>(&self, s: S, step: usize) -> S::Int {
+        if BITS == 6 {
+            let lines = &self.0[step / 4 * 3..];
+            let mut quants = s.int(0);
+            for line in 0..3 {
+                if step % 4 == 3 {
+                    quants = s.xor(quants, s.shr(s.load_int(&lines[line]), 6 - 2 * line));
+                } else if step % 4 == line {
+                    quants = s.load_int(&lines[line]);
+                }
+            }
+            return s.and(quants, s.int(Self::mask(6) as i32));
+        }
         let mut quants = s.int(0);
         unroll!(width in [8, 4, 2, 1] {
             if BITS & width != 0 {

@@ -11,18 +11,24 @@ use super::simd::{Floats, Simd};
 /// The most tiles in one call of [`Block::multiply`].
 pub const STRIP_TILES: usize = 4;
 
+/// The most rows for which reading the weights costs as much as multiplying them.
+pub const FEW_ROWS: usize = 16;
+
 /// Sixteen rows by `Input::COLS` columns of weights, in a form that multiplies.
 pub trait Factor: Sized {
     /// The activations that it takes.
     type Input: Input;
 
-    /// Adds the product of each block and each input to `sums[input][block]`, and prefetches the memory that lies
+    /// Whether it leaves registers for the sums to stay in from block to block.
+    const SPARES_REGISTERS: bool = true;
+
+    /// Adds the product of each input and each block to `sums`, and prefetches the memory that lies
     /// `ahead` bytes after each block.
     fn accumulate<S: Simd, const TILES: usize, const ROWS: usize>(
         s: S,
         blocks: [&Self; TILES],
         inputs: &[Self::Input; ROWS],
-        sums: &mut [[S::Float; TILES]; ROWS],
+        sums: &mut impl Accumulators<S>,
         ahead: isize,
     );
 }
@@ -35,10 +41,10 @@ pub trait Block: Factor + Pod + Send + Sync {
     /// The weights of one row.
     fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]);
 
-    /// [`multiply`] on a strip of at most [`STRIP_TILES`] tiles, in the order that suits the number of rows.
+    /// Adds the product of a strip of at most [`STRIP_TILES`] tiles and `rows` to `sums`.
     fn multiply<S: Simd>(s: S, tiles: Tiles<'_, Self>, rows: Rows<'_, Self::Input>, sums: Sums<'_>) {
-        if rows.count <= 2 * S::ROWS {
-            return multiply(s, tiles, rows, sums);
+        if rows.count <= FEW_ROWS {
+            return stream(s, tiles, rows, sums);
         }
         // Every row passes over a slice of the strip that stays in the first-level cache.
         let slice = (16 << 10) / (STRIP_TILES * size_of::<Self>());
@@ -89,10 +95,56 @@ pub struct Sums<'a> {
     pub stride: usize,
 }
 
-/// Adds the product of every tile and every row to `sums`, block by block in order.
+/// Sums, in memory or in registers.
+pub trait Accumulators<S: Simd> {
+    /// Adds `a * b` to the sum of a row and a tile.
+    fn add_product(&mut self, s: S, row: usize, tile: usize, a: S::Float, b: S::Float);
+}
+
+impl<S: Simd> Accumulators<S> for Sums<'_> {
+    #[inline(always)]
+    fn add_product(&mut self, s: S, row: usize, tile: usize, a: S::Float, b: S::Float) {
+        let sum = &mut self.vectors[row * self.stride + tile];
+        *sum = s.to_array(s.mul_add(a, b, s.load(sum)));
+    }
+}
+
+impl<S: Simd, const TILES: usize, const ROWS: usize> Accumulators<S> for [[S::Float; TILES]; ROWS] {
+    #[inline(always)]
+    fn add_product(&mut self, s: S, row: usize, tile: usize, a: S::Float, b: S::Float) {
+        self[row][tile] = s.mul_add(a, b, self[row][tile]);
+    }
+}
+
+/// Adds the product of every tile and every row to `sums`, for tiles that are in a cache.
 pub fn multiply<S: Simd, B: Factor>(s: S, tiles: Tiles<'_, B>, rows: Rows<'_, B::Input>, sums: Sums<'_>) {
-    // Groups of rows differ in size by one at most: 8 rows go as 4 and 4, not as 6 and 2.
-    let groups = rows.count.div_ceil(S::ROWS);
+    in_groups::<S, B, false>(s, tiles, rows, sums);
+}
+
+/// The same for few rows, reading the tiles from main memory. Processors read one ascending stream fastest.
+pub fn stream<S: Simd, B: Factor>(s: S, tiles: Tiles<'_, B>, rows: Rows<'_, B::Input>, sums: Sums<'_>) {
+    if rows.count <= S::STREAM_ROWS {
+        return in_groups::<S, B, true>(s, tiles, rows, sums);
+    }
+    // Groups of rows take turns on short slices, so that memory is never long idle.
+    let slice = (4usize << 10).div_ceil(size_of::<B>());
+    for tile in 0..tiles.count {
+        for first in (0..tiles.depth).step_by(slice) {
+            let (blocks, depth) = (&tiles.blocks[tile * tiles.stride + first..], slice.min(tiles.depth - first));
+            let sums = Sums { vectors: &mut sums.vectors[tile..], ..sums };
+            in_groups::<S, B, true>(s, Tiles { blocks, count: 1, depth, ..tiles }, rows.skip_blocks(first), sums);
+        }
+    }
+}
+
+/// Divides the rows into groups that fit the registers, and differ in size by one at most.
+fn in_groups<S: Simd, B: Factor, const STREAM: bool>(
+    s: S,
+    tiles: Tiles<'_, B>,
+    rows: Rows<'_, B::Input>,
+    sums: Sums<'_>,
+) {
+    let groups = rows.count.div_ceil(if STREAM { S::STREAM_ROWS } else { S::ROWS });
     let (size, larger) = (rows.count / groups, rows.count % groups);
     let split = larger * (size + 1);
     for (first, count, size) in [(0, split, size + 1), (split, rows.count - split, size)] {
@@ -100,8 +152,8 @@ pub fn multiply<S: Simd, B: Factor>(s: S, tiles: Tiles<'_, B>, rows: Rows<'_, B:
         let sums = Sums { vectors: &mut sums.vectors[first * sums.stride..], ..sums };
         macro_rules! by_size {
             ($($size:literal)*) => {$(
-                if const { $size <= S::ROWS } && size == $size && count > 0 {
-                    if const { S::TILES == 2 } {
+                if const { $size <= if STREAM { S::STREAM_ROWS } else { S::ROWS } } && size == $size && count > 0 {
+                    if const { S::TILES == 2 && !STREAM } {
                         multiply_groups::<S, B, 2, $size>(s, tiles, rows, sums);
                     } else {
                         multiply_groups::<S, B, 1, $size>(s, tiles, rows, sums);
@@ -110,7 +162,7 @@ pub fn multiply<S: Simd, B: Factor>(s: S, tiles: Tiles<'_, B>, rows: Rows<'_, B:
                 }
             )*};
         }
-        by_size!(1 2 3 4 5 6);
+        by_size!(1 2 3 4 5 6 7 8);
     }
 }
 
@@ -129,21 +181,20 @@ fn multiply_groups<S: Simd, B: Factor, const TILES: usize, const ROWS: usize>(
             for group in 0..rows.count / ROWS {
                 for tile in 0..tiles.count / TILES {
                     let (row, tile) = (group * ROWS, tile * TILES);
+                    let tiles = Tiles { blocks: &tiles.blocks[tile * tiles.stride..], ..tiles };
+                    let rows = Rows { blocks: &rows.blocks[row..], ..rows };
                     let vectors = &mut vectors[row * stride + tile..];
+                    if const { !B::SPARES_REGISTERS } {
+                        multiply_group::<S, B, TILES, ROWS>(s, tiles, rows, &mut Sums { vectors, stride });
+                        continue;
+                    }
                     let mut sums = [[s.float(0.0); TILES]; ROWS];
                     for r in 0..ROWS {
                         for t in 0..TILES {
                             sums[r][t] = s.load(&vectors[r * stride..][..TILES][t]);
                         }
                     }
-                    for block in 0..tiles.depth {
-                        let mut blocks = [&tiles.blocks[tile * tiles.stride + block]; TILES];
-                        for t in 1..TILES {
-                            blocks[t] = &tiles.blocks[(tile + t) * tiles.stride + block];
-                        }
-                        let inputs = &rows.blocks[block * rows.stride + row..].as_chunks().0[0];
-                        B::accumulate::<S, TILES, ROWS>(s, blocks, inputs, &mut sums, tiles.ahead);
-                    }
+                    multiply_group::<S, B, TILES, ROWS>(s, tiles, rows, &mut sums);
                     for r in 0..ROWS {
                         for t in 0..TILES {
                             vectors[r * stride..][..TILES][t] = s.to_array(sums[r][t]);
@@ -153,6 +204,24 @@ fn multiply_groups<S: Simd, B: Factor, const TILES: usize, const ROWS: usize>(
             }
         },
     );
+}
+
+/// The first `TILES` tiles by the first `ROWS` rows.
+#[inline(always)]
+fn multiply_group<S: Simd, B: Factor, const TILES: usize, const ROWS: usize>(
+    s: S,
+    tiles: Tiles<'_, B>,
+    rows: Rows<'_, B::Input>,
+    sums: &mut impl Accumulators<S>,
+) {
+    for block in 0..tiles.depth {
+        let mut blocks = [&tiles.blocks[block]; TILES];
+        for t in 1..TILES {
+            blocks[t] = &tiles.blocks[t * tiles.stride + block];
+        }
+        let inputs = &rows.blocks[block * rows.stride..][..ROWS].as_chunks().0[0];
+        B::accumulate::<S, TILES, ROWS>(s, blocks, inputs, sums, tiles.ahead);
+    }
 }
 
 /// Prefetches part `part` of `PARTS` of the memory that lies `ahead` bytes after `block`.

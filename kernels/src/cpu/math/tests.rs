@@ -8,7 +8,7 @@ use super::attention::{CacheBlock, PAGE, Pages, Partial, Queries, SEGMENT, store
 use super::blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
-use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
+use super::product::{Block, FEW_ROWS, Rows, STRIP_TILES, Sums, Tiles};
 use super::simd::{self, LANES, Portable, Simd};
 use super::superblocks::{Q2K, Q3K, Q4K, Q5K, Q6K};
 
@@ -82,7 +82,7 @@ fn inputs_round_to_nearest<S: Simd>(s: S) {
 
 /// Random weights whose floats are finite, or weights and inputs all at their limit, which finds any overflow.
 fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes: usize, extreme: Option<u8>) {
-    let (mut rng, cols, depth, most_rows) = (Rng::with_seed(2), B::Input::COLS, 9, 2 * S::ROWS + 3);
+    let (mut rng, cols, depth, most_rows) = (Rng::with_seed(2), B::Input::COLS, 9, FEW_ROWS + 3);
     let mut weights = vec![vec![0.0; depth * cols]; STRIP_TILES * LANES];
     let mut blocks = vec![B::zeroed(); STRIP_TILES * depth];
     for (row, weights) in weights.iter_mut().enumerate() {
@@ -163,7 +163,7 @@ fn attention_equals_its_twin<S: Simd>(s: S) {
         }
         let attend = |queries: &[Vec<f32>], lengths: &[usize]| {
             let mut group: Box<Queries> = bytemuck::zeroed_box();
-            queries.iter().enumerate().for_each(|(i, query)| group.set(i, query));
+            queries.iter().enumerate().for_each(|(i, query)| group.set(s, i, query));
             let mut results = vec![(Partial::EMPTY, vec![[0.0; LANES]; head_dim / LANES]); queries.len()];
             for segment in 0..lengths[lengths.len() - 1].div_ceil(SEGMENT) {
                 group.attend(s, &pages, head_dim, lengths, segment);

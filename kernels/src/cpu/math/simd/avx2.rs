@@ -39,7 +39,7 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
-        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
         fn int(value: i32) -> Int { [_mm256_set1_epi32(value); 2] }
         fn load_int(line: &Line) -> Int { cast(*line) }
@@ -48,12 +48,14 @@ impl Simd for Avx2 {
         }
         fn and(a: Int, b: Int) -> Int { each!([0, 1] i => _mm256_and_si256(a[i], b[i])) }
         fn or(a: Int, b: Int) -> Int { each!([0, 1] i => _mm256_or_si256(a[i], b[i])) }
-        fn add_int(a: Int, b: Int) -> Int { each!([0, 1] i => _mm256_add_epi32(a[i], b[i])) }
-        fn mul_pairs(a: Int, by: i16) -> Int { each!([0, 1] i => _mm256_mullo_epi16(a[i], _mm256_set1_epi16(by))) }
+        fn xor(a: Int, b: Int) -> Int { each!([0, 1] i => _mm256_xor_si256(a[i], b[i])) }
         fn shl(a: Int, bits: usize) -> Int {
             each!([0, 1] i => _mm256_sllv_epi32(a[i], _mm256_set1_epi32(bits as i32)))
         }
         fn shr(a: Int, bits: usize) -> Int {
+            each!([0, 1] i => _mm256_srlv_epi32(a[i], _mm256_set1_epi32(bits as i32)))
+        }
+        fn shr_signed(a: Int, bits: usize) -> Int {
             each!([0, 1] i => _mm256_srav_epi32(a[i], _mm256_set1_epi32(bits as i32)))
         }
 

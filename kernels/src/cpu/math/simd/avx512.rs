@@ -24,6 +24,7 @@ impl Simd for Avx512 {
 
     const TILES: usize = 2;
     const ROWS: usize = 6;
+    const STREAM_ROWS: usize = 8;
     const SIGNED_BIAS: i32 = 128;
 
     fn detect() -> Option<Self> {
@@ -46,17 +47,17 @@ impl Simd for Avx512 {
     }
 
     intrinsics! {
-        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 
         fn int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn load_int(line: &Line) -> __m512i { same_bits!(*line, Line => __m512i) }
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> __m512i { _mm512_cvtepi8_epi16(cast(*pairs)) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
-        fn add_int(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi32(a, b) }
-        fn mul_pairs(a: __m512i, by: i16) -> __m512i { _mm512_mullo_epi16(a, _mm512_set1_epi16(by)) }
+        fn xor(a: __m512i, b: __m512i) -> __m512i { _mm512_xor_si512(a, b) }
         fn shl(a: __m512i, bits: usize) -> __m512i { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
-        fn shr(a: __m512i, bits: usize) -> __m512i { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn shr(a: __m512i, bits: usize) -> __m512i { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn shr_signed(a: __m512i, bits: usize) -> __m512i { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
 
         fn dot(partial: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(partial, weights, inputs)

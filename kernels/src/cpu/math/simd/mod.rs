@@ -36,6 +36,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const TILES: usize;
     /// The most input rows that a product keeps in registers: 1 to 6.
     const ROWS: usize;
+    /// The most input rows that it keeps there beside a single tile: 1 to 8.
+    const STREAM_ROWS: usize = Self::ROWS;
     /// Whether [`dot`](Self::dot) sums into the two 16-bit halves of a lane, two products to each.
     const NARROW_DOT: bool = false;
     /// What [`dot_signed`](Self::dot_signed) adds to each weight: 0 or 128.
@@ -54,12 +56,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load_pairs(self, pairs: &[[i8; 2]; LANES]) -> Self::Int;
     fn and(self, a: Self::Int, b: Self::Int) -> Self::Int;
     fn or(self, a: Self::Int, b: Self::Int) -> Self::Int;
-    fn add_int(self, a: Self::Int, b: Self::Int) -> Self::Int;
-    /// Multiplies each 16-bit half.
-    fn mul_pairs(self, a: Self::Int, by: i16) -> Self::Int;
+    fn xor(self, a: Self::Int, b: Self::Int) -> Self::Int;
     fn shl(self, a: Self::Int, bits: usize) -> Self::Int;
-    /// Shifts right, extending the sign.
     fn shr(self, a: Self::Int, bits: usize) -> Self::Int;
+    fn shr_signed(self, a: Self::Int, bits: usize) -> Self::Int;
 
     /// Adds the four products of `weights` (0 to 63) and `inputs` (-127 to 127) in each lane to a partial sum.
     fn dot(self, partial: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;

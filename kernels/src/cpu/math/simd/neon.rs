@@ -49,7 +49,7 @@ impl Simd for Neon {
 
     intrinsics! {
         fn prefetch(address: *const u8) {
-            asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
         }
 
         fn int(value: i32) -> Int { [vdupq_n_s32(value); 4] }
@@ -59,12 +59,14 @@ impl Simd for Neon {
         }
         fn and(a: Int, b: Int) -> Int { each!([0, 1, 2, 3] i => vandq_s32(a[i], b[i])) }
         fn or(a: Int, b: Int) -> Int { each!([0, 1, 2, 3] i => vorrq_s32(a[i], b[i])) }
-        fn add_int(a: Int, b: Int) -> Int { each!([0, 1, 2, 3] i => vaddq_s32(a[i], b[i])) }
-        fn mul_pairs(a: Int, by: i16) -> Int {
-            cast(each!([0, 1, 2, 3] i => vmulq_n_s16(vreinterpretq_s16_s32(a[i]), by)))
-        }
+        fn xor(a: Int, b: Int) -> Int { each!([0, 1, 2, 3] i => veorq_s32(a[i], b[i])) }
         fn shl(a: Int, bits: usize) -> Int { each!([0, 1, 2, 3] i => vshlq_s32(a[i], vdupq_n_s32(bits as i32))) }
-        fn shr(a: Int, bits: usize) -> Int { each!([0, 1, 2, 3] i => vshlq_s32(a[i], vdupq_n_s32(-(bits as i32)))) }
+        fn shr(a: Int, bits: usize) -> Int {
+            cast(each!([0, 1, 2, 3] i => vshlq_u32(vreinterpretq_u32_s32(a[i]), vdupq_n_s32(-(bits as i32)))))
+        }
+        fn shr_signed(a: Int, bits: usize) -> Int {
+            each!([0, 1, 2, 3] i => vshlq_s32(a[i], vdupq_n_s32(-(bits as i32))))
+        }
 
         fn dot(partial: Int, weights: Int, inputs: Int) -> Int {
             each!([0, 1, 2, 3] i => sdot(partial[i], weights[i], inputs[i]))

@@ -82,10 +82,10 @@ impl Simd for Portable {
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> Int { i32::from(pairs[i][0]) & 0xFFFF | i32::from(pairs[i][1]) << 16 }
         fn and(a: Int, b: Int) -> Int { a[i] & b[i] }
         fn or(a: Int, b: Int) -> Int { a[i] | b[i] }
-        fn add_int(a: Int, b: Int) -> Int { a[i] + b[i] }
-        fn mul_pairs(a: Int, by: i16) -> Int { (a[i].wrapping_mul(by.into()) & 0xFFFF) | ((a[i] >> 16) * by as i32) << 16 }
+        fn xor(a: Int, b: Int) -> Int { a[i] ^ b[i] }
         fn shl(a: Int, bits: usize) -> Int { a[i] << bits }
-        fn shr(a: Int, bits: usize) -> Int { a[i] >> bits }
+        fn shr(a: Int, bits: usize) -> Int { (a[i] as u32 >> bits) as i32 }
+        fn shr_signed(a: Int, bits: usize) -> Int { a[i] >> bits }
         fn add_scaled(total: Int, partial: Int, factor: Int) -> Int { total[i] + partial[i] * factor[i] }
         fn dot_pairs(total: Int, a: Int, b: Int) -> Int {
             total[i] + (a[i] << 16 >> 16) * (b[i] << 16 >> 16) + (a[i] >> 16) * (b[i] >> 16)

@@ -49,7 +49,6 @@ impl<P: Parts> Expanded<P> {
 impl<P: Parts> Parts for Expanded<P> {
     const BITS: usize = P::BITS;
     const SCALES: usize = P::SCALES;
-    const CENTERED: bool = P::CENTERED;
     const STREAMED: bool = false;
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 pub use self::types::{Q2K, Q3K, Q4K, Q5K, Q6K};
 use super::inputs::Int256;
 use super::planes::{STEPS, lane_of, partial_is_full};
-use super::product::{Block, Factor, Rows, Sums, Tiles, multiply, prefetch};
+use super::product::{Accumulators, Block, FEW_ROWS, Factor, Rows, Sums, Tiles, prefetch, stream};
 use super::simd::Simd;
 
 /// The groups of 32 columns in a block.
@@ -23,8 +23,6 @@ pub trait Parts: Sized {
     const BITS: usize;
     /// The scales, and the mins, in each group: 1 or 2.
     const SCALES: usize;
-    /// Whether `-dmin` is `d`, so that mins join the integer sum.
-    const CENTERED: bool = false;
     /// Whether the block comes from main memory.
     const STREAMED: bool = true;
 
@@ -50,34 +48,38 @@ pub trait Packed: Parts + Pod + Send + Sync {
 impl<P: Parts> Factor for P {
     type Input = Int256;
 
+    const SPARES_REGISTERS: bool = false;
+
     #[inline(always)]
     fn accumulate<S: Simd, const TILES: usize, const ROWS: usize>(
         s: S,
         blocks: [&Self; TILES],
         inputs: &[Int256; ROWS],
-        sums: &mut [[S::Float; TILES]; ROWS],
+        sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
         let totals = scaled_dots(s, blocks, inputs, ahead);
+        let mut floats = [[s.float(0.0); 2]; TILES];
+        let mut mins = [[s.int(0); GROUPS]; TILES];
         for t in 0..TILES {
-            let mut mins = [s.int(0); ROWS];
+            floats[t] = blocks[t].floats(s);
             for pair in 0..GROUPS * P::SCALES / 2 {
-                let weights = blocks[t].mins(s, pair);
-                for r in 0..ROWS {
-                    let quant_sums = if P::SCALES == 2 { inputs[r].sums16[pair] } else { inputs[r].sums32[pair] };
-                    mins[r] = s.dot_pairs(mins[r], weights, s.int(quant_sums));
-                }
-            }
-            let [d, minus_dmin] = blocks[t].floats(s);
-            for r in 0..ROWS {
-                let product = if P::CENTERED {
-                    s.mul(s.to_float(s.add_int(totals[r][t], mins[r])), d)
-                } else {
-                    s.mul_add(s.to_float(mins[r]), minus_dmin, s.mul(s.to_float(totals[r][t]), d))
-                };
-                sums[r][t] = s.mul_add(product, s.float(inputs[r].scale), sums[r][t]);
+                mins[t][pair] = blocks[t].mins(s, pair);
             }
         }
+        unroll!(r in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if r < ROWS {
+                let quant_sums = if P::SCALES == 2 { &inputs[r].sums16[..] } else { &inputs[r].sums32 };
+                for t in 0..TILES {
+                    let ([d, minus_dmin], mut min) = (floats[t], s.int(0));
+                    for pair in 0..GROUPS * P::SCALES / 2 {
+                        min = s.dot_pairs(min, mins[t][pair], s.int(quant_sums[pair]));
+                    }
+                    let product = s.mul_add(s.to_float(min), minus_dmin, s.mul(s.to_float(totals[r][t]), d));
+                    sums.add_product(s, r, t, product, s.float(inputs[r].scale));
+                }
+            }
+        });
     }
 }
 
@@ -144,8 +146,8 @@ impl<P: Packed> Block for P {
     }
 
     fn multiply<S: Simd>(s: S, tiles: Tiles<'_, Self>, rows: Rows<'_, Int256>, sums: Sums<'_>) {
-        if const { P::FUSED } && rows.count <= 2 * S::ROWS {
-            multiply(s, tiles, rows, sums);
+        if const { P::FUSED } && rows.count <= FEW_ROWS {
+            stream(s, tiles, rows, sums);
         } else {
             expanded::multiply(s, tiles, rows, sums);
         }

@@ -31,11 +31,6 @@ fn masked<S: Simd>(s: S, vector: S::Int, mask: u32) -> S::Int {
     s.and(vector, s.int(mask as i32))
 }
 
-#[inline(always)]
-fn d_and_minus_dmin<S: Simd>(s: S, d: &[f16; LANES], minus_dmin: &[f16; LANES]) -> [S::Float; 2] {
-    [s.load_f16(d), s.load_f16(minus_dmin)]
-}
-
 /// A scale and a min of 6 bits for each 32 columns.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -82,7 +77,7 @@ impl<const BITS: usize> Parts for Shifted<BITS> {
 
     #[inline(always)]
     fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
-        d_and_minus_dmin(s, &self.d, &self.minus_dmin)
+        [s.load_f16(&self.d), s.load_f16(&self.minus_dmin)]
     }
 }
 
@@ -125,7 +120,6 @@ unsafe impl<const BITS: usize> Pod for Centered<BITS> {}
 impl<const BITS: usize> Parts for Centered<BITS> {
     const BITS: usize = BITS;
     const SCALES: usize = 2;
-    const CENTERED: bool = true;
 
     #[inline(always)]
     fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
@@ -134,18 +128,19 @@ impl<const BITS: usize> Parts for Centered<BITS> {
 
     #[inline(always)]
     fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
-        s.factor(s.shr(s.shl(s.load_pairs(&self.scales[group]), 16 - 16 * half), 16))
+        s.factor(s.shr_signed(s.shl(s.load_pairs(&self.scales[group]), 16 - 16 * half), 16))
     }
 
-    /// Each scale times the quant that stands for zero, to be taken away.
+    /// The scales again, with `dmin` as `d` times the quant that stands for zero.
     #[inline(always)]
     fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int {
-        s.mul_pairs(s.load_pairs(&self.scales[pair]), -(1 << (BITS - 1)))
+        s.load_pairs(&self.scales[pair])
     }
 
     #[inline(always)]
     fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
-        d_and_minus_dmin(s, &self.d, &self.d)
+        let d = s.load_f16(&self.d);
+        [d, s.mul(d, s.float(-(1 << (BITS - 1)) as f32))]
     }
 }
 
@@ -209,7 +204,7 @@ impl Parts for Q2K {
 
     #[inline(always)]
     fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
-        d_and_minus_dmin(s, &self.d, &self.minus_dmin)
+        [s.load_f16(&self.d), s.load_f16(&self.minus_dmin)]
     }
 }
 
