@@ -5,7 +5,6 @@ use super::buffer::{Buffer, Divided};
 use super::head::Logits;
 use super::isa::WithSimd;
 use super::math::Simd;
-use super::math::product::FEW_ROWS;
 use super::pool::Pool;
 use super::project::{Effect, Norm, Projector};
 use super::weights::Weights;
@@ -31,10 +30,9 @@ impl WithSimd for Load<'_> {
         let working = MAX_ROWS * row_bytes + dims.block_bytes();
         crate::memory::require(super::ID, Weights::size(&graph.matrices).saturating_add(working as u64))?;
 
-        let rows = |width: usize| Buffer::new(MAX_ROWS * width);
+        let rows = |width: usize| Buffer::huge(MAX_ROWS * width);
         let weights = Weights::load(&graph.matrices, &mut pool)?;
         Ok(Box::new(Model {
-            s,
             dims,
             ops: graph.ops.clone(),
             head: graph.head,
@@ -66,7 +64,6 @@ impl Norms {
 }
 
 struct Model<S> {
-    s: S,
     dims: Dims,
     ops: Vec<Op>,
     head: Head,
@@ -136,11 +133,11 @@ impl<S: Simd> Model<S> {
     }
 
     fn embed(&mut self, step: &Step, table: MatrixId) {
-        let (s, width, weights) = (self.s, self.dims.hidden, &self.projector.weights);
+        let (width, weights) = (self.dims.hidden, &self.projector.weights);
         let hidden = Divided::new(&mut self.hidden);
         self.pool.run(&mut vec![(); self.pool.threads()], self.rows, |(), row| {
             // SAFETY: each task has a row of its own.
-            weights.row(s, table, step.tokens()[row].index(), unsafe { hidden.part(row * width, width) });
+            weights.row(table, step.tokens()[row].index(), unsafe { hidden.part(row * width, width) });
         });
     }
 
@@ -175,7 +172,7 @@ impl<S: Simd> Model<S> {
 
 impl<S: Simd> Backend for Model<S> {
     fn widths(&self) -> Widths {
-        Widths { prompt: 256, decode: FEW_ROWS, row_cost: 0.12 }
+        Widths { prompt: 256, decode: 16, row_cost: S::ROW_COST }
     }
 
     fn resize_cache(&mut self, blocks: usize) -> Result<()> {

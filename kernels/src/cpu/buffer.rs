@@ -24,7 +24,7 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { map: map.into(), values: PhantomData })
     }
 
-    /// A buffer that will all be used, and streamed: huge pages spare it most page faults and TLB misses.
+    /// A large buffer that is used from its start: huge pages spare it most page faults and TLB misses.
     pub fn huge(len: usize) -> Result<Self> {
         let buffer = Self::new(len)?;
         #[cfg(target_os = "linux")]

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{Buffer, Divided, piece};
 use super::math::inputs::{Float32, Input, Int32, Int256};
-use super::math::product::{FEW_ROWS, Rows, STRIP_TILES, Sums};
+use super::math::product::{Rows, STRIP_TILES, Sums, are_few};
 use super::math::rows::{rms_norm, swiglu};
 use super::math::{Floats, LANES, Simd};
 use super::pool::Pool;
@@ -66,6 +66,9 @@ const ENCODE_VALUES: usize = 8 << 10;
 /// Roughly the weights that one task streams for few rows.
 const TASK_BYTES: usize = 32 << 10;
 
+/// How far ahead results are prefetched: their rows lie too far apart for the processor to guess.
+const ROWS_AHEAD: usize = 8;
+
 /// The weights, and all that multiplying by them takes.
 pub struct Projector<S> {
     s: S,
@@ -78,7 +81,7 @@ pub struct Projector<S> {
 impl<S: Simd> Projector<S> {
     /// For inputs of up to `width` values a row.
     pub fn new(s: S, weights: Weights, width: usize, threads: usize) -> Result<Self> {
-        let form = || Buffer::new(MAX_ROWS * width * size_of::<f32>());
+        let form = || Buffer::huge(MAX_ROWS * width * size_of::<f32>());
         let inputs = Encoded { forms: [form()?, form()?, form()?], rows: 0, width };
         let scratch = (0..threads).map(|_| Buffer::new((2 * MAX_ROWS * STRIP_TILES).max(width / LANES)));
         Ok(Self { s, weights, inputs, scratch: scratch.collect::<Result<_>>()? })
@@ -123,7 +126,7 @@ impl<S: Simd> Projector<S> {
 
     /// The tiles in a task: a pair if that is a fair amount of work, so that threads finish together.
     fn strip(&self, matrix: MatrixId, threads: usize) -> usize {
-        let few_rows = self.inputs.rows <= FEW_ROWS;
+        let few_rows = are_few::<S>(self.inputs.rows);
         let few_tiles = self.weights.tiles(matrix) < 8 * threads * STRIP_TILES;
         if few_rows && 2 * self.weights.tile_bytes(matrix) >= TASK_BYTES || few_tiles { 2 } else { STRIP_TILES }
     }
@@ -149,6 +152,7 @@ impl<S: Simd> Projector<S> {
                         // SAFETY: each task has columns of its own.
                         let out: &mut [Floats] = unsafe { out.part(row * width + tiles.start, tiles.len()) };
                         for (out, sum) in out.iter_mut().zip(sums) {
+                            s.prefetch(std::ptr::from_ref(out).wrapping_add(ROWS_AHEAD * width).cast());
                             *out = match effect {
                                 Effect::Set => *sum,
                                 Effect::Add => s.to_array(s.add(s.load(out), s.load(sum))),
@@ -177,6 +181,7 @@ impl<S: Simd> Projector<S> {
                         // SAFETY: each task has columns of its own.
                         let inner: &mut [Floats] = unsafe { inner.part(row * width + tiles.start, tiles.len()) };
                         for (index, inner) in (row * tiles.len()..).zip(inner) {
+                            s.prefetch(std::ptr::from_ref(inner).wrapping_add(ROWS_AHEAD * width).cast());
                             *inner = swiglu(s, &gates[index], &ups[index]);
                         }
                     }

@@ -33,7 +33,7 @@ fn every_type_is_repacked_without_loss() {
         let weights = super::weights::Weights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
         for (row, expected) in matrix.dequantize_rows(0..35).unwrap().chunks(512).enumerate() {
             let mut found = [0.0; 512];
-            weights.row(super::math::simd::Portable, crate::MatrixId(0), row, &mut found);
+            weights.row(crate::MatrixId(0), row, &mut found);
             assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "row {row} of {kind:?}");
         }
     }

@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{Buffer, Divided, piece};
 use super::math::inputs::Input;
-use super::math::product::{Block, FEW_ROWS, Factor, Rows, STRIP_TILES, Sums, Tiles};
+use super::math::product::{Block, Factor, Rows, STRIP_TILES, Sums, Tiles, are_few};
 use super::math::{LANES, Simd};
 use super::pool::Pool;
 use super::project::{Encoded, Form};
@@ -115,14 +115,14 @@ impl Weights {
     }
 
     /// The values of one row.
-    pub fn row<S: Simd>(&self, s: S, id: MatrixId, row: usize, values: &mut [f32]) {
+    pub fn row(&self, id: MatrixId, row: usize, values: &mut [f32]) {
         let place = &self.places[id.0];
         let tile = &self.bytes[place.bytes(&(row / LANES..row / LANES + 1))];
-        with_block!(place.kind, B => s.enter(#[inline(always)] || {
+        with_block!(place.kind, B => {
             for (block, values) in cast_slice::<u8, B>(tile).iter().zip(values.chunks_mut(<B as Factor>::Input::COLS)) {
-                block.values(s, row % LANES, values);
+                block.values(row % LANES, values);
             }
-        }));
+        });
     }
 
     /// Adds the product of a strip of tiles and the first `rows` rows of `inputs` to `sums`.
@@ -137,7 +137,7 @@ impl Weights {
     ) {
         let place = &self.places[id.0];
         let bytes = &self.bytes[place.bytes(&strip)];
-        let ahead = if rows <= FEW_ROWS { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
+        let ahead = if are_few::<S>(rows) { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
         with_block!(place.kind, B => {
             let depth = place.tile_bytes / size_of::<B>();
             let tiles = Tiles { blocks: cast_slice(bytes), count: strip.len(), depth, stride: depth, ahead };

@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::inputs::Int32;
-use super::planes::{BYTES, Planes, STEPS, Words, half, lane_of, partial_is_full, words};
+use super::planes::{BYTES, Planes, STEPS, Words, half, partial_is_full, words};
 use super::product::{Accumulators, Block, Factor, prefetch};
-use super::simd::{LANES, Simd};
+use super::simd::{LANES, Portable, Simd};
 
 pub type Q4_0 = Small<4, 0>;
 pub type Q4_1 = Small<4, 1>;
@@ -108,11 +108,11 @@ impl<const BITS: usize, const MINS: usize> Block for Small<BITS, MINS> {
         self.quants.put(lane, quants);
     }
 
-    #[inline(always)]
-    fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]) {
+    fn values(&self, lane: usize, values: &mut [f32]) {
+        let s = Portable;
         let (scale, min) = (self.scale[lane].to_f32(), self.min.first().map_or(0.0, |min| min[lane].to_f32()));
         for step in 0..STEPS {
-            for (i, quant) in lane_of(s, self.quants.step(s, step), lane).to_le_bytes().into_iter().enumerate() {
+            for (i, quant) in self.quants.step(s, step)[lane].to_le_bytes().into_iter().enumerate() {
                 values[step * 4 + i] = scale * (i32::from(quant as i8) - Self::ZERO) as f32 + min;
             }
         }

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::inputs::Float32;
 use super::product::{Accumulators, Block, Factor, prefetch};
-use super::simd::{LANES, Simd};
+use super::simd::{LANES, Portable, Simd};
 
 /// A stored float.
 pub trait Element: Pod + Send + Sync {
@@ -82,10 +82,10 @@ impl<E: Element> Block for Columns<E> {
         }
     }
 
-    #[inline(always)]
-    fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]) {
+    fn values(&self, lane: usize, values: &mut [f32]) {
+        let s = Portable;
         for (column, value) in self.0.iter().zip(values) {
-            *value = s.to_array(E::load(s, column))[lane];
+            *value = E::load(s, column)[lane];
         }
     }
 }

@@ -58,7 +58,7 @@ impl Input for Int32 {
     #[inline(always)]
     fn encode<S: Simd>(s: S, values: &[f32]) -> Self {
         let (quants, scale) = quantize::<S, 2>(s, values);
-        let sum = sum(quants.as_flattened());
+        let sum = s.sum_bytes(quants[0]) + s.sum_bytes(quants[1]);
         Self { quants: cast(quants), scale, sum: scale * sum as f32, offsets: [-8 * sum, -16 * sum, -128 * sum] }
     }
 }
@@ -84,22 +84,12 @@ impl Input for Int256 {
         let (quants, scale) = quantize::<S, 16>(s, values);
         let mut block = Self { quants: cast(quants), scale, ..Self::zeroed() };
         for group in 0..8 {
-            let (low, high) = (sum(&quants[2 * group]), sum(&quants[2 * group + 1]));
+            let (low, high) = (s.sum_bytes(quants[2 * group]), s.sum_bytes(quants[2 * group + 1]));
             block.sums16[group] = low & 0xFFFF | high << 16;
             block.sums32[group / 2] |= ((low + high) & 0xFFFF) << (group % 2 * 16);
         }
         block
     }
-}
-
-#[inline(always)]
-fn sum(quants: &[i8]) -> i32 {
-    // Unsigned bytes add up in one instruction.
-    let mut sum = 0;
-    for &quant in quants {
-        sum += i32::from(quant as u8 ^ 0x80);
-    }
-    sum - 0x80 * quants.len() as i32
 }
 
 /// Bytes from -127 to 127, and their scale.

@@ -113,9 +113,3 @@ pub fn words<const N: usize>(bytes: &[u8]) -> [u32; N] {
 pub fn half(bytes: &[u8]) -> half::f16 {
     half::f16::from_le_bytes([bytes[0], bytes[1]])
 }
-
-/// One lane of a vector.
-#[inline(always)]
-pub fn lane_of<S: Simd>(s: S, vector: S::Int, lane: usize) -> i32 {
-    s.to_array(s.with_bits(vector))[lane].to_bits() as i32
-}

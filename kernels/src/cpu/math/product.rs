@@ -11,8 +11,10 @@ use super::simd::{Floats, Simd};
 /// The most tiles in one call of [`Block::multiply`].
 pub const STRIP_TILES: usize = 4;
 
-/// The most rows for which reading the weights costs as much as multiplying them.
-pub const FEW_ROWS: usize = 16;
+/// Whether `rows` are so few that reading the weights must overlap with multiplying them.
+pub fn are_few<S: Simd>(rows: usize) -> bool {
+    rows <= 8 * S::STREAM_ROWS
+}
 
 /// Sixteen rows by `Input::COLS` columns of weights, in a form that multiplies.
 pub trait Factor: Sized {
@@ -35,15 +37,15 @@ pub trait Factor: Sized {
 
 /// A [`Factor`] that holds one of GGML's types without loss.
 pub trait Block: Factor + Pod + Send + Sync {
-    /// Sets one row from its bytes in a file.
+    /// Sets one row from exactly its bytes in a file.
     fn put(&mut self, lane: usize, stored: &[u8]);
 
     /// The weights of one row.
-    fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]);
+    fn values(&self, lane: usize, values: &mut [f32]);
 
     /// Adds the product of a strip of at most [`STRIP_TILES`] tiles and `rows` to `sums`.
     fn multiply<S: Simd>(s: S, tiles: Tiles<'_, Self>, rows: Rows<'_, Self::Input>, sums: Sums<'_>) {
-        if rows.count <= FEW_ROWS {
+        if are_few::<S>(rows.count) {
             return stream(s, tiles, rows, sums);
         }
         // Every row passes over a slice of the strip that stays in the first-level cache.
@@ -55,7 +57,7 @@ pub trait Block: Factor + Pod + Send + Sync {
     }
 }
 
-/// An even number of tiles: block `b` of tile `t` is `blocks[t * stride + b]`.
+/// Tiles, in pairs unless they are [streamed](stream): block `b` of tile `t` is `blocks[t * stride + b]`.
 pub struct Tiles<'a, B> {
     pub blocks: &'a [B],
     pub count: usize,

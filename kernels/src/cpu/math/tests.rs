@@ -8,7 +8,7 @@ use super::attention::{CacheBlock, PAGE, Pages, Partial, Queries, SEGMENT, store
 use super::blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
-use super::product::{Block, FEW_ROWS, Rows, STRIP_TILES, Sums, Tiles};
+use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
 use super::simd::{self, LANES, Portable, Simd};
 use super::superblocks::{Q2K, Q3K, Q4K, Q5K, Q6K};
 
@@ -82,7 +82,7 @@ fn inputs_round_to_nearest<S: Simd>(s: S) {
 
 /// Random weights whose floats are finite, or weights and inputs all at their limit, which finds any overflow.
 fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes: usize, extreme: Option<u8>) {
-    let (mut rng, cols, depth, most_rows) = (Rng::with_seed(2), B::Input::COLS, 9, FEW_ROWS + 3);
+    let (mut rng, cols, depth, most_rows) = (Rng::with_seed(2), B::Input::COLS, 9, 8 * S::STREAM_ROWS + 7);
     let mut weights = vec![vec![0.0; depth * cols]; STRIP_TILES * LANES];
     let mut blocks = vec![B::zeroed(); STRIP_TILES * depth];
     for (row, weights) in weights.iter_mut().enumerate() {
@@ -95,7 +95,7 @@ fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes:
                     stored.iter_mut().for_each(|byte| *byte = *byte & 0x83 | 0x38);
                 }
                 block.put(row % LANES, &stored);
-                block.values(s, row % LANES, weights);
+                block.values(row % LANES, weights);
                 tame = weights.iter().all(|weight| weight.is_finite());
             }
         }
@@ -120,7 +120,7 @@ fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes:
             assert!((f64::from(found) - expected).abs() <= 1e-5 * size, "{name}: {found} is not {expected}");
         }
     }
-    for count in 2..=most_rows {
+    for count in (2..20).chain(most_rows - 6..=most_rows).filter(|&count| count <= most_rows) {
         assert!(product(0, count) == alone[..count * weights.len()], "{name}: {count} rows differ from one");
     }
 }

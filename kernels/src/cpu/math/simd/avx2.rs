@@ -14,6 +14,13 @@ pub struct Avx2(());
 type Int = [__m256i; 2];
 type Float = [__m256; 2];
 
+#[inline]
+#[target_feature(enable = "sse2")]
+pub(super) fn sum_bytes(bytes: [i8; LANES]) -> i32 {
+    let halves = _mm_sad_epu8(_mm_xor_si128(cast(bytes), _mm_set1_epi8(i8::MIN)), _mm_setzero_si128());
+    _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 128 * LANES as i32
+}
+
 impl Simd for Avx2 {
     type Int = Int;
     type Float = Float;
@@ -77,6 +84,7 @@ impl Simd for Avx2 {
         fn dot_pairs(total: Int, a: Int, b: Int) -> Int {
             each!([0, 1] i => _mm256_add_epi32(total[i], _mm256_madd_epi16(a[i], b[i])))
         }
+        fn sum_bytes(bytes: [i8; LANES]) -> i32 { sum_bytes(bytes) }
 
         fn float(value: f32) -> Float { [_mm256_set1_ps(value); 2] }
         fn load(values: &Floats) -> Float { cast(*values) }

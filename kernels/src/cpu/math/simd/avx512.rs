@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::f16;
 
+use super::avx2::sum_bytes;
 use super::{Floats, LANES, Line, Simd, intrinsics};
 
 /// Proof of AVX-512 F, BW, DQ, VL and VNNI.
@@ -25,6 +26,7 @@ impl Simd for Avx512 {
     const TILES: usize = 2;
     const ROWS: usize = 6;
     const STREAM_ROWS: usize = 8;
+    const ROW_COST: f32 = 0.1;
     const SIGNED_BIAS: i32 = 128;
 
     fn detect() -> Option<Self> {
@@ -62,13 +64,18 @@ impl Simd for Avx512 {
         fn dot(partial: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(partial, weights, inputs)
         }
+        // Totals are floats: Intel's cores take twice as long to multiply integers.
+        fn factor(scale: __m512i) -> __m512i { _mm512_castps_si512(_mm512_cvtepi32_ps(scale)) }
         fn add_scaled(total: __m512i, partial: __m512i, factor: __m512i) -> __m512i {
-            _mm512_add_epi32(total, _mm512_mullo_epi32(partial, factor))
+            let (total, factor) = (_mm512_castsi512_ps(total), _mm512_castsi512_ps(factor));
+            _mm512_castps_si512(_mm512_fmadd_ps(_mm512_cvtepi32_ps(partial), factor, total))
         }
+        fn scaled_total(total: __m512i) -> __m512 { _mm512_castsi512_ps(total) }
         fn dot_signed(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(total, _mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN)), inputs)
         }
         fn dot_pairs(total: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(total, a, b) }
+        fn sum_bytes(bytes: [i8; LANES]) -> i32 { sum_bytes(bytes) }
 
         fn float(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn load(values: &Floats) -> __m512 { same_bits!(*values, Floats => __m512) }

@@ -34,10 +34,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// The tiles that a product keeps in registers: 1 or 2.
     const TILES: usize;
-    /// The most input rows that a product keeps in registers: 1 to 6.
+    /// The most input rows that a product keeps in registers: 1 to 8.
     const ROWS: usize;
     /// The most input rows that it keeps there beside a single tile: 1 to 8.
     const STREAM_ROWS: usize = Self::ROWS;
+    /// Roughly what a further row adds to a decoding step, as a share of one row's time.
+    const ROW_COST: f32 = 0.3;
     /// Whether [`dot`](Self::dot) sums into the two 16-bit halves of a lane, two products to each.
     const NARROW_DOT: bool = false;
     /// What [`dot_signed`](Self::dot_signed) adds to each weight: 0 or 128.
@@ -68,12 +70,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn factor(self, scale: Self::Int) -> Self::Int {
         scale
     }
-    /// `total + partial * factor`, where `partial` comes from [`dot`](Self::dot).
+    /// `total + partial * factor`, where `partial` comes from [`dot`](Self::dot). A total starts as all zero bits,
+    /// and is an integer where dots are narrow. Otherwise only [`scaled_total`](Self::scaled_total) can read it.
     fn add_scaled(self, total: Self::Int, partial: Self::Int, factor: Self::Int) -> Self::Int;
+    #[inline(always)]
+    fn scaled_total(self, total: Self::Int) -> Self::Float {
+        self.to_float(total)
+    }
     /// Adds the four products of signed `weights`, each plus [`SIGNED_BIAS`](Self::SIGNED_BIAS), and `inputs`.
     fn dot_signed(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;
     /// Adds the two products of signed 16-bit halves.
     fn dot_pairs(self, total: Self::Int, a: Self::Int, b: Self::Int) -> Self::Int;
+    fn sum_bytes(self, bytes: [i8; LANES]) -> i32;
 
     fn float(self, value: f32) -> Self::Float;
     fn load(self, values: &Floats) -> Self::Float;

@@ -83,6 +83,7 @@ impl Simd for Neon {
                 vaddq_s32(total[i], vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
             })
         }
+        fn sum_bytes(bytes: [i8; LANES]) -> i32 { vaddlvq_s8(cast(bytes)).into() }
 
         fn float(value: f32) -> Float { [vdupq_n_f32(value); 4] }
         fn load(values: &Floats) -> Float { cast(*values) }

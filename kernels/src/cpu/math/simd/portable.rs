@@ -32,6 +32,7 @@ impl Simd for Portable {
 
     const TILES: usize = 1;
     const ROWS: usize = 1;
+    const ROW_COST: f32 = 0.9;
 
     fn detect() -> Option<Self> {
         Some(Self)
@@ -68,6 +69,11 @@ impl Simd for Portable {
             from_fn(|i| (weights[i] << 8 >> 8) * (inputs[i] << 8 >> 8) + (weights[i] >> 8) * (inputs[i] >> 8));
         let pairs: Int = cast(pairs);
         from_fn(|i| total[i] + (pairs[i] << 16 >> 16) + (pairs[i] >> 16))
+    }
+
+    #[inline]
+    fn sum_bytes(self, bytes: [i8; LANES]) -> i32 {
+        bytes.into_iter().map(i32::from).sum()
     }
 
     #[inline(never)]

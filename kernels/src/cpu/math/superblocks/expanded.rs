@@ -28,14 +28,14 @@ impl<P: Parts> Expanded<P> {
     };
 
     #[inline(always)]
-    fn fill<S: Simd>(&mut self, s: S, block: &P, ahead: isize) {
+    fn fill<S: Simd>(&mut self, s: S, block: &P, in_order: &P, ahead: isize) {
         for group in 0..GROUPS {
-            prefetch::<S, P, GROUPS>(s, block, ahead, group);
+            prefetch::<S, P, GROUPS>(s, in_order, ahead, group);
             unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
                 self.quants[group][step] = s.to_array(s.with_bits(block.quants(s, group, step)));
             });
             for half in 0..P::SCALES {
-                self.scales[group][half] = s.to_array(s.with_bits(block.scale(s, group, half)));
+                self.scales[group][half] = s.to_array(s.with_bits(s.factor(block.scale(s, group, half))));
             }
         }
         for pair in 0..GROUPS * P::SCALES / 2 {
@@ -49,7 +49,7 @@ impl<P: Parts> Expanded<P> {
 impl<P: Parts> Parts for Expanded<P> {
     const BITS: usize = P::BITS;
     const SCALES: usize = P::SCALES;
-    const STREAMED: bool = false;
+    const EXPANDED: bool = true;
 
     #[inline(always)]
     fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
@@ -80,7 +80,9 @@ pub fn multiply<S: Simd, P: Parts>(s: S, tiles: Tiles<'_, P>, rows: Rows<'_, Int
             #[inline(always)]
             || {
                 for tile in 0..tiles.count {
-                    column[tile].fill(s, &tiles.blocks[tile * tiles.stride + block], tiles.ahead);
+                    // What lies ahead of the strip is prefetched in its own order, as one stream.
+                    let in_order = &tiles.blocks[block * tiles.count + tile];
+                    column[tile].fill(s, &tiles.blocks[tile * tiles.stride + block], in_order, tiles.ahead);
                 }
             },
         );

@@ -1,6 +1,6 @@
 //! The K types, whose blocks of 256 columns have integer scales and mins under two floats.
 //!
-//! A weight is `d * scale * quant - dmin * min`. Scales and quants multiply as exact integers over the whole block,
+//! A weight is `d * scale * quant - dmin * min`. Scales and quants multiply as whole numbers over the block,
 //! and mins meet the sums of the activations, so a block costs few operations on floats.
 
 mod expanded;
@@ -10,9 +10,9 @@ use bytemuck::Pod;
 
 pub use self::types::{Q2K, Q3K, Q4K, Q5K, Q6K};
 use super::inputs::Int256;
-use super::planes::{STEPS, lane_of, partial_is_full};
-use super::product::{Accumulators, Block, FEW_ROWS, Factor, Rows, Sums, Tiles, prefetch, stream};
-use super::simd::Simd;
+use super::planes::{STEPS, partial_is_full};
+use super::product::{Accumulators, Block, Factor, Rows, Sums, Tiles, are_few, prefetch, stream};
+use super::simd::{Portable, Simd};
 
 /// The groups of 32 columns in a block.
 const GROUPS: usize = 8;
@@ -23,12 +23,12 @@ pub trait Parts: Sized {
     const BITS: usize;
     /// The scales, and the mins, in each group: 1 or 2.
     const SCALES: usize;
-    /// Whether the block comes from main memory.
-    const STREAMED: bool = true;
+    /// Whether the block is in the first-level cache, with each scale already a [`Simd::factor`].
+    const EXPANDED: bool = false;
 
     /// One step of a group.
     fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int;
-    /// A scale of a group, as a [`Simd::factor`].
+    /// A scale of a group.
     fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int;
     /// Mins `2 * pair` and `2 * pair + 1`, as 16-bit halves.
     fn mins<S: Simd>(&self, s: S, pair: usize) -> S::Int;
@@ -75,7 +75,7 @@ impl<P: Parts> Factor for P {
                     for pair in 0..GROUPS * P::SCALES / 2 {
                         min = s.dot_pairs(min, mins[t][pair], s.int(quant_sums[pair]));
                     }
-                    let product = s.mul_add(s.to_float(min), minus_dmin, s.mul(s.to_float(totals[r][t]), d));
+                    let product = s.mul_add(s.to_float(min), minus_dmin, s.mul(s.scaled_total(totals[r][t]), d));
                     sums.add_product(s, r, t, product, s.float(inputs[r].scale));
                 }
             }
@@ -93,33 +93,34 @@ fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
 ) -> [[S::Int; TILES]; ROWS] {
     let mut totals = [[s.int(0); TILES]; ROWS];
     for group in 0..GROUPS {
-        if P::STREAMED {
+        if !P::EXPANDED {
             for block in blocks {
                 prefetch::<S, P, GROUPS>(s, block, ahead, group);
             }
         }
         let mut partials = [[s.int(0); TILES]; ROWS];
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let mut weights = [s.int(0); TILES];
-            for t in 0..TILES {
-                weights[t] = blocks[t].quants(s, group, step);
-            }
-            for r in 0..ROWS {
-                let input = s.int(inputs[r].quants[group][step]);
-                for t in 0..TILES {
-                    partials[r][t] = s.dot(partials[r][t], weights[t], input);
-                }
-            }
-            if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
-                for t in 0..TILES {
-                    let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
-                    for r in 0..ROWS {
-                        totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
-                        partials[r][t] = s.int(0);
-                    }
-                }
-            }
-        });
+                   let mut weights = [s.int(0); TILES];
+                   for t in 0..TILES {
+                       weights[t] = blocks[t].quants(s, group, step);
+                   }
+                   for r in 0..ROWS {
+                       let input = s.int(inputs[r].quants[group][step]);
+                       for t in 0..TILES {
+                           partials[r][t] = s.dot(partials[r][t], weights[t], input);
+                       }
+                   }
+                   if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
+                       for t in 0..TILES {
+                           let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
+        let scale = if P::EXPANDED { scale } else { s.factor(scale) };
+                          for r in 0..ROWS {
+                               totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
+                               partials[r][t] = s.int(0);
+                           }
+                       }
+                   }
+               });
     }
     totals
 }
@@ -130,15 +131,14 @@ impl<P: Packed> Block for P {
         Packed::put(self, lane, stored);
     }
 
-    #[inline(always)]
-    fn values<S: Simd>(&self, s: S, lane: usize, values: &mut [f32]) {
-        let [d, minus_dmin] = self.floats(s);
-        let (d, minus_dmin) = (s.to_array(d)[lane], s.to_array(minus_dmin)[lane]);
+    fn values(&self, lane: usize, values: &mut [f32]) {
+        let s = Portable;
+        let [d, minus_dmin] = self.floats(s).map(|floats| floats[lane]);
         for (index, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             let (group, step, part) = (index / STEPS, index % STEPS, index * P::SCALES / STEPS);
-            let scale = d * f32::from(lane_of(s, self.scale(s, group, part % P::SCALES), lane) as i16);
-            let min = minus_dmin * f32::from((lane_of(s, self.mins(s, part / 2), lane) >> (part % 2 * 16)) as i16);
-            let quants = lane_of(s, self.quants(s, group, step), lane).to_le_bytes();
+            let scale = d * self.scale(s, group, part % P::SCALES)[lane] as f32;
+            let min = minus_dmin * f32::from((self.mins(s, part / 2)[lane] >> (part % 2 * 16)) as i16);
+            let quants = self.quants(s, group, step)[lane].to_le_bytes();
             for i in 0..4 {
                 values[i] = scale * f32::from(quants[i]) + min;
             }
@@ -146,7 +146,7 @@ impl<P: Packed> Block for P {
     }
 
     fn multiply<S: Simd>(s: S, tiles: Tiles<'_, Self>, rows: Rows<'_, Int256>, sums: Sums<'_>) {
-        if const { P::FUSED } && rows.count <= FEW_ROWS {
+        if const { P::FUSED } && are_few::<S>(rows.count) {
             stream(s, tiles, rows, sums);
         } else {
             expanded::multiply(s, tiles, rows, sums);

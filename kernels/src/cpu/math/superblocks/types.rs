@@ -59,7 +59,7 @@ impl<const BITS: usize> Parts for Shifted<BITS> {
 
     #[inline(always)]
     fn scale<S: Simd>(&self, s: S, group: usize, _: usize) -> S::Int {
-        s.factor(masked(s, s.shr(s.load_int(&self.scales[group / 4]), group % 4 * 8), 63))
+        masked(s, s.shr(s.load_int(&self.scales[group / 4]), group % 4 * 8), 63)
     }
 
     #[inline(always)]
@@ -128,7 +128,7 @@ impl<const BITS: usize> Parts for Centered<BITS> {
 
     #[inline(always)]
     fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
-        s.factor(s.shr_signed(s.shl(s.load_pairs(&self.scales[group]), 16 - 16 * half), 16))
+        s.shr_signed(s.shl(s.load_pairs(&self.scales[group]), 16 - 16 * half), 16)
     }
 
     /// The scales again, with `dmin` as `d` times the quant that stands for zero.
@@ -194,7 +194,7 @@ impl Parts for Q2K {
 
     #[inline(always)]
     fn scale<S: Simd>(&self, s: S, group: usize, half: usize) -> S::Int {
-        s.factor(masked(s, s.shr(s.load_pairs(&self.scales[group]), 16 * half), 15))
+        masked(s, s.shr(s.load_pairs(&self.scales[group]), 16 * half), 15)
     }
 
     #[inline(always)]
