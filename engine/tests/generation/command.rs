@@ -90,7 +90,7 @@ fn wrong_input_gets_one_line_and_its_exit_code() {
         (&["--ctx", "99999999"], 2, "beyond the model's"),
         (&["--schema", "missing.json"], 2, "missing.json"),
         // The schema is refused before the model is looked for.
-        (&["--schema", r#"{"enum": []}"#, "-m", "absent.gguf"], 2, "enum"),
+        (&["--schema", r#"{"enum": []}"#, "-m", "absent.gguf"], 2, "no value can satisfy"),
         (&["-m", "page.gguf"], 2, "HTML"),
         (&["--device", "cuda:99"], 1, "cuda"),
     ];
