@@ -58,6 +58,7 @@ impl Error {
         match self {
             Self::NotFound(_) | Self::File { .. } | Self::Template(_) | Self::Unencodable(_) => true,
             Self::Download { .. } | Self::Io { .. } => false,
+            Self::Kernels(qwen_run_kernels::Error::Read(error)) => error.kind() == io::ErrorKind::InvalidData,
             Self::Kernels(error) => matches!(error, qwen_run_kernels::Error::Shape(_)),
         }
     }

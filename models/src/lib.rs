@@ -10,9 +10,11 @@ pub mod decoder;
 pub mod synthetic;
 
 mod config;
+mod convert;
 mod declared;
 mod error;
 mod export;
+mod files;
 mod gguf;
 mod locate;
 mod mix;
@@ -22,7 +24,7 @@ mod tokenizer;
 
 pub use config::{Architecture, Config};
 pub use error::{Error, Result};
-pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, locate};
+pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, Stores, installed, locate, locate_named};
 pub use mix::Mix;
 pub use model::{Model, Summary};
 pub use template::{ChatTemplate, Conversation, Message, Prompt, Role, ToolCall};

@@ -1,13 +1,20 @@
 //! From what a user calls a model to a GGUF file on this machine.
 
-use std::{
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+#[cfg(feature = "hub")]
+mod download;
+mod hf_cache;
+#[cfg(feature = "hub")]
+mod hub;
+mod name;
+mod ollama;
+mod stores;
+
+use std::{path::PathBuf, time::SystemTime};
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Result};
+pub use self::stores::Stores;
+use crate::Result;
 
 /// How a model that is not at hand may be got.
 #[derive(Clone, Copy, Default)]
@@ -18,8 +25,17 @@ pub struct Fetch<'a> {
     pub progress: Option<&'a (dyn Fn(Progress) + Sync)>,
 }
 
+impl Fetch<'_> {
+    pub(crate) fn report(&self, what: &str, done: u64, total: u64) {
+        if let Some(progress) = self.progress {
+            progress(Progress { what: what.to_owned(), done, total });
+        }
+    }
+}
+
 /// How far a long job has come. The last report of a job that succeeds has `done == total`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Progress {
     /// The job, such as `downloading Qwen3-1.7B-Q4_K_M.gguf`.
     pub what: String,
@@ -74,12 +90,17 @@ pub struct Installed {
     pub origin: Origin,
 }
 
-/// Finds a model by its path.
-pub fn locate(name: &str, _fetch: &Fetch) -> Result<Located> {
-    let path = Path::new(name);
-    if !path.exists() {
-        return Err(Error::NotFound(format!("there is no model file {path:?}")));
-    }
-    let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Located { path: path.to_owned(), name, defaults: Defaults::default() })
+/// [`Stores::locate`] in the stores that the environment names.
+pub fn locate(name: &str, fetch: &Fetch) -> Result<Located> {
+    Stores::from_env().locate(name, fetch)
+}
+
+/// [`Stores::locate_named`] in the stores that the environment names.
+pub fn locate_named(name: &str, fetch: &Fetch) -> Result<Located> {
+    Stores::from_env().locate_named(name, fetch)
+}
+
+/// [`Stores::installed`] in the stores that the environment names.
+pub fn installed() -> Result<Vec<Installed>> {
+    Ok(Stores::from_env().installed())
 }

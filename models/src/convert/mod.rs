@@ -1,0 +1,137 @@
+//! A Hugging Face folder as a GGUF file, made once and cached.
+
+mod config;
+mod tokenizer;
+mod weights;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use self::weights::Safetensors;
+use crate::{Error, Fetch, Mix, Model, Result, error::quoted, export::Export, files};
+
+/// Names the cache's subfolder. It changes whenever the same source would convert to another file.
+const VERSION: &str = "v1";
+
+const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+const WEIGHTS: &str = "model.safetensors";
+
+/// The files beside the weights that a conversion reads, if they are there.
+pub(crate) const SETTINGS: [&str; 5] = [CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOKENIZER, SHARD_INDEX];
+
+/// A folder that has every file that a conversion needs.
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    shards: Vec<PathBuf>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let require = |name: &str| match path.join(name) {
+            file if file.is_file() => Ok(file),
+            _ => Err(Error::file(path, format!("it has no {name}; name a whole safetensors folder or a .gguf file"))),
+        };
+        for name in [CONFIG, TOKENIZER, TOKENIZER_CONFIG] {
+            require(name)?;
+        }
+        let shards = Self::shard_names(path)?.iter().map(|name| require(name)).collect::<Result<_>>()?;
+        Ok(Self { path: path.to_owned(), shards })
+    }
+
+    /// The weight files that the folder should have.
+    pub fn shard_names(path: &Path) -> Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: HashMap<String, String>,
+        }
+        let index = path.join(SHARD_INDEX);
+        if !index.exists() {
+            return Ok([WEIGHTS.into()].into());
+        }
+        let names: BTreeSet<_> = files::read_json::<Index>(&index)?.weight_map.into_values().collect();
+        match names.iter().find(|name| !files::is_plain_name(name)) {
+            Some(name) => Err(Error::file(&index, format!("{} is not a file of its folder", quoted(name)))),
+            None => Ok(names),
+        }
+    }
+
+    /// Fails if the folder's configuration is that of a model that cannot run. It needs no weights.
+    pub fn check_supported(path: &Path) -> Result<()> {
+        config::read(&path.join(CONFIG)).map(drop)
+    }
+
+    pub fn weight_bytes(&self) -> u64 {
+        self.shards.iter().filter_map(|shard| shard.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+
+    /// Where the conversion is or will be: `VERSION/PLACE-MIX/STATE.gguf`. The place is a hash of the folder's path,
+    /// and the state one of its files' names, sizes and modification times.
+    pub fn converted_path(&self, mix: Mix, cache: &Path) -> Result<PathBuf> {
+        let place = self.path.canonicalize().map_err(Error::io("read", &self.path))?;
+        let place = hex::encode(&Sha256::digest(place.as_os_str().as_encoded_bytes())[..8]);
+        let mut state = Sha256::new();
+        for file in
+            SETTINGS.iter().map(|name| self.path.join(name)).filter(|file| file.exists()).chain(self.shards.clone())
+        {
+            let metadata = file.metadata().map_err(Error::io("read", &file))?;
+            let modified = metadata.modified().map_err(Error::io("read", &file))?;
+            state.update(file.file_name().unwrap_or_default().as_encoded_bytes());
+            state.update(metadata.len().to_le_bytes());
+            state.update(modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_le_bytes());
+        }
+        let state = hex::encode(&state.finalize()[..8]);
+        Ok(cache.join(VERSION).join(format!("{place}-{}", mix.name())).join(format!("{state}.gguf")))
+    }
+
+    /// The folder's GGUF file, which is made unless the cache has a sound one.
+    pub fn convert(&self, name: &str, mix: Mix, cache: &Path, fetch: &Fetch) -> Result<PathBuf> {
+        let path = self.converted_path(mix, cache)?;
+        if Model::open(&path).is_ok() {
+            return Ok(path);
+        }
+        Self::check_supported(&self.path)?;
+        let job = format!("converting {} to {}", crate::error::one_line(name), mix.name());
+        let _lock = files::lock(&path.with_file_name("lock"), || fetch.report(&job, 0, self.weight_bytes()))?;
+        if Model::open(&path).is_ok() {
+            fetch.report(&job, self.weight_bytes(), self.weight_bytes());
+            return Ok(path);
+        }
+        let partial = path.with_file_name("partial");
+        let written = self.write(name, mix, &partial, |done, total| fetch.report(&job, done, total));
+        written.inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        fs::rename(&partial, &path).map_err(Error::io("write", &path))?;
+        for (name, stale) in files::entries(path.parent().unwrap_or(cache)) {
+            if name.ends_with(".gguf") && stale != path {
+                // One that is in use may refuse; the next conversion tries again.
+                let _ = fs::remove_file(stale);
+            }
+        }
+        Ok(path)
+    }
+
+    fn write(&self, name: &str, mix: Mix, path: &Path, progress: impl Fn(u64, u64)) -> Result<()> {
+        let declared = config::read(&self.path.join(CONFIG))?;
+        let config = declared.config();
+        let mut weights = Safetensors::open(self, &config, mix)?;
+        weights.check()?;
+        let vocabulary = tokenizer::read(&self.path, declared.dims.vocab)?;
+        let file = File::create(path).map_err(Error::io("create", path))?;
+        Export { name, declared, mix, vocabulary: &vocabulary }.write(&mut weights, &file, path, progress)?;
+        file.sync_all().map_err(Error::io("write", path))?;
+        Model::open(path).and_then(|model| model.tokenizer()).map(drop).map_err(|error| match error {
+            Error::File { fault, .. } => Error::file(&self.path, fault),
+            other => other,
+        })
+    }
+}
