@@ -1,10 +1,13 @@
 //! What a request gives back. An [`Answer`] serializes as the command's report.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Sampling, ToolCall};
+use crate::generate::Generated;
+use crate::prepare::Terms;
+use crate::{Attempt, Check, Field, FormatId, ModelInfo, Options, Sampling, Status, ToolCall};
 
 /// A reply, and whether it can be used.
 #[derive(Clone, Debug, Serialize)]
@@ -19,27 +22,45 @@ pub struct Answer {
     pub tool_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish: Finish,
+    /// Whether it may be handed on. With a format or rules, this means that it satisfies them.
+    pub usable: bool,
     /// The model's name.
     pub model: String,
+    /// See [`ModelInfo::digest`].
+    pub model_digest: String,
     /// The file that the name resolved to.
     pub model_file: String,
     /// The id of the device that ran it.
     pub device: String,
-    /// Token and step counts.
+    /// When it was finished, in UTC, as RFC 3339 writes it.
+    pub created_at: String,
+    /// Token and step counts, over all attempts.
     pub usage: Usage,
-    /// Where the time went.
+    /// Where the time went, over all attempts.
     pub timings: Timings,
     /// The settings that repeat it.
     pub sampling: Sampling,
     /// Every token of the reply but the end of turn, when asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logprobs: Option<Vec<TokenLogprob>>,
-    /// The verdict, for an answer that has a format or calls a tool.
+    /// How sure the model was of each value, by JSON pointer, for a finished answer with a format and `logprobs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fields: Option<BTreeMap<String, Field>>,
+    /// The verdict, for an answer that has a format or rules, or calls a tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
     /// What went wrong on the way, alongside a status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<Attempt>>,
+    /// The checks that were made on the final attempt, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    /// The schema, or other format, that it was held to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<FormatId>,
+    /// The request's [`Options::labels`].
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     /// JSON pointers of the schema's optional fields that were left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<Vec<String>>,
@@ -52,11 +73,37 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Whether it may be handed on. With a format, this means that it satisfies the format.
+    /// See [`Self::usable`].
     pub fn is_usable(&self) -> bool {
-        match self.status {
-            Some(status) => matches!(status, Status::Valid | Status::Repaired | Status::RetriedValid),
-            None => self.finish != Finish::Cancelled,
+        self.usable
+    }
+
+    /// The record of `reply` before any check. It takes the thought and the log probabilities out of it.
+    pub(crate) fn unjudged(reply: &mut Generated, terms: &Terms, model: &ModelInfo, options: &Options) -> Self {
+        Self {
+            content: reply.content.clone(),
+            thinking: std::mem::take(&mut reply.thinking),
+            tool_calls: Vec::new(),
+            finish: reply.finish,
+            usable: reply.finish != Finish::Cancelled,
+            model: model.name.clone(),
+            model_digest: model.digest.clone(),
+            model_file: model.file.display().to_string(),
+            device: model.device.clone(),
+            created_at: humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH)).to_string(),
+            usage: reply.usage,
+            timings: Timings { load_ms: model.load_time.as_secs_f64() * 1e3, ..reply.timings },
+            sampling: terms.sampling,
+            logprobs: terms.logprobs.then(|| std::mem::take(&mut reply.logprobs)),
+            fields: None,
+            status: None,
+            attempts: None,
+            checks: Vec::new(),
+            schema: options.format.as_ref().map(FormatId::of),
+            labels: options.labels.clone(),
+            omitted: None,
+            filled: Vec::new(),
+            warnings: terms.warnings.clone(),
         }
     }
 }
@@ -74,65 +121,6 @@ pub enum Finish {
     Closed,
     /// It was cancelled.
     Cancelled,
-}
-
-/// The verdict on an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Status {
-    /// It passed every check as the model wrote it.
-    Valid,
-    /// It passed every check after a repair by the engine.
-    Repaired,
-    /// It passed every check on a later attempt.
-    RetriedValid,
-    /// A rule wants a person to look at it.
-    NeedsHumanReview,
-    /// It failed a check.
-    Rejected,
-    /// The model declined.
-    Refusal,
-    /// It was cut short.
-    Incomplete,
-}
-
-/// A fault in one attempt, and what was done about it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Attempt {
-    /// The sort of fault.
-    pub failure: Failure,
-    /// What was done.
-    pub action: Action,
-    /// The fault in words.
-    pub reason: String,
-}
-
-/// The sort of fault in an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Failure {
-    /// It does not parse.
-    Parse,
-    /// It breaks the schema.
-    Schema,
-    /// The model declined.
-    Refusal,
-    /// It was cut short.
-    Incomplete,
-}
-
-/// What was done about a fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Action {
-    /// The engine mended the answer.
-    Repair,
-    /// Nothing more was tried.
-    Stop,
 }
 
 /// Token and step counts.

@@ -1,12 +1,12 @@
 //! Why the engine could not do what it was asked.
 
-use crate::FormatError;
+use crate::{Answer, FormatError};
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a model could not be loaded or a request could not be run. An answer that is cut or invalid is no error: its
-/// [`Status`](crate::Status) says so.
+/// [`Status`](crate::Status) says so. Only `extract`, which has no status to give, makes it one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -39,12 +39,18 @@ pub enum Error {
     /// The device is absent, too small, wrong in its self-check, or lost.
     #[error("{0}")]
     Device(String),
+    /// A [`Rule`](crate::Rule) could not decide.
+    #[error("{0}")]
+    Rule(String),
+    /// [`Request::extract`](crate::Request::extract) got an answer that may not be handed on.
+    #[error("the answer is not usable: {}", .0.fault().map_or("", |fault| &fault.reason))]
+    Unusable(Box<Answer>),
 }
 
 impl Error {
     /// Whether the input is wrong, so that trying again unchanged cannot help.
     pub fn is_input(&self) -> bool {
-        !matches!(self, Self::Io(_) | Self::Device(_))
+        !matches!(self, Self::Io(_) | Self::Device(_) | Self::Rule(_) | Self::Unusable(_))
     }
 
     pub(crate) fn from_model(error: qwen_run_models::Error) -> Self {

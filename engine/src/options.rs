@@ -1,6 +1,8 @@
 //! Everything about a request but its text.
 
-use crate::{Format, Tool, ToolChoice};
+use std::collections::BTreeMap;
+
+use crate::{Format, Rule, Tool, ToolChoice};
 
 /// Whether the model thinks before it answers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +73,14 @@ pub struct Options {
     pub on_limit: OnLimit,
     /// Give the model a way to decline inside the grammar.
     pub allow_refusal: bool,
+    /// Hold the answer to its format while it is written. On by default; without it, the format is only checked.
+    pub mask: bool,
+    /// What the answer must satisfy beyond its format, in the order in which it is checked.
+    pub rules: Vec<Rule>,
+    /// How many more attempts may follow a rejected or cut answer, up to 100. Each is told the reason.
+    pub retries: usize,
+    /// Copied into the answer's record: a prompt's version, say, or the input's source.
+    pub labels: BTreeMap<String, String>,
     /// The tools that the model may call.
     pub tools: Vec<Tool>,
     /// Whether it must call one.
@@ -101,6 +111,10 @@ impl Default for Options {
             schema_prompt: true,
             on_limit: OnLimit::Fail,
             allow_refusal: false,
+            mask: true,
+            rules: Vec::new(),
+            retries: 0,
+            labels: BTreeMap::new(),
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
@@ -109,6 +123,7 @@ impl Default for Options {
 }
 
 const MAX_LOGPROBS: usize = 20;
+const MAX_RETRIES: usize = 100;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 1024;
 
@@ -126,6 +141,10 @@ impl Options {
             format!("there may be up to {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes")
         } else if self.allow_refusal && self.format.is_none() {
             "a refusal can be allowed only within a format; give a schema or another constraint".to_owned()
+        } else if self.retries > MAX_RETRIES {
+            format!("there may be up to {MAX_RETRIES} retries")
+        } else if !self.mask && self.on_limit == OnLimit::Close {
+            "an answer can be closed at the limit only under the mask; turn the mask on, or let it fail".to_owned()
         } else {
             return Ok(());
         };
@@ -138,6 +157,9 @@ impl Options {
         let mut warnings = schema.map_or_else(Vec::new, |schema| schema.warnings().to_vec());
         if self.format.is_some() && !self.stop.is_empty() {
             warnings.push("stop strings have no effect on an answer that has a format".into());
+        }
+        if self.retries > 0 && self.format.is_none() && self.rules.is_empty() && self.tools.is_empty() {
+            warnings.push("retries have no effect without a format or a rule".into());
         }
         warnings
     }

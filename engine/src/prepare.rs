@@ -6,8 +6,8 @@ use qwen_run_models::Prompt;
 
 use crate::engine::Loaded;
 use crate::generate::{Guide, Job, Limits, Order, Phase, Transcript, Update};
+use crate::outcome::Formats;
 use crate::prompt::Input;
-use crate::verdict::Formats;
 use crate::{Cancel, Error, Options, Result, Sampling, Think, tool};
 
 /// The most tokens that thinking must leave to the answer.
@@ -66,7 +66,8 @@ impl Prepared {
         };
         let calls = tool::calls(&options)?;
         let formats = Formats { answer, calls: calls.as_ref().map(|calls| calls.format.clone()) };
-        let guide = Guide::new(model.vocabulary.clone(), phase, formats.answer.as_ref(), calls, limits, raw)?;
+        let masked = formats.answer.as_ref().filter(|_| options.mask);
+        let guide = Guide::new(model.vocabulary.clone(), phase, masked, calls, limits, raw)?;
         let sampling = Sampling::new(&options, thinking)?;
         Ok(Self { prompt, warnings: options.warnings(), options, sampling, formats, guide })
     }

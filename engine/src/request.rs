@@ -1,17 +1,19 @@
 //! A request under construction.
 
+use serde::de::DeserializeOwned;
+
 use crate::prepare::Prepared;
 use crate::prompt::Input;
-use crate::{Answer, Cancel, Engine, Format, OnLimit, Options, Result, Stream, Think, Tool, ToolChoice};
+use crate::{Answer, Cancel, Engine, Format, OnLimit, Options, Result, Rule, Ruling, Stream, Think, Tool, ToolChoice};
 
 /// A prompt and its options, made by [`Engine::ask`], [`Engine::chat`] or [`Engine::raw`].
 #[derive(Clone)]
 #[must_use = "a request does nothing until it is run"]
 pub struct Request {
-    engine: Engine,
-    input: Input,
-    options: Options,
-    cancel: Option<Cancel>,
+    pub(crate) engine: Engine,
+    pub(crate) input: Input,
+    pub(crate) options: Options,
+    pub(crate) cancel: Option<Cancel>,
 }
 
 /// A prompt as the model would read it.
@@ -70,6 +72,22 @@ impl Request {
         self
     }
 
+    /// Adds a [`Rule::new`] to [`Options::rules`].
+    pub fn rule<T: DeserializeOwned>(
+        mut self,
+        name: impl Into<String>,
+        rule: impl Fn(&T) -> Ruling + Send + Sync + 'static,
+    ) -> Self {
+        self.options.rules.push(Rule::new(name, rule));
+        self
+    }
+
+    /// Adds to [`Options::labels`].
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.labels.insert(key.into(), value.into());
+        self
+    }
+
     setters! {
         think: Think,
         think_budget: usize,
@@ -87,6 +105,8 @@ impl Request {
         schema_prompt: bool,
         on_limit: OnLimit,
         allow_refusal: bool,
+        mask: bool,
+        retries: usize,
         tool_choice: ToolChoice,
         parallel_tool_calls: bool,
     }
@@ -105,19 +125,15 @@ impl Request {
 
     /// Starts the reply and returns at once. Bad options and a prompt that is too long are refused here.
     pub fn stream(&self) -> Result<Stream> {
-        self.start(true)
+        Stream::start(self, true)
     }
 
     /// Waits for the whole reply. See [`Answer::is_usable`] before using it.
     pub fn run(&self) -> Result<Answer> {
-        self.start(false)?.answer()
+        Stream::start(self, false)?.answer()
     }
 
-    fn start(&self, streaming: bool) -> Result<Stream> {
-        Stream::start(self.engine.clone(), self.prepare()?, streaming, self.cancel.clone())
-    }
-
-    fn prepare(&self) -> Result<Prepared> {
+    pub(crate) fn prepare(&self) -> Result<Prepared> {
         Prepared::new(self.engine.loaded(), &self.input, &self.options)
     }
 }

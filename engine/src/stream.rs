@@ -1,22 +1,28 @@
-//! A reply as it is written.
+//! A reply as it is written, over as many attempts as it takes.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver};
 
 use crate::generate::{Generated, Update};
+use crate::outcome::{Judge, Retries};
 use crate::prepare::{Prepared, Terms};
-use crate::verdict::{Verdict, judge};
-use crate::{Answer, Cancel, Engine, Error, Result, Timings, TokenLogprob};
+use crate::{Answer, Attempt, Cancel, Error, Request, Result, TokenLogprob, explain};
 
 /// A piece of a reply. Text comes in whole characters.
+///
+/// With rules, with retries or without the mask, `Content` and `Logprob` are held back until the answer is final. So
+/// the pieces of content always add up to [`Answer::content`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
     /// More of the thought.
     Thinking(String),
-    /// More of the answer. It is not yet checked: only `Done` says whether the answer can be used.
+    /// More of the answer. Only `Done` says whether the answer can be used.
     Content(String),
     /// A token's log probability, when asked for, ahead of its text.
     Logprob(TokenLogprob),
+    /// An attempt failed like this, and another begins.
+    Retry(Attempt),
     /// The whole reply, with its verdict and any tool calls. Nothing follows.
     Done(Box<Answer>),
 }
@@ -24,21 +30,25 @@ pub enum Event {
 /// The events of one reply, ending with [`Event::Done`] or an error. Dropping it cancels the request.
 #[must_use = "dropping a stream cancels its request"]
 pub struct Stream {
-    engine: Engine,
-    updates: Receiver<Update>,
-    cancel: Cancel,
-    /// Taken by the last event.
-    terms: Option<Terms>,
+    /// Its seed is set, so that retries can count on from it.
+    request: Request,
+    streaming: bool,
+    on_drop: Cancel,
+    /// The attempt that is being written, until the last has ended.
+    running: Option<(Receiver<Update>, Terms)>,
+    retries: Retries,
+    /// Events that are due before any update.
+    ready: VecDeque<Event>,
 }
 
 impl Stream {
-    pub(crate) fn start(engine: Engine, prepared: Prepared, streaming: bool, switch: Option<Cancel>) -> Result<Self> {
-        let (caller, updates) = mpsc::channel();
-        let cancel = Cancel::new();
-        let cancels = switch.into_iter().chain([cancel.clone()]).collect();
-        let (job, terms) = prepared.into_job(engine.loaded(), caller, streaming, cancels);
-        engine.submit(job)?;
-        Ok(Self { engine, updates, cancel, terms: Some(terms) })
+    pub(crate) fn start(request: &Request, streaming: bool) -> Result<Self> {
+        let prepared = request.prepare()?;
+        let request = request.clone().seed(prepared.sampling.seed);
+        let (on_drop, running, retries, ready) = Default::default();
+        let mut stream = Self { request, streaming, on_drop, running, retries, ready };
+        stream.submit(prepared)?;
+        Ok(stream)
     }
 
     /// Waits for the end, passing over the other events.
@@ -49,27 +59,42 @@ impl Stream {
         }
     }
 
-    fn conclude(&self, reply: Generated, terms: Terms) -> Answer {
-        let info = self.engine.info();
-        let Verdict { status, attempt, tool_calls, omitted, filled } = judge(&reply, &terms.formats);
-        Answer {
-            content: reply.content,
-            thinking: reply.thinking,
-            tool_calls,
-            finish: reply.finish,
-            model: info.name.clone(),
-            model_file: info.file.display().to_string(),
-            device: info.device.clone(),
-            usage: reply.usage,
-            timings: Timings { load_ms: info.load_time.as_secs_f64() * 1e3, ..reply.timings },
-            sampling: terms.sampling,
-            logprobs: terms.logprobs.then_some(reply.logprobs),
-            status,
-            attempts: status.map(|_| attempt.into_iter().collect()),
-            omitted,
-            filled,
-            warnings: terms.warnings,
+    fn submit(&mut self, prepared: Prepared) -> Result<()> {
+        let Request { engine, cancel, .. } = &self.request;
+        let (caller, updates) = mpsc::channel();
+        let cancels = cancel.iter().chain([&self.on_drop]).cloned().collect();
+        let (job, terms) = prepared.into_job(engine.loaded(), caller, self.streaming, cancels);
+        engine.submit(job)?;
+        self.running = Some((updates, terms));
+        Ok(())
+    }
+
+    /// Whether what the model writes may yet be replaced.
+    fn holds_back(&self) -> bool {
+        let options = &self.request.options;
+        !options.rules.is_empty() || !options.mask || (options.retries > 0 && options.format.is_some())
+    }
+
+    /// Judges an attempt, and begins another or ends the stream.
+    fn conclude(&mut self, mut reply: Generated, terms: Terms) -> Result<()> {
+        let Request { engine, input, options, cancel } = &self.request;
+        let mut answer = Answer::unjudged(&mut reply, &terms, engine.info(), options);
+        let cancel = cancel.as_ref().unwrap_or(&self.on_drop);
+        Judge { formats: &terms.formats, options, cancel }.judge(&mut answer, &reply)?;
+        if let Some((prepared, fault)) = self.retries.after(&mut answer, engine.loaded(), input, options)? {
+            self.ready.push_back(Event::Retry(fault));
+            return self.submit(prepared);
         }
+        self.retries.conclude(&mut answer);
+        answer.sampling.seed = options.seed.unwrap_or(answer.sampling.seed);
+        answer.fields = options.format.as_ref().and_then(|format| explain::fields(&answer, format));
+
+        if self.streaming && self.holds_back() {
+            self.ready.extend(answer.logprobs.iter().flatten().cloned().map(Event::Logprob));
+            self.ready.extend((!answer.content.is_empty()).then(|| Event::Content(answer.content.clone())));
+        }
+        self.ready.push_back(Event::Done(Box::new(answer)));
+        Ok(())
     }
 }
 
@@ -77,19 +102,26 @@ impl Iterator for Stream {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Result<Event>> {
-        self.terms.as_ref()?;
-        match self.updates.recv().unwrap_or_else(|_| Update::Done(Err(crate::engine::stopped()))) {
-            Update::Event(event) => Some(Ok(event)),
-            Update::Done(reply) => {
-                let terms = self.terms.take()?;
-                Some(reply.map(|reply| Event::Done(Box::new(self.conclude(reply, terms)))))
+        while self.ready.is_empty() {
+            let (updates, _) = self.running.as_ref()?;
+            match updates.recv().unwrap_or_else(|_| Update::Done(Err(crate::engine::stopped()))) {
+                Update::Event(Event::Content(_) | Event::Logprob(_)) if self.holds_back() => {}
+                Update::Event(event) => return Some(Ok(event)),
+                Update::Done(reply) => {
+                    let (_, terms) = self.running.take()?;
+                    if let Err(error) = reply.and_then(|reply| self.conclude(reply, terms)) {
+                        self.ready.clear();
+                        return Some(Err(error));
+                    }
+                }
             }
         }
+        self.ready.pop_front().map(Ok)
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.cancel.cancel();
+        self.on_drop.cancel();
     }
 }

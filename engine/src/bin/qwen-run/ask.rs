@@ -8,7 +8,7 @@ use qwen_run::Finish;
 
 use crate::exit::{self, BadInput};
 use crate::flags::{self, ModelFlags, ReplyFlags};
-use crate::{chat, input, interrupt, reply, terminal};
+use crate::{chat, explain, input, interrupt, reply, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,10 +25,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.reply.options()?;
-    if args.reply.logprobs.is_some() && !args.report {
+    let explaining = args.reply.outcome.explain;
+    if args.reply.logprobs.is_some() && !args.report && !explaining {
         terminal::warning("log probabilities appear only in the report; add --report");
     }
-    let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !args.report && !args.reply.raw;
+    let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !args.report && !args.reply.raw && !explaining;
     let prompt = if chatting { None } else { Some(read_prompt(args.prompt)?) };
     interrupt::install()?;
     let engine = args.model.builder().load()?;
@@ -42,6 +43,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     if args.report {
         writeln!(io::stdout(), "{}", terminal::printable(&serde_json::to_string(&answer)?))?;
+    }
+    if explaining {
+        explain::draw(&answer);
     }
     reply::summarize(&answer);
     Ok(match answer.finish {

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use qwen_run::{Device, Engine, EngineBuilder, Format, Options, SchemaOptions};
 
 use crate::exit::BadInput;
+use crate::outcome::OutcomeFlags;
 use crate::{input, progress, terminal};
 
 pub const DEFAULT_MODEL: &str = "qwen3:1.7b";
@@ -181,6 +182,8 @@ pub struct ReplyFlags {
 
     #[command(flatten)]
     sampling: SamplingFlags,
+    #[command(flatten)]
+    pub outcome: OutcomeFlags,
 }
 
 #[derive(clap::Args)]
@@ -235,6 +238,7 @@ impl ReplyFlags {
         options.presence_penalty = self.sampling.presence_penalty;
         options.repeat_penalty = self.sampling.repeat_penalty;
         options.seed = self.sampling.seed;
+        self.outcome.apply(&mut options);
         options.check()?;
         options.warnings().iter().for_each(terminal::warning);
         Ok(options)

@@ -1,17 +1,21 @@
 //! The `qwen-run` command: a thin client of the library.
 
 mod ask;
+mod batch;
 mod bench;
 mod chat;
 mod check;
 mod doctor;
 mod exit;
+mod explain;
 mod flags;
 mod input;
 mod interrupt;
+mod outcome;
 mod progress;
 mod reply;
 mod terminal;
+mod validate;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -30,6 +34,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Answer every record of a file, one report a line; run it again to resume
+    Batch(Box<batch::Args>),
     Check(check::Args),
     /// List devices and check each against the CPU
     Doctor(doctor::Args),
@@ -45,6 +51,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
         None => ask::run(cli.ask),
+        Some(Command::Batch(args)) => batch::run(*args),
         Some(Command::Check(args)) => check::run(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Bench(args)) => bench::run(args),

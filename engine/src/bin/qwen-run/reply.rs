@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
 use console::style;
-use qwen_run::{Answer, Event, Finish, Request, Usage};
+use qwen_run::{Action, Answer, Event, Finish, Request, Status, Usage};
 
 use crate::terminal::{self, printable};
 
@@ -15,7 +15,7 @@ pub fn stream(request: &Request) -> Result<Answer> {
     let mut thinking = false;
     for event in request.stream()? {
         let event = event?;
-        if matches!(event, Event::Content(_) | Event::Done(_)) && std::mem::take(&mut thinking) {
+        if matches!(event, Event::Content(_) | Event::Retry(_) | Event::Done(_)) && std::mem::take(&mut thinking) {
             terminal::to_stderr("\n\n");
         }
         match event {
@@ -28,6 +28,7 @@ pub fn stream(request: &Request) -> Result<Answer> {
                 out.write_all(shown.as_bytes())?;
                 out.flush()?;
             }
+            Event::Retry(attempt) => terminal::note(format_args!("trying again: {}", attempt.reason)),
             Event::Done(answer) => {
                 if !answer.content.is_empty() && !answer.content.ends_with('\n') {
                     writeln!(out)?;
@@ -55,10 +56,21 @@ pub fn summarize(answer: &Answer) {
     }
     match (answer.attempts.iter().flatten().last(), answer.finish) {
         (_, Finish::Cancelled) => terminal::note("cancelled"),
-        (Some(attempt), _) if !answer.is_usable() => terminal::error(&attempt.reason),
+        (Some(attempt), _) if !answer.is_usable() => {
+            let verdict = match answer.status {
+                Some(Status::NeedsHumanReview) => "the answer needs human review: ",
+                Some(Status::Rejected) => "the answer was rejected: ",
+                Some(Status::Refusal) => "the model refused: ",
+                _ => "",
+            };
+            terminal::error(format_args!("{verdict}{}", attempt.reason));
+        }
         (Some(attempt), Finish::Closed) if answer.filled.is_empty() => terminal::warning(&attempt.reason),
         (Some(attempt), Finish::Closed) => {
             terminal::warning(format_args!("{}: {}", attempt.reason, answer.filled.join(", ")))
+        }
+        (Some(attempt), _) if attempt.action == Action::Repair => {
+            terminal::note(format_args!("repaired: {}", attempt.reason))
         }
         (_, Finish::Length) => terminal::warning("the answer stopped at the token limit"),
         _ => {}

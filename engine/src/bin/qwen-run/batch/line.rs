@@ -1,0 +1,198 @@
+//! One line of a batch's output. This is a stored format: a later release must resume what this one began.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use qwen_run::{Answer, ModelInfo, Options, Status};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::Args;
+use super::record::Record;
+
+const VERSION: u32 = 1;
+/// The hexadecimal digits that are kept of a digest.
+const DIGITS: usize = 16;
+
+/// All that decides the answers, by name. A setting at its default is left out, so that a flag that is
+/// added later leaves older files valid. Texts are kept as digests.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Settings(BTreeMap<String, Value>);
+
+impl Settings {
+    pub fn new(args: &Args, options: &Options, model: &ModelInfo) -> Self {
+        let validate = &args.reply.outcome.validate;
+        let shard = args.shard;
+        let of_command = [
+            ("model", json!(model.digest[..DIGITS])),
+            ("ctx", json!(args.model.machine.ctx)),
+            ("raw", json!(args.reply.raw.then_some(true))),
+            ("template", json!(args.template.as_ref().map(|template| digest(&template.source)))),
+            ("shard", json!((shard.count > 1).then(|| format!("{}/{}", shard.remainder, shard.count)))),
+            ("validate", json!((!validate.is_empty()).then(|| digest(validate)))),
+        ];
+        let changed =
+            of_options(options).into_iter().zip(of_options(&Options::default())).filter(|(ours, usual)| ours != usual);
+        let settings =
+            of_command.into_iter().filter(|(_, value)| !value.is_null()).chain(changed.map(|(ours, _)| ours));
+        Self(settings.map(|(name, value)| (name.into(), value)).collect())
+    }
+
+    /// Each setting that differs in `earlier`, in words.
+    fn differences(&self, earlier: &Self) -> Vec<String> {
+        let names = self.0.keys().chain(earlier.0.keys().filter(|name| !self.0.contains_key(*name)));
+        let shown = |settings: &Self, name| settings.0.get(name).map_or("unset".into(), Value::to_string);
+        let differing = names.filter(|&name| self.0.get(name) != earlier.0.get(name));
+        differing.map(|name| format!("{name} was {} and is now {}", shown(earlier, name), shown(self, name))).collect()
+    }
+}
+
+fn of_options(options: &Options) -> [(&'static str, Value); 20] {
+    // As an `f64`, 0.7 would be stored as 0.699999988079071.
+    let number = |value: Option<f32>| json!(value.and_then(|value| value.to_string().parse::<f64>().ok()));
+    [
+        ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
+        ("no-schema-prompt", json!(!options.schema_prompt)),
+        ("no-mask", json!(!options.mask)),
+        ("on-limit", json!(if options.on_limit == qwen_run::OnLimit::Close { "close" } else { "fail" })),
+        ("allow-refusal", json!(options.allow_refusal)),
+        ("retries", json!(options.retries)),
+        ("label", json!(digest(&options.labels))),
+        ("system", json!(options.system.as_ref().map(digest))),
+        ("think", json!(format!("{:?}", options.think).to_lowercase())),
+        ("think-budget", json!(options.think_budget)),
+        ("max-tokens", json!(options.max_tokens)),
+        ("stop", json!(digest(&options.stop))),
+        ("logprobs", json!(options.logprobs)),
+        ("temperature", number(options.temperature)),
+        ("top-k", json!(options.top_k)),
+        ("top-p", number(options.top_p)),
+        ("min-p", number(options.min_p)),
+        ("presence-penalty", number(options.presence_penalty)),
+        ("repeat-penalty", number(options.repeat_penalty)),
+        ("seed", json!(options.seed)),
+    ]
+}
+
+/// The start of the SHA-256 of `value` as compact JSON.
+fn digest(value: &impl Serialize) -> String {
+    hex::encode(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default())[..DIGITS / 2])
+}
+
+/// A line's `batch` member: what it was made from.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    version: u32,
+    record: u64,
+    /// The digest of the record's id and prompt, which is the same however the input file is saved.
+    input: String,
+    settings: Settings,
+}
+
+impl Origin {
+    fn new(record: &Record, settings: &Settings) -> Self {
+        let input = digest(&(&record.id, record.prompt.as_ref().ok()));
+        Self { version: VERSION, record: record.number, input, settings: settings.clone() }
+    }
+}
+
+/// How a record came out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tally {
+    /// Free text, which has no status.
+    Answered,
+    Judged {
+        status: Status,
+        usable: bool,
+    },
+    Error,
+}
+
+impl Tally {
+    fn of_answer(status: Option<Status>, usable: bool) -> Self {
+        status.map_or(Self::Answered, |status| Self::Judged { status, usable })
+    }
+
+    pub fn is_usable(self) -> bool {
+        matches!(self, Self::Answered | Self::Judged { usable: true, .. })
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Answered => "answered".into(),
+            Self::Judged { status, .. } => json!(status).as_str().unwrap_or_default().into(),
+            Self::Error => "error".into(),
+        }
+    }
+}
+
+/// A line that is ready to be written, line break included.
+pub struct Line {
+    pub bytes: Vec<u8>,
+    pub tally: Tally,
+}
+
+impl Line {
+    pub fn new(record: &Record, settings: &Settings, result: &Result<Answer, String>) -> Result<Self> {
+        #[derive(Serialize)]
+        struct Written<'a> {
+            id: &'a RawValue,
+            #[serde(flatten)]
+            body: Body<'a>,
+            batch: Origin,
+        }
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        enum Body<'a> {
+            Report(&'a Answer),
+            Error { error: &'a str, usable: bool },
+        }
+        let (body, tally) = match result {
+            Ok(answer) => (Body::Report(answer), Tally::of_answer(answer.status, answer.usable)),
+            Err(error) => (Body::Error { error, usable: false }, Tally::Error),
+        };
+        let mut bytes = serde_json::to_vec(&Written { id: &record.id, body, batch: Origin::new(record, settings) })?;
+        bytes.push(b'\n');
+        Ok(Self { bytes, tally })
+    }
+}
+
+/// How an earlier run's line came out, if it is this run's line for `record`. Otherwise, why it is not.
+pub fn recognize(line: &[u8], record: Option<&Record>, settings: &Settings) -> Result<Tally, String> {
+    #[derive(Deserialize)]
+    struct Stored<B> {
+        batch: B,
+    }
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    #[derive(Deserialize)]
+    struct Current {
+        status: Option<Status>,
+        usable: bool,
+        error: Option<String>,
+        batch: Origin,
+    }
+    let foreign = |_| "is not a result of qwen-run batch".to_owned();
+    let Versioned { version } = serde_json::from_slice::<Stored<_>>(line).map_err(foreign)?.batch;
+    if version != VERSION {
+        return Err(format!("is of format version {version}, and this qwen-run reads only {VERSION}"));
+    }
+    let Current { status, usable, error, batch } = serde_json::from_slice(line).map_err(foreign)?;
+    if batch.settings != *settings {
+        return Err(format!("was made with other settings: {}", settings.differences(&batch.settings).join(", ")));
+    }
+    match record.map(|record| Origin::new(record, settings)) {
+        None => Err(format!("is for record {}, which the input no longer has", batch.record)),
+        Some(ours) if ours.record != batch.record => {
+            Err(format!("is for record {}, not {}", batch.record, ours.record))
+        }
+        Some(ours) if ours.input != batch.input => {
+            Err(format!("was made from another input: record {} differs", ours.record))
+        }
+        Some(_) => Ok(if error.is_some() { Tally::Error } else { Tally::of_answer(status, usable) }),
+    }
+}

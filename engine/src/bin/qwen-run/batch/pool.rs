@@ -1,0 +1,105 @@
+//! Keeps the engine's slots full, and puts the lines back in input order.
+//!
+//! Each worker takes the next record, waits for its answer, and hands its line to the one thread that writes. The
+//! engine makes the waiting requests share steps. A line that is early waits in memory, and its worker goes on.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use qwen_run::Cancel;
+
+use super::line::Line;
+use super::record::{Record, Records};
+
+/// No record is begun while this much waits to be written: tens of thousands of usual lines.
+const MAX_WAITING_BYTES: usize = 64 << 20;
+const NAP: Duration = Duration::from_millis(20);
+
+/// A line and its place among those of this run.
+type Finished = Result<(u64, Line)>;
+
+/// Runs `answer` for each record on `workers` threads, and `write` for each line in order, until the end, the first
+/// error, or `cancel`, which an error throws. `answer` gives `None` for a record that was cancelled.
+pub fn run(
+    records: Records,
+    workers: usize,
+    cancel: &Cancel,
+    answer: impl Fn(&Record) -> Result<Option<Line>> + Sync,
+    write: impl FnMut(&Line) -> Result<()>,
+) -> Result<()> {
+    let pool = Pool { queue: Mutex::new((0, records)), waiting_bytes: AtomicUsize::new(0), cancel };
+    let (sender, finished) = mpsc::channel();
+    thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, workers) {
+            let (pool, answer) = (&pool, &answer);
+            scope.spawn(move || {
+                let _guard = CancelOnPanic(cancel);
+                if let Err(error) = pool.work(answer, &sender) {
+                    let _ = sender.send(Err(error));
+                }
+            });
+        }
+        pool.write_in_order(finished, write).inspect_err(|_| cancel.cancel())
+    })
+}
+
+struct Pool<'a> {
+    /// How many records have been taken, and the rest.
+    queue: Mutex<(u64, Records)>,
+    waiting_bytes: AtomicUsize,
+    cancel: &'a Cancel,
+}
+
+impl Pool<'_> {
+    fn work(&self, answer: impl Fn(&Record) -> Result<Option<Line>>, finished: &Sender<Finished>) -> Result<()> {
+        while let Some((place, record)) = self.take()? {
+            let Some(line) = answer(&record)? else { break };
+            self.waiting_bytes.fetch_add(line.bytes.len(), Relaxed);
+            // The writer leaves early only after an error, which it reports.
+            let _ = finished.send(Ok((place, line)));
+        }
+        Ok(())
+    }
+
+    fn take(&self) -> Result<Option<(u64, Record)>> {
+        let (taken, records) = &mut *self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        while self.waiting_bytes.load(Relaxed) > MAX_WAITING_BYTES && !self.cancel.is_cancelled() {
+            thread::sleep(NAP);
+        }
+        if self.cancel.is_cancelled() {
+            return Ok(None);
+        }
+        // A place that an error took stays empty, so nothing after it is written.
+        *taken += 1;
+        Ok(records.next()?.map(|record| (*taken - 1, record)))
+    }
+
+    fn write_in_order(&self, finished: Receiver<Finished>, mut write: impl FnMut(&Line) -> Result<()>) -> Result<()> {
+        let (mut next, mut early) = (0, BTreeMap::new());
+        for finished in finished {
+            early.extend([finished?]);
+            while let Some(line) = early.remove(&next) {
+                write(&line)?;
+                self.waiting_bytes.fetch_sub(line.bytes.len(), Relaxed);
+                next += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A worker that panics leaves a gap, behind which the others would wait for ever.
+struct CancelOnPanic<'a>(&'a Cancel);
+
+impl Drop for CancelOnPanic<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.0.cancel();
+        }
+    }
+}

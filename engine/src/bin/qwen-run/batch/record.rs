@@ -1,0 +1,182 @@
+//! From the rows of an input file to the records of one shard, each with its id and its prompt.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::rows::{InputFormat, Row, Rows};
+use super::template::Template;
+use crate::exit::BadInput;
+
+/// The field that holds the prompt when there is no template.
+const PROMPT: &str = "prompt";
+/// The field of a plain line.
+const TEXT: &str = "text";
+
+/// One unit of work.
+pub struct Record {
+    /// Its place among the records of the whole input, from 1.
+    pub number: u64,
+    /// Its `id` as the input spells it, or else its number.
+    pub id: Box<RawValue>,
+    /// What to ask, or what is wrong with the record.
+    pub prompt: Result<Prompt, String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Prompt {
+    Text(String),
+    Messages(Vec<Turn>),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    pub role: Speaker,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaker {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+/// Every Nth record, beginning with the Kth. 0/N is N/N, so job arrays may count from 0 or from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub remainder: u64,
+    pub count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(k, n)| (k.parse::<u64>(), n.parse())) {
+            Some((Ok(k), Ok(count @ 1..))) if k <= count => Ok(Self { remainder: k % count, count }),
+            _ => Err("write K/N, with K from 1 to N, or from 0 to N - 1"),
+        }
+    }
+}
+
+/// The records of one shard, in order.
+pub struct Records {
+    pub rows: Rows,
+    template: Option<Template>,
+    shard: Shard,
+}
+
+impl Records {
+    pub fn open(args: &super::Args) -> Result<Self> {
+        let columns = args.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
+        let rows = Rows::open(&args.input, args.input_format, &columns)?;
+        let stray = args.template.iter().flat_map(Template::fields).find(|name| !same_name(name, TEXT));
+        if let (InputFormat::Lines, Some(name)) = (rows.format, stray) {
+            let remedy = "use {text}, or --input-format for a table or JSON Lines";
+            return Err(BadInput(format!("a plain line has no field {{{name}}}; {remedy}")).into());
+        }
+        Ok(Self { rows, template: args.template.clone(), shard: args.shard })
+    }
+
+    pub fn next(&mut self) -> Result<Option<Record>> {
+        while let Some((number, row)) = self.rows.next()? {
+            if number % self.shard.count != self.shard.remainder {
+                continue;
+            }
+            let (fields, fault) = self.fields(row);
+            let id = fields.get("id").filter(|id| id.get() != "\"\"");
+            let id = id.map_or_else(|| to_raw_value(&number), |id| Ok(id.to_owned()))?;
+            return Ok(Some(Record { number, id, prompt: fault.map_or_else(|| self.prompt(&fields), Err) }));
+        }
+        Ok(None)
+    }
+
+    /// As many of the row's fields as can be read, and what is wrong with it.
+    fn fields(&self, row: Row) -> (Fields, Option<String>) {
+        let Some(cells) = row else {
+            return (Fields::default(), Some("the record is not UTF-8 text; save the file as UTF-8".into()));
+        };
+        let named = |names: &[String]| {
+            Fields(
+                names
+                    .iter()
+                    .zip(&cells)
+                    .filter_map(|(name, cell)| Some((name.clone(), to_raw_value(cell).ok()?)))
+                    .collect(),
+            )
+        };
+        match self.rows.format {
+            InputFormat::Lines => (named(&[if self.template.is_some() { TEXT } else { PROMPT }.into()]), None),
+            InputFormat::Csv => {
+                let header = &self.rows.header;
+                let columns = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+                let fault = "the row has more cells than the header; put quotes around a cell that holds the separator";
+                (named(header), cells.iter().skip(columns).any(|cell| !cell.is_empty()).then(|| fault.into()))
+            }
+            InputFormat::Jsonl => match serde_json::from_str::<BTreeMap<_, _>>(&cells[0]) {
+                Ok(members) => (Fields(members.into_iter().collect()), None),
+                Err(error) => (Fields::default(), Some(format!("the line is not a JSON object: {error}"))),
+            },
+        }
+    }
+
+    fn prompt(&self, fields: &Fields) -> Result<Prompt, String> {
+        let messages = fields.get("messages").filter(|_| self.rows.format == InputFormat::Jsonl);
+        let text = match (&self.template, messages, fields.get(PROMPT).is_some()) {
+            (Some(template), ..) => template.fill(|name| fields.text(name))?,
+            (None, None, true) => fields.text(PROMPT)?,
+            (None, Some(messages), false) => {
+                let turns = serde_json::from_str(messages.get());
+                return turns.map(Prompt::Messages).map_err(|error| format!("\"messages\" is wrong: {error}"));
+            }
+            (None, Some(_), true) => return Err("the record has both \"prompt\" and \"messages\"; keep one".into()),
+            (None, None, false) => {
+                return Err("the record has no \"prompt\" or \"messages\"; add one, or use --template".into());
+            }
+        };
+        if text.is_empty() { Err("the prompt is empty".into()) } else { Ok(Prompt::Text(text)) }
+    }
+}
+
+/// A record's fields. The values stay JSON text, so that a long or decimal number keeps its digits.
+#[derive(Default)]
+struct Fields(Vec<(String, Box<RawValue>)>);
+
+impl Fields {
+    /// The fields that have exactly this name or, if none has, this name in another letter case.
+    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a RawValue> {
+        let exact = self.0.iter().any(|(key, _)| key == name);
+        let matches = move |key: &str| if exact { key == name } else { same_name(key, name) };
+        self.0.iter().filter(move |(key, _)| matches(key)).map(|(_, value)| &**value)
+    }
+
+    fn get<'a>(&'a self, name: &'a str) -> Option<&'a RawValue> {
+        self.named(name).next().filter(|value| value.get() != "null")
+    }
+
+    /// A string's text, nothing for `null`, and any other value as JSON.
+    fn text(&self, name: &str) -> Result<String, String> {
+        match self.named(name).map(RawValue::get).collect::<Vec<_>>()[..] {
+            [] => Err(format!("the record has no field {name:?}")),
+            ["null"] => Ok(String::new()),
+            [string] if string.starts_with('"') => {
+                serde_json::from_str(string).map_err(|error| format!("the field {name:?} is not text: {error}"))
+            }
+            [other] => Ok(other.into()),
+            _ => Err(format!("the record has several fields named {name:?}; rename one")),
+        }
+    }
+}
+
+/// Whether two names of a field differ at most in letter case and in the blanks around them.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.trim().to_lowercase() == b.trim().to_lowercase()
+}

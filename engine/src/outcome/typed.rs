@@ -1,0 +1,160 @@
+//! Answers as Rust values.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{repair, verdict};
+use crate::{
+    Answer, Error, Failure, Finish, FormatError, Request, Result, Rule, Schema, SchemaOptions, Status, Violation,
+};
+
+/// The name of the check that an answer can be read as the caller's type.
+pub const TYPE_CHECK: &str = "type";
+
+/// What became of a request for a `T`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome<T> {
+    /// It passed every check, and may be handed on.
+    Accepted(T),
+    /// It is well formed, but a rule wants a person to look at it.
+    #[non_exhaustive]
+    Review {
+        /// What the model answered.
+        value: T,
+        /// The rule's reason.
+        reason: String,
+    },
+    /// Its last attempt failed a check.
+    #[non_exhaustive]
+    Rejected {
+        /// Whether it does not parse, breaks the schema, or breaks a rule.
+        failure: Failure,
+        /// The fault in words.
+        reason: String,
+    },
+    /// The model declined, for this reason.
+    Refused(String),
+    /// It was cut short or cancelled, as this says.
+    Incomplete(String),
+}
+
+/// An outcome, and the record of how it came about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decision<T> {
+    /// What to act on.
+    pub outcome: Outcome<T>,
+    /// What to store. It serializes as the command's report.
+    pub answer: Answer,
+}
+
+impl Request {
+    /// Waits for a `T` that has passed every check. Any other outcome is [`Error::Unusable`].
+    ///
+    /// The answer is held to [`Schema::of`] the type, unless the request already has a format.
+    ///
+    /// ```no_run
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Purchase {
+    ///     /// The price, tax included.
+    ///     yen: u32,
+    ///     shop: Option<String>,
+    /// }
+    ///
+    /// let engine = qwen_run::Engine::load("qwen3:1.7b")?;
+    /// let purchase: Purchase = engine.ask("森さんは傘を3,960円で買った。").extract()?;
+    /// # Ok::<(), qwen_run::Error>(())
+    /// ```
+    pub fn extract<T: JsonSchema + DeserializeOwned>(&self) -> Result<T> {
+        match self.decide()? {
+            Decision { outcome: Outcome::Accepted(value), .. } => Ok(value),
+            Decision { answer, .. } => Err(Error::Unusable(Box::new(answer))),
+        }
+    }
+
+    /// The same as [`Self::extract`], but gives every outcome as a value, with its record.
+    pub fn decide<T: JsonSchema + DeserializeOwned>(&self) -> Result<Decision<T>> {
+        let mut request = self.clone();
+        if request.options.format.is_none() {
+            request.options.format = Some(Schema::of::<T>()?.into());
+        }
+        // A type may demand more than its schema says, and that fault too is worth a retry.
+        request.options.rules.insert(0, Rule::fits::<T>());
+        Ok(request.run()?.parse())
+    }
+}
+
+impl Answer {
+    /// Reads the content as JSON into a `T`, and updates the record with the result.
+    ///
+    /// A code fence or prose around one JSON value is taken off first, which makes the answer [`Status::Repaired`].
+    /// A cut answer or a refusal is never read.
+    pub fn parse<T: DeserializeOwned>(mut self) -> Decision<T> {
+        if self.finish == Finish::Cancelled && self.status.is_none() {
+            verdict::note_cancelled(&mut self);
+        } else if self.finish == Finish::Length && self.usable {
+            verdict::note_cut(&mut self);
+        } else if self.usable {
+            self.set_status(self.status.unwrap_or(Status::Valid));
+            repair::unwrap_json(&mut self);
+        }
+        let value = (self.usable || self.status == Some(Status::NeedsHumanReview)).then(|| self.read()).flatten();
+        let outcome = match (value, self.fault().map(|fault| (fault.failure, fault.reason.clone()))) {
+            (Some(value), None) => Outcome::Accepted(value),
+            (Some(value), Some((_, reason))) => Outcome::Review { value, reason },
+            (None, Some((Failure::Refusal, reason))) => Outcome::Refused(reason),
+            (None, Some((Failure::Incomplete, reason))) => Outcome::Incomplete(reason),
+            (None, Some((failure, reason))) => Outcome::Rejected { failure, reason },
+            (None, None) => Outcome::Incomplete("the answer is marked as not usable".into()),
+        };
+        Decision { outcome, answer: self }
+    }
+
+    fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let value = read(&self.content);
+        if value.is_err() || !self.checks.iter().any(|check| check.name == TYPE_CHECK) {
+            self.note_check(TYPE_CHECK, value.is_ok());
+        }
+        value.map_err(|violation| self.note_violation(violation)).ok()
+    }
+}
+
+/// `text` as a `T`.
+pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, Violation> {
+    serde_json::from_str(text).map_err(|error| match serde_json::from_str::<Value>(text) {
+        Ok(_) => Violation::Schema(format!("it does not fit the type: {error}")),
+        Err(error) => Violation::Parse(format!("it is not JSON: {error}")),
+    })
+}
+
+impl Schema {
+    /// The schema of a Rust type. Every field must be written, an `Option` as `null` if it has no value, and doc
+    /// comments become the descriptions that the model reads.
+    pub fn of<T: JsonSchema>() -> Result<Self, FormatError> {
+        let settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(bound_numbers));
+        let schema = settings.into_generator().into_root_schema_for::<T>();
+        Self::with_options(schema.to_value(), SchemaOptions::default().require_all(true))
+    }
+}
+
+/// schemars names a number's Rust type in `format`, which JSON Schema does not define. A range is what the mask can
+/// hold. Types of 8 and 16 bits come with theirs, and those over 32 bits are left to the type check.
+fn bound_numbers(schema: &mut schemars::Schema) {
+    let range = match schema.get("format").and_then(Value::as_str).unwrap_or_default() {
+        "int32" => Some((i64::from(i32::MIN), i64::from(i32::MAX))),
+        "uint32" => Some((0, i64::from(u32::MAX))),
+        "float" | "double" => None,
+        name if matches!(name.trim_end_matches(|last: char| last.is_ascii_digit()), "int" | "uint") => None,
+        _ => return,
+    };
+    let keywords = schema.ensure_object();
+    keywords.shift_remove("format");
+    if let Some((least, most)) = range {
+        keywords.entry("minimum").or_insert(least.into());
+        keywords.entry("maximum").or_insert(most.into());
+    }
+}

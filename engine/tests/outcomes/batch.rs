@@ -1,0 +1,107 @@
+//! What a batch writes.
+
+use qwen_run::{Format, Think};
+use serde_json::{Value, json};
+
+use crate::common::TestModel;
+use crate::responder;
+
+#[test]
+fn each_answer_equals_its_answer_alone_and_the_prefix_is_read_once() {
+    let model = TestModel::random();
+    let texts: Vec<String> = (0..9).map(|n| format!("{n}{}", " so?".repeat(n))).collect();
+    model.write("in.txt", texts.join("\n"));
+    let (prefix, pattern) = ("1".repeat(100), "[a-z ]{4,24}\\.");
+    let template = format!("{prefix} {{text}}");
+    let args = ["--template", &template, "--regex", pattern, "--seed", "3", "--think", "off", "--parallel", "4"];
+    assert_eq!(model.batch("in.txt", "out", &[&args[..], &["--logprobs", "1"]].concat()).code, 0);
+
+    let engine = model.builder().parallel(1).load().unwrap();
+    let alone = texts.iter().map(|text| {
+        let request = engine.ask(format!("{prefix} {text}")).format(Format::regex(pattern).unwrap());
+        let logprobs = request.seed(3).think(Think::Off).logprobs(1).run().unwrap().logprobs;
+        serde_json::from_str::<Value>(&serde_json::to_string(&logprobs).unwrap()).unwrap()
+    });
+    assert_eq!(model.column("out", "/logprobs"), alone.collect::<Vec<_>>());
+    let cached = model.column("out", "/usage/cached_tokens");
+    assert_eq!(cached.iter().filter(|tokens| tokens.as_u64() < Some(100)).count(), 1, "{cached:?}");
+}
+
+#[test]
+fn a_bad_record_gets_an_error_line_and_the_rest_go_on() {
+    let model = responder(&[("first", "a"), ("", "b")]);
+    let too_long = json!({"id": "long", "prompt": "1".repeat(200)}).to_string();
+    let records: [(&[u8], Value, &str); 10] = [
+        (br#"{"id": "x", "prompt": "first"}"#, json!("x"), "a"),
+        (b"{\"id\": \"torn", json!(2), "not a JSON object"),
+        (b"[1]", json!(3), "not a JSON object"),
+        (b"{\"prompt\": \"\x90\x58\"}", json!(4), "UTF-8"),
+        (br#"{"id": [5], "text": "?"}"#, json!([5]), "--template"),
+        (br#"{"prompt": " ", "messages": []}"#, json!(6), "both"),
+        (br#"{"messages": [{"role": "king", "content": "?"}]}"#, json!(7), "king"),
+        (br#"{"messages": []}"#, json!(8), "no messages"),
+        (too_long.as_bytes(), json!("long"), "context"),
+        (br#"{"id": null, "messages": [{"role": "user", "content": "last"}]}"#, json!(10), "b"),
+    ];
+    model.write("in.jsonl", records.iter().map(|(line, ..)| *line).collect::<Vec<_>>().join(&b'\n'));
+    for _run_and_resume in 0..2 {
+        let ran = model.batch("in.jsonl", "out", &["--choice", "a,b", "--ctx", "100"]);
+        assert!(ran.code == 3 && ran.stderr.ends_with("10 records: 2 valid, 8 error\n"), "{ran:?}");
+    }
+    let lines = model.column("out", "");
+    assert_eq!(lines.len(), records.len());
+    for (line, (_, id, expected)) in lines.iter().zip(records) {
+        assert_eq!((&line["id"], &line["usable"]), (&id, &json!(expected.len() == 1)));
+        assert!(line["content"] == expected || line["error"].as_str().unwrap().contains(expected), "{line}");
+    }
+}
+
+#[test]
+fn a_template_takes_any_fields_as_they_are_spelled() {
+    let model = responder(&[("1.50 [1, 2] () {b} 森", "yes"), ("", "no")]);
+    let id = "123456789012345678901234567890";
+    let input = format!(r#"{{"id": {id}, "a": 1.50, "b": [1, 2], "c": null, "d": "{{b}} \u68ee"}}"#);
+    let args = ["batch", "-", "-o", "out", "--template", "{a} {b} ({c}) {d}"];
+    assert_eq!(model.run_with_input(&args, input.as_bytes()).code, 0);
+    assert!(model.read("out").starts_with(&format!(r#"{{"id":{id},"content":"yes""#)), "{}", model.read("out"));
+}
+
+#[test]
+fn shards_cover_every_record_once_from_zero_or_from_one() {
+    let model = responder(&[("", "a")]);
+    model.write("in.txt", "?\n".repeat(7));
+    for (shard, ids) in [("1/3", &[1, 4, 7][..]), ("2/3", &[2, 5]), ("3/3", &[3, 6]), ("0/3", &[3, 6]), ("9/9", &[])] {
+        let output = shard.replace('/', "of");
+        assert_eq!(model.batch("in.txt", &output, &["--shard", shard]).code, 0);
+        assert_eq!(model.column(&output, "/id"), ids);
+    }
+    for shard in ["4/3", "0/0", "1"] {
+        assert_eq!(model.batch("in.txt", "out", &["--shard", shard]).code, 2);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_slow_record_holds_up_no_other() {
+    let model = responder(&[("first", "slow"), ("last", "end"), ("", "a")]);
+    model.write("in.txt", format!("first\n{}last", "?\n".repeat(200)));
+    let first_waits_for_last = "case $(cat) in slow) until test -e ended; do sleep 0.1; done;; end) touch ended;; esac";
+    let ran = model.batch(
+        "in.txt",
+        "out",
+        &["--parallel", "2", "--validate", first_waits_for_last, "--validate-timeout", "120"],
+    );
+    assert_eq!((ran.code, model.column("out", "/id")), (0, (1..=202).map(Value::from).collect()), "{ran:?}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_fault_of_the_run_ends_it_and_writes_no_error_lines() {
+    let model = responder(&[("", "a")]);
+    model.write("in.txt", "?\n?\n");
+    for (args, code) in [(["--validate", "./absent"], 1), (["--think", "on"], 2), (["--parallel", "0"], 2)] {
+        assert_eq!((model.batch("in.txt", "out", &args).code, model.read("out")), (code, String::new()));
+    }
+    assert_eq!(model.batch("in.txt", "out", &["--validate", "kill -9 $$"]).code, 3);
+    assert_eq!(model.column("out", "/error").iter().filter(|error| error.is_string()).count(), 2);
+}

@@ -1,0 +1,96 @@
+//! Input files as Windows and spreadsheets save them.
+
+use crate::common::{TestModel, flag_and_count};
+use crate::responder;
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+fn as_saved(text: &str) -> [Vec<u8>; 4] {
+    let crlf = text.replace('\n', "\r\n");
+    [text.into(), format!("\u{feff}{crlf}").into(), utf16(&crlf), format!("\n{}", text.trim_end()).into()]
+}
+
+/// The id, the answer and the digest of the prompt for each record.
+fn results(model: &TestModel, name: &str, bytes: &[u8], args: &[&str]) -> String {
+    model.write(name, bytes);
+    model.write("out", "");
+    let ran = model.batch(name, "out", &[&["--template", "({text})"], args].concat());
+    assert_eq!(ran.code, 0, "{}: {ran:?}", bytes.escape_ascii());
+    format!("{:?}", ["/id", "/content", "/batch/input"].map(|pointer| model.column("out", pointer)))
+}
+
+#[test]
+fn tables_and_json_lines_give_the_same_results_however_they_are_saved() {
+    let model = responder(&[("(森, \"傘\"\n3,960)", "first"), ("(b;c)", "second")]);
+    let jsonl = "{\"id\": \"007\", \"text\": \"森, \\\"傘\\\"\\n3,960\"}\n\n{\"id\": \"x\", \"text\": \"b;c\"}\n";
+    let clean = results(&model, "in.jsonl", jsonl.as_bytes(), &[]);
+    assert!(["007", "first", "second"].iter().all(|part| clean.contains(part)), "{clean}");
+
+    let cell = "\"森, \"\"傘\"\"\n3,960\"";
+    let tables = [
+        format!("sep=;\nText;ID\n{cell};007\n\"b;c\";x\n"),
+        format!("Orders,,\n,,\n id , TEXT ,\n007,{cell},\n,,\nx, b;c ,\n,,\n"),
+        format!("\"id\"\t\"a, b\"\t\"text\"\r007\t\t{cell}\rx\t\tb;c\r"),
+    ];
+    let tables = as_saved(&format!("id,text\n007,{cell}\nx,b;c\n")).into_iter().chain(tables.map(Vec::from));
+    for (name, bytes) in tables.map(|bytes| ("IN.CSV", bytes)).chain(as_saved(jsonl).map(|bytes| ("in", bytes))) {
+        assert_eq!(results(&model, name, &bytes, &[]), clean, "{}", bytes.escape_ascii());
+    }
+}
+
+#[test]
+fn lines_and_a_single_column_keep_their_commas() {
+    let model = responder(&[("(a, \"b)", "first"), ("(c)", "second")]);
+    let clean = results(&model, "in.csv", b"text\na, \"b\nc\n", &[]);
+    assert!(clean.contains("first") && clean.contains("second"), "{clean}");
+    for bytes in as_saved("a, \"b\n\nc\n") {
+        assert_eq!(results(&model, "in.txt", &bytes, &[]), clean);
+    }
+}
+
+#[test]
+fn a_schema_is_the_same_however_it_is_saved() {
+    let model = responder(&[("", r#"{"ok":true,"count":7}"#)]);
+    model.write("in.txt", "?");
+    for schema in as_saved(&format!("{:#}\n", flag_and_count())) {
+        model.write("schema.json", schema);
+        // The later runs resume the first, which they would refuse to do with another schema.
+        assert_eq!(model.batch("in.txt", "out", &["--schema", "schema.json"]).code, 0);
+    }
+    assert_eq!(model.column("out", "/status"), ["valid"]);
+}
+
+#[test]
+fn a_row_that_does_not_fit_its_header_is_an_error() {
+    let model = responder(&[("", "a")]);
+    model.write("in.csv", b"id,prompt\n1,a, b\n2\n3,\n4,\x90\x58\n5,fine\n");
+    assert_eq!(model.batch("in.csv", "out", &[]).code, 3);
+    let errors = model.column("out", "/error");
+    for (error, cause) in errors.iter().zip(["more cells", "no \\\"prompt", "empty", "UTF-8", "null"]) {
+        assert!(error.to_string().contains(cause), "{errors:?}");
+    }
+    assert_eq!(errors.len(), 5);
+}
+
+#[test]
+fn a_file_that_cannot_be_split_into_records_is_refused_before_any_work() {
+    let model = responder(&[("", "a")]);
+    let endless = vec![b'x'; 33 << 20];
+    let cases: [(&str, &[u8], &str); 7] = [
+        ("a.csv", b"id,body\n1,a\n", "id,body"),
+        ("b.csv", b"\x90\x58,id\n", "UTF-8"),
+        ("c.csv", b"id,note\n1,a\n2,\"b\n3,c\n", "record 2 of c.csv opens a quote"),
+        ("d.json", b"[\n{\"note\": \"a\"}\n]", "array"),
+        ("e.xlsx", b"PK", "workbook"),
+        ("f.txt", b"a", "{text}"),
+        ("g.jsonl", &endless, "32 MiB"),
+    ];
+    for (name, bytes, cause) in cases {
+        model.write(name, bytes);
+        let ran = model.batch(name, "out", &["--template", "{note}"]);
+        assert!(ran.code == 2 && ran.stderr.contains(cause) && ran.stderr.lines().count() == 1, "{ran:?}");
+    }
+    assert!(!model.folder.path().join("out").exists());
+}

@@ -1,0 +1,65 @@
+//! Typed results, rules, retries, explanations and batches, as the library's and the command's users see them.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod batch;
+mod examples;
+mod explain;
+mod inputs;
+mod resume;
+mod retries;
+mod typed;
+#[cfg(unix)]
+mod validate;
+
+use qwen_run_models::synthetic::{Script, TemplateKind};
+use serde_json::{Value, json};
+
+use self::common::{Ran, TestModel};
+
+/// A model that gives the reply of the first cue that the last message contains. Any message contains `""`.
+///
+/// Its template ends the prompt with a mark for the cue, and the mark is followed by the reply as one token.
+fn responder(cases: &[(&str, &str)]) -> TestModel {
+    TestModel::scripted(&responder_script(cases))
+}
+
+fn responder_script(cases: &[(&str, &str)]) -> Script {
+    let mut template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
+        <|im_start|>assistant\n{% if false %}"
+        .to_owned();
+    let mut script = Script::new().otherwise(["<|im_end|>"]);
+    for ((cue, reply), mark) in cases.iter().zip(["#", "@", "%", "&", "^", "~", "$", "="]) {
+        template += &format!("{{% elif {} in messages[-1].content %}}{mark}", json!(cue));
+        script = script.chain([mark, reply]);
+    }
+    script.template(TemplateKind::Custom(template + "{% endif %}"))
+}
+
+/// The failure and the action of each attempt in a report.
+fn attempts(report: &impl serde::Serialize) -> Vec<String> {
+    let words = |attempt: &Value| format!("{} {}", attempt["failure"], attempt["action"]).replace('"', "");
+    json!(report)["attempts"].as_array().unwrap().iter().map(words).collect()
+}
+
+/// Files in a model's scratch folder, and batches over them.
+impl TestModel {
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.folder.path().join(name), bytes).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.folder.path().join(name)).unwrap()
+    }
+
+    fn batch(&self, input: &str, output: &str, args: &[&str]) -> Ran {
+        self.run(&[&["batch", input, "-o", output, "--threads", "1"], args].concat())
+    }
+
+    /// One member of each line of a file.
+    fn column(&self, name: &str, pointer: &str) -> Vec<Value> {
+        let member = |line| serde_json::from_str::<Value>(line).unwrap().pointer(pointer).cloned().unwrap_or_default();
+        self.read(name).lines().map(member).collect()
+    }
+}
