@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use qwen_run::{Engine, Format, Schema, Think};
+use qwen_run::{Engine, Finish, Format, Schema, Think};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ pub struct Score {
     pub agreeing: usize,
     /// The mean of each run.
     pub seconds_a_call: Vec<f64>,
-    /// qwen-run alone: forward passes after the prompt for each token of the reply.
+    /// qwen-run alone: forward passes after the prompt for each token, in the replies that were not cut.
     pub steps_a_token: Option<f64>,
     /// qwen-run alone: the cases whose answer is the same with the shortcuts off.
     pub same_without_shortcuts: Option<usize>,
@@ -143,11 +143,18 @@ fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: boo
             _ => request.format(setting.schema.clone()),
         }
         .run()?;
-        steps += answer.usage.steps;
-        tokens += answer.usage.thinking_tokens + answer.usage.answer_tokens;
+        // A reply that loops until it is cut is easy to draft, and would flatter the ratio.
+        if answer.finish == Finish::Stop {
+            steps += answer.usage.steps;
+            tokens += answer.usage.thinking_tokens + answer.usage.answer_tokens;
+        }
         answers.push(answer.content);
     }
-    Ok(Run { answers, seconds: start.elapsed().as_secs_f64(), steps_a_token: Some(steps as f64 / tokens as f64) })
+    Ok(Run {
+        answers,
+        seconds: start.elapsed().as_secs_f64(),
+        steps_a_token: (tokens > 0).then(|| steps as f64 / tokens as f64),
+    })
 }
 
 fn in_ollama(ollama: &Ollama, setting: Setting, cases: &[Case], can_think: bool) -> Result<Run> {

@@ -64,8 +64,12 @@ impl ProductSize {
         match self.rows {
             ..=8 => self.divided(Kernel::Product8, 8, 2 / T_TILES_8, T_MAX_8, T_WARPS_8 * multiprocessors),
             9..=16 => self.divided(Kernel::Product16, 16, 2 / T_TILES_16, T_MAX_16, T_WARPS_16 * multiprocessors),
-            33.. if self.panels <= 2 || whole_row_warps >= T_WIDE_FROM * multiprocessors => self.staged(whole_row_warps, multiprocessors),
-            _ if T_USE_16 == 1 => self.divided(Kernel::Product16, 16, 2 / T_TILES_16, T_MAX_16, T_WARPS_16 * multiprocessors),
+            33.. if self.panels <= 2 || whole_row_warps >= T_WIDE_FROM * multiprocessors => {
+                self.staged(whole_row_warps, multiprocessors)
+            }
+            _ if T_USE_16 == 1 => {
+                self.divided(Kernel::Product16, 16, 2 / T_TILES_16, T_MAX_16, T_WARPS_16 * multiprocessors)
+            }
             _ => self.divided(Kernel::Product32, 32, 1, 8, T_WARPS_32 * multiprocessors),
         }
     }

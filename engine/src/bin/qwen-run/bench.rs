@@ -10,6 +10,7 @@ use qwen_run_kernels::{MAX_OUTPUTS, speed::Stopwatch};
 use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
 use serde::Serialize;
 
+use crate::exit::BadInput;
 use crate::flags::ModelFlags;
 use crate::{progress, terminal};
 
@@ -86,6 +87,12 @@ impl Measurement {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let machine = &args.model.machine;
+    let longest = args.depth.iter().max().unwrap_or(&0) + args.prompt.max(args.decode);
+    if let Some(context) = machine.ctx.filter(|&context| longest > context) {
+        return Err(
+            BadInput(format!("the measurements reach {longest} tokens, beyond --ctx {context}; raise it")).into()
+        );
+    }
     let (model, graph) = match args.synthetic.as_deref().and_then(|size| Some((size, Shape::named(size)?))) {
         Some((size, shape)) => (format!("synthetic {size}"), shape.graph()?),
         None => {

@@ -45,6 +45,9 @@ impl MachineFlags {
         let mut builder =
             Engine::builder(model).device(self.device).offline(self.offline).on_progress(progress::bars());
         if let Some(threads) = self.threads {
+            if self.device == Device::CandleCpu {
+                terminal::warning("--threads does not reach candle; set CANDLE_NUM_THREADS and RAYON_NUM_THREADS");
+            }
             builder = builder.threads(threads);
         }
         if let Some(context) = self.ctx {
