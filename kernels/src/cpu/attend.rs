@@ -13,6 +13,9 @@ use super::pool::Pool;
 use super::project::Norm;
 use crate::{Dims, MAX_ROWS, Result, Rope, RopePairs, Step};
 
+/// The most results of single segments that wait to be merged, at a kilobyte each.
+const MAX_PARTIALS: usize = 1 << 15;
+
 /// What a row of a step is.
 #[derive(Clone, Copy)]
 struct Row {
@@ -175,7 +178,8 @@ impl<S: Simd> Attention<S> {
         let widest = groups.iter().map(|group| group.queries.len()).max().unwrap_or(0);
         let task_at = |task: usize| (task / groups.len(), &groups[task % groups.len()]);
 
-        if segments == 1 || pool.threads() == 1 || whole_tasks >= 8 * pool.threads() {
+        let balanced = segments == 1 || pool.threads() == 1 || whole_tasks >= 8 * pool.threads();
+        if balanced || whole_tasks * segments * widest > MAX_PARTIALS {
             return pool.run(scratch, whole_tasks, |scratch, task| {
                 let (head, group) = task_at(task);
                 let (scratch, mut merged) = (&mut scratch[0], [Partial::EMPTY; QUERIES]);

@@ -30,8 +30,15 @@ impl WithSimd for Measure {
         // Pages that were never written would all be the same page.
         buffer.as_flattened_mut().iter_mut().step_by(1024).zip(1..).for_each(|(word, value)| *word = value);
         // Processors differ in how many streams, and how much prefetching, keep their memory busiest.
-        let ways =
-            [read::<S, 1, 0>, read::<S, 1, 64>, read::<S, 2, 32>, read::<S, 4, 0>, read::<S, 4, 16>, read::<S, 8, 0>];
+        let ways = [
+            read::<S, 1, 0>,
+            read::<S, 1, 32>,
+            read::<S, 1, 96>,
+            read::<S, 2, 32>,
+            read::<S, 4, 0>,
+            read::<S, 4, 16>,
+            read::<S, 8, 0>,
+        ];
         let (mut nothing, mut best) = (vec![(); pool.threads()], 0.0f64);
         for read in ways.repeat(2) {
             let start = Instant::now();

@@ -36,7 +36,7 @@ macro_rules! with_block {
 const LOAD_BYTES: usize = 256 << 10;
 
 /// How far ahead of a product with few rows its weights are prefetched: several times the latency of memory.
-const PREFETCH_BYTES: usize = 8 << 10;
+const PREFETCH_BYTES: usize = 6 << 10;
 
 /// Where a matrix lies. It has an even number of tiles, the last filled up with zeros.
 struct Place {
@@ -137,6 +137,7 @@ impl Weights {
     ) {
         let place = &self.places[id.0];
         let bytes = &self.bytes[place.bytes(&strip)];
+        // Many rows take long enough over a strip to fetch the whole of the next.
         let ahead = if are_few::<S>(rows) { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
         with_block!(place.kind, B => {
             let depth = place.tile_bytes / size_of::<B>();

@@ -45,9 +45,6 @@ impl<const BITS: usize, const MINS: usize> Factor for Small<BITS, MINS> {
         sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
-        for block in blocks {
-            prefetch::<S, Self, 1>(s, block, ahead, 0);
-        }
         let mut totals = [[s.int(0); TILES]; ROWS];
         for r in 0..ROWS {
             totals[r] = [s.int(inputs[r].correction(if BITS == 8 { S::SIGNED_BIAS } else { Self::ZERO })); TILES];
@@ -56,6 +53,7 @@ impl<const BITS: usize, const MINS: usize> Factor for Small<BITS, MINS> {
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
             let mut weights = [s.int(0); TILES];
             for t in 0..TILES {
+                prefetch::<S, Self, 1, STEPS>(s, blocks[t], ahead, 0, step);
                 weights[t] = blocks[t].quants.step(s, step);
             }
             for r in 0..ROWS {

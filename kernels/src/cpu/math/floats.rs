@@ -54,13 +54,11 @@ impl<E: Element> Factor for Columns<E> {
         ahead: isize,
     ) {
         for part in 0..8 {
-            for block in blocks {
-                prefetch::<S, Self, 8>(s, block, ahead, part);
-            }
-            unroll!(column in [0, 1, 2, 3] {
-                let column = part * 4 + column;
+            unroll!(step in [0, 1, 2, 3] {
+                let column = part * 4 + step;
                 let mut weights = [s.float(0.0); TILES];
                 for t in 0..TILES {
+                    prefetch::<S, Self, 8, 4>(s, blocks[t], ahead, part, step);
                     weights[t] = E::load(s, &blocks[t].0[column]);
                 }
                 for r in 0..ROWS {

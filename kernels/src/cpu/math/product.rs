@@ -6,7 +6,7 @@
 use bytemuck::Pod;
 
 use super::inputs::Input;
-use super::simd::{Floats, Simd};
+use super::simd::{Floats, Line, Simd};
 
 /// The most tiles in one call of [`Block::multiply`].
 pub const STRIP_TILES: usize = 4;
@@ -226,12 +226,20 @@ fn multiply_group<S: Simd, B: Factor, const TILES: usize, const ROWS: usize>(
     }
 }
 
-/// Prefetches part `part` of `PARTS` of the memory that lies `ahead` bytes after `block`.
+/// Prefetches from the memory `ahead` bytes after `block`: of its `PARTS` parts, that of `part` which is due at `step`
+/// of `STEPS`. Prefetches that come in bursts are dropped, so kernels spread them among their loads.
 #[inline(always)]
-pub fn prefetch<S: Simd, B, const PARTS: usize>(s: S, block: &B, ahead: isize, part: usize) {
+pub fn prefetch<S: Simd, B, const PARTS: usize, const STEPS: usize>(
+    s: S,
+    block: &B,
+    ahead: isize,
+    part: usize,
+    step: usize,
+) {
     let bytes = size_of::<B>() / PARTS;
-    let start = std::ptr::from_ref(block).cast::<u8>().wrapping_offset(ahead).wrapping_add(part * bytes);
-    for line in 0..bytes.div_ceil(64) {
-        s.prefetch(start.wrapping_add(line * 64));
+    let lines = bytes.div_ceil(size_of::<Line>());
+    let start = std::ptr::from_ref(block).cast::<Line>().wrapping_byte_offset(ahead).wrapping_byte_add(part * bytes);
+    for line in step * lines / STEPS..(step + 1) * lines / STEPS {
+        s.prefetch(start.wrapping_add(line).cast());
     }
 }

@@ -30,8 +30,8 @@ impl<P: Parts> Expanded<P> {
     #[inline(always)]
     fn fill<S: Simd>(&mut self, s: S, block: &P, in_order: &P, ahead: isize) {
         for group in 0..GROUPS {
-            prefetch::<S, P, GROUPS>(s, in_order, ahead, group);
             unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
+                prefetch::<S, P, GROUPS, STEPS>(s, in_order, ahead, group, step);
                 self.quants[group][step] = s.to_array(s.with_bits(block.quants(s, group, step)));
             });
             for half in 0..P::SCALES {

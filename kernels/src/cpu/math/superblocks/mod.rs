@@ -91,18 +91,20 @@ fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
     inputs: &[Int256; ROWS],
     ahead: isize,
 ) -> [[S::Int; TILES]; ROWS] {
+    if !P::EXPANDED {
+        // Where pages are small, this has their addresses translated before the stream gets there.
+        s.prefetch(std::ptr::from_ref(blocks[0]).wrapping_byte_offset(4 * ahead).cast());
+    }
     let mut totals = [[s.int(0); TILES]; ROWS];
     for group in 0..GROUPS {
-        if !P::EXPANDED {
-            for block in blocks {
-                prefetch::<S, P, GROUPS>(s, block, ahead, group);
-            }
-        }
         let mut partials = [[s.int(0); TILES]; ROWS];
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
                    let mut weights = [s.int(0); TILES];
                    for t in 0..TILES {
-                       weights[t] = blocks[t].quants(s, group, step);
+                       if !P::EXPANDED {
+                    prefetch::<S, P, GROUPS, STEPS>(s, blocks[t], ahead, group, step);
+                }
+                weights[t] = blocks[t].quants(s, group, step);
                    }
                    for r in 0..ROWS {
                        let input = s.int(inputs[r].quants[group][step]);
