@@ -103,8 +103,6 @@ pub struct Product {
     pub column_parts: u32,
     pub prefetch_chunks: u32,
     pub upcoming_bytes: u32,
-    pub touch_at: u32,
-    pub touch_ahead: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -153,11 +151,8 @@ pub struct Attention {
     pub tiles: Address,
     pub partials: Address,
     pub arrivals: Address,
-    pub upcoming: Address,
     pub stores_cache: u32,
     pub min_span: u32,
-    pub upcoming_bytes: u32,
-    pub prefetch_rounds: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,38 +1,47 @@
-//! How products and attention divide their work among blocks and warps. The constants were tuned on an H100.
+//! How products and attention divide their work among blocks and warps.
 
 use super::args::Kernel;
 use crate::gpu::Bucket;
 use crate::{Dims, Error, Result};
 
-/// The rows and columns of a panel of activations, and its size.
+/// The rows of a panel of activations.
 pub const PANEL_ROWS: usize = 8;
+/// Its columns.
 pub const PANEL_COLS: usize = 256;
+/// The size of the kernels' `Panel`.
 pub const PANEL_BYTES: usize = 2816;
+
+/// The most rows whose products are bound by memory.
+pub const DECODE_ROWS: usize = 16;
 
 /// The most rows that a block of a product reads, whether the step has them or not.
 pub const MAX_BLOCK_ROWS: usize = 64;
 
-/// The size of the kernels' `GroupSums`, and the most rows of them that a warp shares at a time.
-const GROUP_SUMS_BYTES: usize = 144;
-const ROUND_ROWS: usize = 32;
+/// How many chunks of weights ahead a warp asks the L2 cache for.
+pub const PREFETCH_CHUNKS: usize = 2;
 
-const T_USE_16: usize = 0;
-const T_WARPS_8: usize = 24;
-const T_WARPS_16: usize = 16;
-const T_WARPS_32: usize = 8;
-const T_MAX_8: usize = 16;
-const T_MAX_16: usize = 16;
-const T_TILES_8: usize = 1;
-const T_TILES_16: usize = 1;
-const T_MIN_BLOCK: usize = 4;
-const T_WIDE_FROM: usize = 3;
-const T_WIDE_WARPS: usize = 8;
-const T_PREFETCH: usize = 2;
-const T_PREFETCH_WIDE: usize = 2;
-const T_ATT_WARPS: usize = 8;
-const T_ATT_SPAN: usize = 256;
-const T_ATT_BLOCKS: usize = 1;
-const T_ATT_QUERIES: usize = 128;
+/// The size of the kernels' `GroupSums`.
+const GROUP_SUMS_BYTES: usize = 144;
+
+/// Smaller blocks cost more to start than they gain in balance.
+const MIN_BLOCK_WARPS: usize = 4;
+
+/// The warps a multiprocessor from which whole rows fill the card, so that the columns need no dividing.
+const STAGED_FROM_WARPS: usize = 3;
+
+/// A product kernel that divides the columns among the warps of a block. `device/kernels.cu` has the same table.
+struct Divided {
+    kernel: Kernel,
+    block_rows: usize,
+    /// The warps that share the tiles of a group.
+    group_warps: usize,
+    /// The warps whose registers fill a multiprocessor.
+    max_warps: usize,
+}
+
+const PRODUCT_8: Divided = Divided { kernel: Kernel::Product8, block_rows: 8, group_warps: 2, max_warps: 16 };
+const PRODUCT_16: Divided = Divided { kernel: Kernel::Product16, block_rows: 16, group_warps: 1, max_warps: 8 };
+const PRODUCT_32: Divided = Divided { kernel: Kernel::Product32, block_rows: 32, group_warps: 1, max_warps: 8 };
 
 /// The work of one product.
 #[derive(Clone, Copy, Debug)]
@@ -55,65 +64,51 @@ pub struct ProductGrid {
     pub shared_bytes: usize,
     pub block_groups: usize,
     pub column_parts: usize,
-    pub prefetch_chunks: usize,
 }
 
 impl ProductSize {
     pub fn grid(self, multiprocessors: usize) -> ProductGrid {
-        let whole_row_warps = self.groups * self.matrices * self.rows.div_ceil(MAX_BLOCK_ROWS);
+        let staged_warps = self.groups * self.matrices * self.rows.div_ceil(MAX_BLOCK_ROWS) / multiprocessors;
         match self.rows {
-            ..=8 => self.divided(Kernel::Product8, 8, 2 / T_TILES_8, T_MAX_8, T_WARPS_8 * multiprocessors),
-            9..=16 => self.divided(Kernel::Product16, 16, 2 / T_TILES_16, T_MAX_16, T_WARPS_16 * multiprocessors),
-            33.. if self.panels <= 2 || whole_row_warps >= T_WIDE_FROM * multiprocessors => {
-                self.staged(whole_row_warps, multiprocessors)
-            }
-            _ if T_USE_16 == 1 => {
-                self.divided(Kernel::Product16, 16, 2 / T_TILES_16, T_MAX_16, T_WARPS_16 * multiprocessors)
-            }
-            _ => self.divided(Kernel::Product32, 32, 1, 8, T_WARPS_32 * multiprocessors),
+            ..=8 => self.divided(&PRODUCT_8, multiprocessors),
+            9..=16 => self.divided(&PRODUCT_16, multiprocessors),
+            // Short rows gain nothing by dividing, and this way the self-check's small graphs reach every kernel.
+            33.. if self.panels <= 2 || staged_warps >= STAGED_FROM_WARPS => self.staged(staged_warps),
+            _ => self.divided(&PRODUCT_32, multiprocessors),
         }
     }
 
-    /// Divides the columns among a block's warps, until the card has about `wanted_warps`.
-    fn divided(
-        self,
-        kernel: Kernel,
-        block_rows: usize,
-        group_warps: usize,
-        max_warps: usize,
-        wanted_warps: usize,
-    ) -> ProductGrid {
-        let row_blocks = self.rows.div_ceil(block_rows);
-        let part_warps = group_warps * self.matrices;
-        let parts = (wanted_warps / (self.groups * part_warps * row_blocks)).clamp(1, max_warps / part_warps);
+    /// Divides the columns as finely as still lets every block run at once.
+    fn divided(self, shape: &Divided, multiprocessors: usize) -> ProductGrid {
+        let row_blocks = self.rows.div_ceil(shape.block_rows);
+        let part_warps = shape.group_warps * self.matrices;
+        let max_parts = shape.max_warps / part_warps;
+        let parts = (max_parts / (self.groups * row_blocks).div_ceil(multiprocessors)).max(1);
         let column_parts = self.panels.div_ceil(self.panels.div_ceil(parts));
-        let block_groups = self.block_groups(T_MIN_BLOCK / (part_warps * column_parts));
+        let block_groups = self.block_groups(MIN_BLOCK_WARPS / (part_warps * column_parts));
         let shares = block_groups * self.matrices * column_parts;
         ProductGrid {
-            kernel,
+            kernel: shape.kernel,
             grid: [row_blocks, self.groups / block_groups, 1],
-            warps: shares * group_warps,
-            shared_bytes: shares * block_rows * GROUP_SUMS_BYTES,
+            warps: shares * shape.group_warps,
+            shared_bytes: shares * shape.block_rows * GROUP_SUMS_BYTES,
             block_groups,
             column_parts,
-            prefetch_chunks: T_PREFETCH,
         }
     }
 
-    /// Gives each warp a whole group, in blocks as large as still reach every multiprocessor.
-    fn staged(self, all_warps: usize, multiprocessors: usize) -> ProductGrid {
-        let warps = if all_warps >= 7 * multiprocessors { T_WIDE_WARPS } else { 4 };
+    /// Gives each warp a whole group, in blocks as large as still reach nearly every multiprocessor.
+    fn staged(self, multiprocessor_warps: usize) -> ProductGrid {
+        let warps = if multiprocessor_warps >= 7 { 8 } else { MIN_BLOCK_WARPS };
         let block_groups = self.block_groups(warps / self.matrices);
-        let warps = block_groups * self.matrices;
-        let stages = 2 * MAX_BLOCK_ROWS / PANEL_ROWS * PANEL_BYTES;
         ProductGrid {
             kernel: Kernel::Product64,
             grid: [self.rows.div_ceil(MAX_BLOCK_ROWS), self.groups / block_groups, 1],
-            warps,
-            shared_bytes: stages.max(warps * ROUND_ROWS * GROUP_SUMS_BYTES),
+            warps: block_groups * self.matrices,
+            // Two stages. The sums, which take their place at the end, are smaller.
+            shared_bytes: 2 * MAX_BLOCK_ROWS / PANEL_ROWS * PANEL_BYTES,
             block_groups,
             column_parts: 1,
-            prefetch_chunks: T_PREFETCH_WIDE,
         }
     }
 
@@ -126,56 +121,42 @@ impl ProductSize {
 /// The widest head that attention takes.
 const MAX_HEAD: usize = 128;
 
-/// The queries of a warp.
-const WARP_QUERIES: usize = 16;
+/// The warps of a block of attention.
+pub const ATTENTION_WARPS: usize = 8;
 
-/// The size of the kernels' `Partial`.
-const PARTIAL_BYTES: usize = 272;
+/// The queries of a block.
+const BLOCK_QUERIES: usize = 16 * ATTENTION_WARPS;
+
+/// The size of a block's `Partial`s, in shared memory and in global memory.
+pub const PARTIALS_BYTES: usize = 272 * BLOCK_QUERIES;
+
+/// The fewest positions worth a block of their own.
+pub const MIN_SPAN: usize = 256;
 
 /// The launches of attention for one model on one card.
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionGrid {
     kv_heads: usize,
-    /// Query heads for each KV head.
-    group: usize,
-    multiprocessors: usize,
+    /// The most rows whose queries for one KV head fit in a block.
+    pub tile_rows: usize,
+    /// The most blocks of a launch that splits the positions.
+    pub split_blocks: usize,
 }
 
 impl AttentionGrid {
     pub fn new(dims: &Dims, multiprocessors: usize) -> Result<Self> {
-        let group = dims.heads / dims.kv_heads;
-        if dims.head_dim > MAX_HEAD || group > 64 {
+        let tile_rows = BLOCK_QUERIES / (dims.heads / dims.kv_heads);
+        if dims.head_dim > MAX_HEAD || tile_rows == 0 {
             return Err(Error::Shape(format!(
-                "CUDA takes heads up to {MAX_HEAD} wide, up to 64 of them to a KV head, but the model has {dims:?}; use another device"
+                "CUDA takes heads up to {MAX_HEAD} wide and {BLOCK_QUERIES} to a KV head, but the model has {dims:?}; \
+                 use another device"
             )));
         }
-        Ok(Self { kv_heads: dims.kv_heads, group, multiprocessors })
-    }
-
-    pub fn warps(&self, rows: usize) -> usize {
-        if rows * self.group <= 16 { T_ATT_WARPS } else { 8 }
-    }
-
-    pub fn min_span(&self) -> usize {
-        T_ATT_SPAN
-    }
-
-    pub fn tile_rows(&self) -> usize {
-        T_ATT_QUERIES / self.group
-    }
-
-    /// The size of a block's partials, in shared memory and in global memory.
-    pub fn block_bytes(&self, rows: usize) -> usize {
-        self.warps(rows) * WARP_QUERIES * PARTIAL_BYTES
-    }
-
-    /// The most blocks of a launch that splits the positions.
-    pub fn max_split_blocks(&self) -> usize {
-        4 * self.multiprocessors
+        Ok(Self { kv_heads: dims.kv_heads, tile_rows, split_blocks: multiprocessors })
     }
 
     pub fn grid(&self, bucket: &Bucket) -> [usize; 3] {
-        let splits = T_ATT_BLOCKS * self.multiprocessors / (self.kv_heads * bucket.tiles);
-        [self.kv_heads, splits.clamp(1, bucket.context.div_ceil(T_ATT_SPAN)), bucket.tiles]
+        let splits = self.split_blocks / (self.kv_heads * bucket.tiles);
+        [self.kv_heads, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
     }
 }

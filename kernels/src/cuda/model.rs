@@ -6,7 +6,9 @@ use bytemuck::Zeroable;
 
 use super::args::{self, Kernel, Launch, WARP};
 use super::card::{Buffer, Card};
-use super::geometry::{AttentionGrid, MAX_BLOCK_ROWS, PANEL_BYTES, PANEL_COLS, PANEL_ROWS};
+use super::geometry::{
+    AttentionGrid, DECODE_ROWS, MAX_BLOCK_ROWS, PANEL_BYTES, PANEL_COLS, PANEL_ROWS, PARTIALS_BYTES,
+};
 use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
 use super::weights::Weights;
@@ -80,8 +82,8 @@ impl<C: Card> Memory<C> {
             qkv: words(sizes.qkv)?,
             attended: Quantized::new(card, dims.q_width())?,
             gated: Quantized::new(card, dims.ffn)?,
-            partials: Buffer::new(card, attention.max_split_blocks() * attention.block_bytes(512))?,
-            arrivals: Buffer::zeroed(card, attention.max_split_blocks() * size_of::<u32>())?,
+            partials: Buffer::new(card, attention.split_blocks * PARTIALS_BYTES)?,
+            arrivals: Buffer::zeroed(card, attention.split_blocks * size_of::<u32>())?,
             logits: words(MAX_OUTPUTS * dims.vocab.next_multiple_of(GROUP))?,
             candidates: Buffer::zeroed(card, candidates * size_of::<CandidateWords>())?,
         })
@@ -114,11 +116,11 @@ impl<C: Card> Driver for Model<C> {
     type Recording = (Pass, C::Recording);
 
     fn widths(&self) -> Widths {
-        Widths { prompt: MAX_ROWS, decode: 16, row_cost: 0.03 }
+        Widths { prompt: MAX_ROWS, decode: DECODE_ROWS, row_cost: 0.03 }
     }
 
     fn tile_rows(&self, _rows: usize) -> usize {
-        self.attention.tile_rows()
+        self.attention.tile_rows
     }
 
     fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()> {

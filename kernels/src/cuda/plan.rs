@@ -4,7 +4,7 @@ use std::f32::consts::LOG2_E;
 
 use super::args::{self, Finish, Kernel, Launch, WARP};
 use super::card::{Address, Card};
-use super::geometry::ProductSize;
+use super::geometry::{ATTENTION_WARPS, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize};
 use super::layout::GROUP;
 use super::model::Model;
 use crate::gpu::{Bucket, Pass, PickLayout};
@@ -18,9 +18,8 @@ pub const SELECT_TOKENS: usize = 4096;
 const STORE_WARPS: usize = 4;
 const STORE_HEADS: usize = 16;
 
-const T_UPCOMING: usize = 2;
-const T_ATT_UPCOMING: usize = 2;
-const T_ATT_PREFETCH: usize = 2;
+/// How much of the next product's weights a decoding step asks for early, so that memory stays busy between kernels.
+const UPCOMING_BYTES: usize = 2 << 20;
 
 impl<C: Card> Model<C> {
     pub(super) fn plan(&self, pass: Pass) -> Vec<Launch> {
@@ -38,19 +37,8 @@ impl<C: Card> Model<C> {
         let mut launches = Vec::new();
         let mut inner = memory.attended.view;
         for (index, &op) in graph.ops.iter().enumerate() {
-            let upcoming = graph.ops[index + 1..]
-                .iter()
-                .find_map(|op| match *op {
-                    Op::ProjectQkv { q: m, .. } | Op::GateUp { gate: m, .. } | Op::ProjectAdd { matrix: m } => Some(m),
-                    _ => None,
-                })
-                .unwrap_or(graph.head.matrix);
-            let upcoming = (
-                self.weights.matrix(upcoming).chunks,
-                if bucket.rows > 16 { 0 } else { self.weights.tiling(upcoming).bytes() },
-            );
-            let base =
-                args::Product { upcoming: upcoming.0, upcoming_bytes: upcoming.1.min(T_UPCOMING << 20) as u32, ..base };
+            let (upcoming, upcoming_bytes) = self.upcoming(bucket, &graph.ops[index + 1..]);
+            let base = args::Product { upcoming, upcoming_bytes, ..base };
             // What writes the residual stream also applies the weights of the norm that comes next.
             let next_norm = self.weights.vector(match graph.ops.get(index + 1) {
                 Some(&Op::ProjectQkv { norm, .. } | &Op::GateUp { norm, .. }) => norm,
@@ -64,7 +52,7 @@ impl<C: Card> Model<C> {
                 }
                 Op::Attend { layer, qk_norm } => {
                     inner = memory.attended.view;
-                    launches.extend(self.attend(bucket, self.heads(bucket, layer, qk_norm), upcoming));
+                    launches.extend(self.attend(bucket, self.heads(bucket, layer, qk_norm)));
                 }
                 Op::GateUp { gate, up, .. } => {
                     inner = memory.gated.view;
@@ -78,6 +66,18 @@ impl<C: Card> Model<C> {
             }
         }
         launches
+    }
+
+    /// The first weights that `ops` read, if the step is narrow enough to be bound by memory.
+    fn upcoming(&self, bucket: &Bucket, ops: &[Op]) -> (Address, u32) {
+        let first = ops.iter().find_map(|op| match *op {
+            Op::ProjectQkv { q: id, .. } | Op::GateUp { gate: id, .. } | Op::ProjectAdd { matrix: id } => Some(id),
+            Op::Embed { .. } | Op::Attend { .. } => None,
+        });
+        match first.filter(|_| bucket.rows <= DECODE_ROWS) {
+            Some(id) => (self.weights.matrix(id).chunks, self.weights.tiling(id).bytes().min(UPCOMING_BYTES) as u32),
+            None => (Address::NULL, 0),
+        }
     }
 
     fn head(&self, layout: &PickLayout, rows: HeadRows) -> [Launch; 2] {
@@ -137,7 +137,8 @@ impl<C: Card> Model<C> {
             norm_eps: self.graph.norm_eps,
             block_groups: grid.block_groups as u32,
             column_parts: grid.column_parts as u32,
-            prefetch_chunks: grid.prefetch_chunks as u32,
+            prefetch_chunks: PREFETCH_CHUNKS as u32,
+            // Each block takes an equal share, in whole cache lines.
             upcoming_bytes: args.upcoming_bytes / grid.grid[1] as u32 / 128 * 128,
             ..args
         };
@@ -165,9 +166,9 @@ impl<C: Card> Model<C> {
         }
     }
 
-    fn attend(&self, bucket: &Bucket, heads: args::Heads, upcoming: (Address, usize)) -> impl Iterator<Item = Launch> {
+    fn attend(&self, bucket: &Bucket, heads: args::Heads) -> impl Iterator<Item = Launch> {
         let Self { memory, attention, .. } = self;
-        let stores_cache = bucket.rows <= attention.tile_rows();
+        let stores_cache = bucket.rows <= attention.tile_rows;
         let store_blocks = (bucket.rows * 2 * self.graph.dims.kv_heads).div_ceil(STORE_HEADS);
         let store = Launch::new(Kernel::StoreCache, [store_blocks, 1, 1], STORE_WARPS, 0, heads);
         let args = args::Attention {
@@ -176,19 +177,10 @@ impl<C: Card> Model<C> {
             tiles: word(heads.step, bucket.tiles_at()),
             partials: memory.partials.address(),
             arrivals: memory.arrivals.address(),
-            upcoming: upcoming.0,
             stores_cache: stores_cache.into(),
-            min_span: attention.min_span() as u32,
-            upcoming_bytes: upcoming.1.min(T_ATT_UPCOMING << 20) as u32 / heads.kv_heads / 16384 * 16384,
-            prefetch_rounds: T_ATT_PREFETCH as u32,
+            min_span: MIN_SPAN as u32,
         };
-        let attend = Launch::new(
-            Kernel::Attend,
-            attention.grid(bucket),
-            attention.warps(bucket.rows),
-            attention.block_bytes(bucket.rows),
-            args,
-        );
+        let attend = Launch::new(Kernel::Attend, attention.grid(bucket), ATTENTION_WARPS, PARTIALS_BYTES, args);
         (!stores_cache).then_some(store).into_iter().chain([attend])
     }
 

@@ -18,11 +18,18 @@ struct Panel {
     float4 totals[WARP];
 };
 
-// Panels in row-major order. Columns past the true width stay zero.
+// The most panels that a block of a product takes, one under the other. They lie together in memory.
+constexpr unsigned STACK_PANELS = 8;
+
+// Stacks of panels in row-major order. Columns past the true width stay zero.
 struct Activations {
     Panel* panels;
     int panels_across;
     int width;
+
+    DEVICE Panel* panel(unsigned down, int across) const {
+        return panels + (down / STACK_PANELS * panels_across + across) * STACK_PANELS + down % STACK_PANELS;
+    }
 };
 
 // Stores columns `column` to `column + 3` of a row. The whole warp calls it, eight lanes to a slice.
@@ -36,7 +43,7 @@ DEVICE void store_quantized(const Activations& to, int row, int column, float4 v
     if (!active) return;
 
     const int slice = column / SLICE % PANEL_SLICES, g = row % PANEL_ROWS, word = column / 4 % 8;
-    Panel& panel = to.panels[row / PANEL_ROWS * to.panels_across + column / (SLICE * PANEL_SLICES)];
+    Panel& panel = *to.panel(row / PANEL_ROWS, column / (SLICE * PANEL_SLICES));
     const unsigned low = __byte_perm(int(rounded.x), int(rounded.y), 0x40);
     const unsigned high = __byte_perm(int(rounded.z), int(rounded.w), 0x40);
     (&panel.quants[slice / 2][4 * g + word % 4].x)[slice % 2 * 2 + word / 4] = __byte_perm(low, high, 0x5410);

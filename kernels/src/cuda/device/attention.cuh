@@ -7,6 +7,8 @@
 
 constexpr int WARP_QUERIES = 16;
 constexpr int WARP_POSITIONS = 16;
+// How many rounds of positions ahead a warp asks the L2 cache for.
+constexpr int PREFETCH_ROUNDS = 2;
 
 // A query's attention over some positions. In shared memory it first holds the query itself.
 struct alignas(16) Partial {
@@ -23,12 +25,10 @@ struct AttentionArgs {
     Partial* partials;
     // By [tile][KV head]: the splits that have finished. Zero between launches.
     unsigned* arrivals;
-    const char* upcoming;
     // Set when every sequence is one tile, so that no other block reads the rows that a block would store.
     int stores_cache;
     // The fewest positions worth a split.
     int min_span;
-    int upcoming_bytes, prefetch_rounds;
 };
 
 // Lower than any score, but finite, so that differences from it are never NaN.
@@ -46,7 +46,8 @@ struct Softmax {
         const int g = lane_index() / 4, t = lane_index() % 4;
         // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
         const auto load = [&](const Half* from, int position, int at) {
-            return at < width ? *reinterpret_cast<const uint4*>(from + min(position, present - 1) * width + at) : uint4{};
+            return at < width ? *reinterpret_cast<const uint4*>(from + min(position, present - 1) * width + at)
+                              : uint4{};
         };
         uint4 k[2][MAX_HEAD / 32], v[MAX_HEAD / 64][4];
 #pragma unroll
@@ -75,7 +76,9 @@ struct Softmax {
         const uint2 bottom = weigh(1, {scores[0].z, scores[0].w, scores[1].z, scores[1].w}, visible[1], decay[1]);
         if (warp_any(decay[0] != 1 || decay[1] != 1)) {
 #pragma unroll
-            for (int i = 0; i < MAX_HEAD / 8; i++) outputs[i / 8][i % 8] = outputs[i / 8][i % 8] * by_row(decay[0], decay[1]);
+            for (int i = 0; i < MAX_HEAD / 8; i++) {
+                outputs[i / 8][i % 8] = outputs[i / 8][i % 8] * by_row(decay[0], decay[1]);
+            }
         }
 #pragma unroll
         for (int i = 0; i < MAX_HEAD / 8; i++) {
@@ -112,7 +115,8 @@ struct Softmax {
                     const auto value = [&](int j) { return (&outputs[i / 2][j].x)[2 * query + i % 2] * share; };
                     return pack_halves(value(at), value(at + 1));
                 };
-                *reinterpret_cast<uint4*>(to.values + i / 2 * 64 + 16 * t + i % 2 * 8) = {pair(0), pair(2), pair(4), pair(6)};
+                *reinterpret_cast<uint4*>(to.values + i / 2 * 64 + 16 * t + i % 2 * 8) = {pair(0), pair(2), pair(4),
+                                                                                          pair(6)};
             }
         }
     }
@@ -156,7 +160,7 @@ struct Attention {
     const int* table = reinterpret_cast<const int*>(heads.step) + tile.table;
     const int group = heads.heads / heads.kv_heads, queries = tile.rows * group;
     const int length = tile.first_position + tile.rows;
-    const int span = max(args.min_span, div_ceil(length, gridDim.y * BLOCK_POSITIONS) * BLOCK_POSITIONS);
+    const int span = max(args.min_span, div_ceil(length, gridDim.y* BLOCK_POSITIONS) * BLOCK_POSITIONS);
     const int begin = split * span, end = min(begin + span, length), splits = div_ceil(length, span);
     const int query_warps = max(div_ceil(queries, WARP_QUERIES), 1), position_warps = warp_count() / query_warps;
     const int first_query = warp_index() % query_warps * WARP_QUERIES, position_part = warp_index() / query_warps;
@@ -184,10 +188,11 @@ struct Attention {
                 const bool value = (item - queries) % 2;
                 row = (item - queries) / 2, head = heads.heads + value * heads.kv_heads + kv_head;
                 const int position = tile.first_position + row;
-                if (item < items && position >= begin && position < end) to = heads.slot(tile.first_row + row, kv_head, value);
+                if (item < items && position >= begin && position < end) {
+                    to = heads.slot(tile.first_row + row, kv_head, value);
+                }
             }
             await_inputs();
-            TRACE(1);
             heads.prepare(tile.first_row + row, head, to);
         }
         await_inputs();
@@ -218,7 +223,7 @@ struct Attention {
             const Half* keys = keys_at(position);
             softmax.add(mine, keys, keys + BLOCK_POSITIONS * heads.width, heads.width, stop - position,
                         {limits[0] - position, limits[1] - position});
-            if (args.prefetch_rounds > 0) request(position + args.prefetch_rounds * stride);
+            request(position + PREFETCH_ROUNDS * stride);
         }
         softmax.store(shared + warp_index() * WARP_QUERIES);
     }
@@ -242,24 +247,19 @@ struct Attention {
     }
 
     DEVICE void run() const {
-        TRACE(0);
         release_next_kernel();
         if (begin >= length) return;
 #pragma unroll 1
-        for (int round = 0; round < args.prefetch_rounds; round++) {
+        for (int round = 0; round < PREFETCH_ROUNDS; round++) {
             request(begin + (round * position_warps + position_part) * WARP_POSITIONS);
         }
         if (heads.query_norm && warp_index() < 2) {
             prefetch(warp_index() ? heads.key_norm : heads.query_norm, heads.width * sizeof(float));
         }
         prepare();
-        if (args.upcoming_bytes > 0 && split == 0 && blockIdx.z == gridDim.z - 1 && warp_index() == warp_count() - 1) {
-            for (int at = 0; at < args.upcoming_bytes; at += 16384) prefetch(args.upcoming + kv_head * args.upcoming_bytes + at, 16384);
-        }
         sync_block();
         attend();
         sync_block();
-        TRACE(2);
 
         const int room = warp_count() * WARP_QUERIES;
         Partial* partials = args.partials + (tile_index * gridDim.x + kv_head) * gridDim.y * room;
@@ -275,7 +275,6 @@ struct Attention {
             reinterpret_cast<uint2*>(to.values)[lane_index()] = {pack_halves(v.x, v.y), pack_halves(v.z, v.w)};
             if (lane_index() == 0) to.log_weight = log_weight;
         }
-        TRACE(3);
         if (splits == 1 || !is_last_split()) return;
 #pragma unroll 1
         for (int query = warp_index(); query < queries; query += warp_count()) {

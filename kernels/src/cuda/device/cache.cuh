@@ -64,8 +64,9 @@ struct Heads {
             const int at = 4 * (i * HEAD_LANES + lane_index() % HEAD_LANES);
             const float4 v = pieces[i] * weights[i] * gain, turn = turns[i];
             if (!to || at >= width) continue;
-            *reinterpret_cast<uint2*>(to + at) = {pack_halves(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x),
-                                                  pack_halves(v.z * turn.z - v.w * turn.w, v.z * turn.w + v.w * turn.z)};
+            *reinterpret_cast<uint2*>(to + at) = {
+                pack_halves(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x),
+                pack_halves(v.z * turn.z - v.w * turn.w, v.z * turn.w + v.w * turn.z)};
         }
     }
 

@@ -20,6 +20,10 @@ DEVICE float4 multiply_add(float4 a, float4 b, float4 c) {
 // Rounds to the 11 bits of precision that mma_floats keeps. Left alone, it would truncate.
 DEVICE float round_for_mma(float value) { return __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu); }
 
+DEVICE float4 round_for_mma(float4 v) {
+    return {round_for_mma(v.x), round_for_mma(v.y), round_for_mma(v.z), round_for_mma(v.w)};
+}
+
 // Over each run of LANES lanes.
 template <int LANES> DEVICE float sum_of_lanes(float value) {
 #pragma unroll

@@ -32,7 +32,7 @@ DEVICE void await_inputs() {
 
 // Brings a range into the L2 cache. The whole warp calls it, with an address and a size that are multiples of 16.
 DEVICE void prefetch(const void* from, int bytes) {
-#if __CUDA_ARCH__ >= 900 && !defined(NO_BULK)
+#if __CUDA_ARCH__ >= 900
     if (threadIdx.x % 32 == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else
 #pragma unroll 1
@@ -45,17 +45,9 @@ DEVICE void prefetch(const void* from, int bytes) {
 // Reads constant memory that this multiprocessor will not read again.
 DEVICE uint4 load_once(const uint4* from) {
     uint4 v;
-#if defined(EVICT)
-    unsigned long long policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(from), "l"(policy));
-#else
     asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(from));
-#endif
     return v;
 }
 
@@ -132,7 +124,8 @@ DEVICE int4 mma_bytes_16(unsigned top, unsigned bottom, unsigned b, int4 c) {
 // The same over 32 bytes: (a.x, a.y, b.x), then (a.z, a.w, b.y).
 DEVICE int4 mma_bytes_32(uint4 a, uint2 b, int4 c) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+r"(c.x), "+r"(c.y), "+r"(c.z), "+r"(c.w)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
     return c;
@@ -144,7 +137,8 @@ DEVICE int4 mma_bytes_32(uint4 a, uint2 b, int4 c) {
 // c + A B over 16 halves: (a.x, a.y, b.x) hold k = 2t and 2t + 1, and (a.z, a.w, b.y) hold 8 more.
 DEVICE float4 mma_halves(uint4 a, uint2 b, float4 c) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
 #else
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
         "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
@@ -157,7 +151,8 @@ DEVICE float4 mma_halves(uint4 a, uint2 b, float4 c) {
 // c + A B over 8 floats that have been through round_for_mma: (a.x, a.y, b.x) hold k = t, and the rest k = t + 4.
 DEVICE float4 mma_floats(float4 a, float2 b, float4 c) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
         : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)), "r"(__float_as_uint(a.w)),
           "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y)));
@@ -166,7 +161,8 @@ DEVICE float4 mma_floats(float4 a, float2 b, float4 c) {
 #pragma unroll
     for (int k = 0; k < 8; k++) {
         const float top = shuffle(k < 4 ? a.x : a.z, 4 * g + k % 4), bottom = shuffle(k < 4 ? a.y : a.w, 4 * g + k % 4);
-        const float left = shuffle(k < 4 ? b.x : b.y, 8 * t + k % 4), right = shuffle(k < 4 ? b.x : b.y, 8 * t + 4 + k % 4);
+        const float left = shuffle(k < 4 ? b.x : b.y, 8 * t + k % 4);
+        const float right = shuffle(k < 4 ? b.x : b.y, 8 * t + 4 + k % 4);
         c = {c.x + top * left, c.y + top * right, c.z + bottom * left, c.w + bottom * right};
     }
 #endif

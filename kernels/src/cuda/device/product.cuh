@@ -21,6 +21,7 @@ struct ProductArgs {
     const float* next_norm;
     // Null, or a word for each group, which is skipped if that is zero.
     const unsigned* wanted;
+    // Weights of the next product. Each block, when it has read its own, asks the L2 cache for `upcoming_bytes`.
     const char* upcoming;
     // Where each of the matrices ends, in groups.
     int ends[3];
@@ -28,10 +29,9 @@ struct ProductArgs {
     Finish finish;
     float norm_eps;
     int block_groups, column_parts;
-    // How many chunks ahead a warp asks the L2 cache for.
+    // How many chunks ahead a warp asks the L2 cache for: at least one.
     int prefetch_chunks;
     int upcoming_bytes;
-    int touch_at, touch_ahead;
 };
 
 // One warp's share of a group for one row: the outputs, and the squares of the inputs that it has read.
@@ -40,29 +40,50 @@ struct GroupSums {
     float4 squares;
 };
 
-struct Held { uint4 quants[4]; float4 scales[4]; float4 totals; };
-#ifdef __CUDACC__
-DEVICE uint4 load_now(const uint4* from) {
-    uint4 v;
-    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from));
-    return v;
-}
-template <int MODE> DEVICE void touch_l1(const void* from, int at) {
-#if __CUDA_ARCH__ >= 800
-    if (MODE == 2) asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(unsigned(__cvta_generic_to_shared(shared_memory() + at)) + 4 * threadIdx.x), "l"(from));
-#endif
-    if (MODE == 3) asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
-}
-#else
-DEVICE uint4 load_now(const uint4* from) { return *from; }
-template <int MODE> DEVICE void touch_l1(const void* from, int at) {}
-#endif
+// A lane's inputs to one chunk's columns, by panel and pair of slices. They are read as they are used.
+struct Inputs {
+    const Panel* panels;
+    int first_pair, lane;
+
+    DEVICE uint4 quants(int n, int pair) const { return panels[n].quants[first_pair + pair][lane]; }
+    DEVICE float4 scales(int n, int pair) const { return panels[n].scales[first_pair + pair][lane % 4]; }
+    DEVICE float4 totals(int n) const { return panels[n].totals[lane]; }
+};
+
+// The same, read all at once. With few rows there is too little arithmetic to hide one read behind another.
+template <int PANELS, int PAIRS> struct HeldInputs {
+    uint4 all_quants[PANELS][PAIRS];
+    float4 all_scales[PANELS][PAIRS], all_totals[PANELS];
+
+    DEVICE void load(const Inputs& inputs) {
+#pragma unroll
+        for (int n = 0; n < PANELS; n++) {
+            all_totals[n] = inputs.totals(n);
+#pragma unroll
+            for (int i = 0; i < PAIRS; i++) {
+                all_quants[n][i] = inputs.quants(n, i), all_scales[n][i] = inputs.scales(n, i);
+            }
+        }
+    }
+
+    DEVICE uint4 quants(int n, int pair) const { return all_quants[n][pair]; }
+    DEVICE float4 scales(int n, int pair) const { return all_scales[n][pair]; }
+    DEVICE float4 totals(int n) const { return all_totals[n]; }
+};
+
+// How a product reads its inputs.
+enum Reading {
+    READ_HELD,
+    READ_DIRECT,
+    // The block brings them to shared memory a panel ahead, and so cannot divide the columns.
+    READ_STAGED,
+};
 
 DEVICE float silu(float x) { return __fdividef(x, 1 + fast_exp2(fminf(-1.44269504f * x, 120))); }
 
-// A warp multiplies TILES tiles by PANELS panels of rows. With STAGED, the block shares the panels through shared
-// memory and does not divide the columns. With AHEAD, a warp holds its next chunks as well.
-template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Product {
+// A warp multiplies TILES tiles by PANELS panels of rows.
+template <int TILES, int PANELS, Reading READING> struct Product {
+    static constexpr bool STAGED = READING == READ_STAGED;
     static constexpr int WARPS_A_GROUP = GROUP_TILES / TILES;
     // Results pass through shared memory this many panels at a time.
     static constexpr int ROUND_PANELS = PANELS < 4 ? PANELS : 4;
@@ -77,50 +98,38 @@ template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Pr
     DEVICE int first_tile() const { return warp_index() % WARPS_A_GROUP * TILES; }
     DEVICE int matrices_a_group() const { return args.finish == FINISH_GATE ? 2 : 1; }
 
-    DEVICE const Panel* input_panel(int down, int across) const {
-        return args.input.panels + (blockIdx.x * PANELS + down) * args.input.panels_across + across;
-    }
-
+    DEVICE const Panel* input_panels(int across) const { return args.input.panel(blockIdx.x * PANELS, across); }
     static DEVICE Panel* stage(int across) { return reinterpret_cast<Panel*>(shared_memory()) + across % 2 * PANELS; }
 
     DEVICE void start_staging(int across) const {
-        constexpr int WORDS = sizeof(Panel) / sizeof(uint4);
+        uint4* to = reinterpret_cast<uint4*>(stage(across));
+        const uint4* from = reinterpret_cast<const uint4*>(input_panels(across));
 #pragma unroll 1
-        for (int down = warp_index(); down < PANELS; down += warp_count()) {
-            uint4* to = stage(across)[down].quants[0];
-            const uint4* from = input_panel(down, across)->quants[0];
-#pragma unroll
-            for (int i = 0; i < WORDS; i += WARP) {
-                if (i + lane_index() < WORDS) start_copy(to + i + lane_index(), from + i + lane_index());
-            }
+        for (int i = threadIdx.x; i < PANELS * int(sizeof(Panel) / sizeof(uint4)); i += blockDim.x) {
+            start_copy(to + i, from + i);
         }
     }
 
-    // Adds the products of `chunks`, which begin at `first_slice` of panels that lie `stride` apart.
-    template <class Chunk>
-    DEVICE void multiply(const Chunk (&chunks)[TILES], const Panel* panels, int stride, int first_slice, const Held (&held)[PANELS]) {
-        // Lanes past the last row repeat it, which costs no traffic.
-        const int t = lane_index() % 4, lane = STAGED ? lane_index() : min(lane_index(), 4 * args.rows - 4 + t);
+    // Adds one chunk of each tile. A panel's squares count with the chunk that `opens` it.
+    template <class Chunk, class AnyInputs>
+    DEVICE void multiply(const Chunk (&chunks)[TILES], const AnyInputs& inputs, bool opens) {
 #pragma unroll
         for (int n = 0; n < PANELS; n++) {
-            const float4 totals = MODE == 1 ? held[n].totals : panels[n * stride].totals[lane];
-            if (first_slice == 0) squares[n] += totals.z + totals.w;
+            const float4 totals = inputs.totals(n);
+            if (opens) squares[n] += totals.z + totals.w;
             if constexpr (Chunk::MINIMA) {
 #pragma unroll
                 for (int m = 0; m < TILES; m++) {
-                    const float4 a = chunks[m].minima();
-                    sums[m][n] = mma_floats({round_for_mma(a.x), round_for_mma(a.y), round_for_mma(a.z), round_for_mma(a.w)},
-                                            {totals.x, totals.y}, sums[m][n]);
+                    sums[m][n] = mma_floats(round_for_mma(chunks[m].minima()), {totals.x, totals.y}, sums[m][n]);
                 }
             }
         }
 #pragma unroll
         for (int j = 0; j < Chunk::SLICES; j += 2) {
-            const int pair = (first_slice + j) / 2;
 #pragma unroll
             for (int n = 0; n < PANELS; n++) {
-                const uint4 q = MODE == 1 ? held[n].quants[j / 2] : panels[n * stride].quants[pair][lane];
-                const float4 s = MODE == 1 ? held[n].scales[j / 2] : panels[n * stride].scales[pair][t];
+                const uint4 q = inputs.quants(n, j / 2);
+                const float4 s = inputs.scales(n, j / 2);
                 const uint2 first = {q.x, q.y}, second = {q.z, q.w};
                 const float4 first_scale = {s.x, s.y, s.x, s.y}, second_scale = {s.z, s.w, s.z, s.w};
 #pragma unroll
@@ -139,71 +148,42 @@ template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Pr
         const int begin = part * share, end = min(begin + share, matrix.chunks_across);
         if (begin >= end) return;
         const char* weights = matrix.chunk<Chunk>(group, first_tile(), begin);
-        const auto load = [&](Chunk (&chunks)[TILES]) {
+        Chunk chunks[TILES];
+        const auto load = [&] {
 #pragma unroll
             for (int m = 0; m < TILES; m++) chunks[m].load(weights + m * Chunk::BYTES);
         };
         const auto request = [&](int ahead, int count) {
             if (first_tile() == 0) prefetch(weights + ahead * STEP_BYTES, count * STEP_BYTES);
         };
+        // Lanes past the last row repeat it, which costs no traffic.
+        const int lane = PANELS > 1 ? lane_index() : min(lane_index(), 4 * args.rows - 4 + lane_index() % 4);
 
-        Chunk chunks[TILES], next[TILES];
-        load(chunks);
-        if (begin + 1 < end && args.prefetch_chunks > 0) request(1, min(args.prefetch_chunks, end - begin - 1));
+        load();
+        if (begin + 1 < end) request(1, min(args.prefetch_chunks, end - begin - 1));
         await_inputs();
-        TRACE(1);
         if (STAGED) start_staging(0);
-        const auto touch = [&](int across) {
-            const int g = min(lane_index() / 4, args.rows - 1), t = lane_index() % 4;
-#pragma unroll
-            for (int n = 0; n < PANELS; n++) {
-                const Panel* panel = input_panel(n, across);
-                touch_l1<MODE>(&panel->quants[t][4 * g], args.touch_at);
-                touch_l1<MODE>(&panel->quants[t][4 * g + 2], args.touch_at);
-                touch_l1<MODE>(&panel->scales[0][0] + 2 * min(lane_index(), 7 + 2 * min(args.rows, 8)), args.touch_at);
-            }
-        };
-        if (MODE >= 2) {
-#pragma unroll 1
-            for (int a = begin / CHUNKS_A_PANEL; a <= min(begin / CHUNKS_A_PANEL + args.touch_ahead - 1, (end - 1) / CHUNKS_A_PANEL); a++) touch(a);
-        }
 #pragma unroll 1
         for (int index = begin; index < end; index++) {
             const int across = unsigned(index) / CHUNKS_A_PANEL;
-            const int first_slice = unsigned(index) % CHUNKS_A_PANEL * Chunk::SLICES;
-            const bool more = index + 1 < end;
-            Held held[PANELS];
-            if (MODE == 1) {
-                const int t = lane_index() % 4, lane = min(lane_index(), 4 * args.rows - 4 + t);
-#pragma unroll
-                for (int n = 0; n < PANELS; n++) {
-                    const Panel* panel = input_panel(n, across);
-                    held[n].totals = panel->totals[lane];
-#pragma unroll
-                    for (int j = 0; j < Chunk::SLICES / 2; j++) {
-                        held[n].quants[j] = load_now(&panel->quants[first_slice / 2 + j][lane]);
-                        const uint4 s = load_now((const uint4*)&panel->scales[first_slice / 2 + j][t]);
-                        held[n].scales[j] = as_floats({int(s.x), int(s.y), int(s.z), int(s.w)});
-                    }
-                }
-            }
-            if (MODE >= 2 && first_slice == 0 && index + args.touch_ahead * CHUNKS_A_PANEL < end) touch(across + args.touch_ahead);
-            weights += more ? STEP_BYTES : 0;
-            if (AHEAD == 1 && more) load(next);
-            if (args.prefetch_chunks > 0 && index + 1 + args.prefetch_chunks < end) request(args.prefetch_chunks, 1);
-            if (STAGED && first_slice == 0) {
+            const int first_pair = unsigned(index) % CHUNKS_A_PANEL * Chunk::SLICES / 2;
+            const Inputs inputs = {STAGED ? stage(across) : input_panels(across), first_pair, lane};
+            // The branch after these reads keeps the compiler from moving them down to their uses.
+            HeldInputs<PANELS, Chunk::SLICES / 2> held;
+            if (READING == READ_HELD) held.load(inputs);
+            if (index + 1 + args.prefetch_chunks < end) request(1 + args.prefetch_chunks, 1);
+            if (STAGED && first_pair == 0) {
                 await_copies();
                 sync_block();
                 if (across + 1 < args.input.panels_across) start_staging(across + 1);
             }
-            if (STAGED) multiply(chunks, stage(across), 1, first_slice, held);
-            else multiply(chunks, input_panel(0, across), args.input.panels_across, first_slice, held);
-            if (AHEAD == 1) {
-#pragma unroll
-                for (int m = 0; m < TILES; m++) chunks[m] = next[m];
-            } else if (more || AHEAD == 2) {
-                load(chunks);
-            }
+            if (READING == READ_HELD) multiply(chunks, held, first_pair == 0);
+            else multiply(chunks, inputs, first_pair == 0);
+
+            // When staging, the last chunk is read twice: a read with no branch around it can begin early.
+            const bool more = index + 1 < end;
+            if (more) weights += STEP_BYTES;
+            if (more || STAGED) load();
         }
     }
 
@@ -268,7 +248,6 @@ template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Pr
     }
 
     DEVICE void run() {
-        TRACE(0);
         release_next_kernel();
         const int unit = warp_index() / WARPS_A_GROUP / matrices_a_group();
         const int group = first_group() + unit % args.block_groups, part = unit / args.block_groups;
@@ -284,7 +263,6 @@ template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Pr
             prefetch(args.upcoming + blockIdx.y * args.upcoming_bytes, args.upcoming_bytes);
         }
         await_inputs();
-        TRACE(2);
 #pragma unroll 1
         for (int round = 0; round < PANELS / ROUND_PANELS; round++) {
             if (STAGED) sync_block();
@@ -292,6 +270,5 @@ template <int TILES, int PANELS, bool STAGED, int AHEAD, int MODE = 0> struct Pr
             sync_block();
             finish(round);
         }
-        TRACE(3);
     }
 };

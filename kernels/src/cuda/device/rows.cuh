@@ -39,7 +39,6 @@ template <class Chunk> DEVICE void dequantize_row(const Matrix& table, int token
 KERNEL(embed, EmbedArgs, 64, 1) {
     release_next_kernel();
     await_inputs();
-    TRACE(1);
     const int row = blockIdx.y, column = 4 * (blockIdx.x * blockDim.x + threadIdx.x);
     float* values = reinterpret_cast<float*>(shared_memory());
     with_format(args.table.kind, [&](auto chunk) {
@@ -74,7 +73,6 @@ struct GatherArgs {
 KERNEL(gather, GatherArgs, 64, 1) {
     release_next_kernel();
     await_inputs();
-    TRACE(1);
     const int column = 4 * (blockIdx.x * blockDim.x + threadIdx.x);
     const bool active = column < args.next.width;
     float4 value = {}, weights = {};

@@ -53,17 +53,19 @@ KERNEL(select_best, SelectArgs, SELECT_THREADS, 1) {
     }
 
     await_inputs();
-    TRACE(1);
     float logits[THREAD_TOKENS];
     unsigned keys[THREAD_TOKENS];
 #pragma unroll
     for (int i = 0; i < THREAD_TOKENS; i++) {
-        logits[i] = allowed >> i & 1 ? args.logits[blockIdx.y * args.logits_across + first_token + i * SELECT_THREADS] : NAN;
+        logits[i] =
+            allowed >> i & 1 ? args.logits[blockIdx.y * args.logits_across + first_token + i * SELECT_THREADS] : NAN;
     }
 #pragma unroll
     for (int i = 0; i < THREAD_TOKENS; i++) {
         float logit = logits[i];
-        if (penalized >> i & 1) logit = (logit > 0 ? logit / pick.repeat : __fmul_rn(logit, pick.repeat)) - pick.presence;
+        if (penalized >> i & 1) {
+            logit = (logit > 0 ? logit / pick.repeat : __fmul_rn(logit, pick.repeat)) - pick.presence;
+        }
         keys[i] = Standing::key_of(logit);
     }
 
@@ -85,7 +87,8 @@ KERNEL(select_best, SelectArgs, SELECT_THREADS, 1) {
         if (lane_index() == 0) bests[rank % 2][warp_index()] = warp_best;
         sync_block();
         winner = bests[rank % 2][lane_index() % WARPS].best_of_warp();
-        if (threadIdx.x == 0) args.candidates[(rank * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = winner.candidate();
+        if (threadIdx.x == 0) {
+            args.candidates[(rank * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x] = winner.candidate();
+        }
     }
-    TRACE(3);
 }

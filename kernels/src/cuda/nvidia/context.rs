@@ -23,8 +23,7 @@ const PTX: [(i32, &str); 3] = [
 const DEPENDENT_GRAPHS_DRIVER: i32 = 12030;
 
 /// The share of the L1 cache that every kernel leaves to shared memory. Kernels that disagree on it cannot overlap.
-const T_CARVEOUT: usize = 44;
-const T_PDL: usize = 1;
+const SHARED_PERCENT: i32 = 44;
 
 pub struct Context {
     pub properties: Properties,
@@ -59,7 +58,7 @@ impl Context {
                 result::function::set_function_attribute(
                     function,
                     CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                    T_CARVEOUT as i32,
+                    SHARED_PERCENT,
                 )?;
                 Ok(function)
             })?;
@@ -70,8 +69,7 @@ impl Context {
         let made_for = context.call("describe its kernels", || unsafe {
             result::function::get_function_attribute(context.functions[0], CU_FUNC_ATTRIBUTE_PTX_VERSION)
         })?;
-        context.dependent_launch =
-            made_for >= 90 && context.properties.driver_version >= DEPENDENT_GRAPHS_DRIVER && T_PDL == 1;
+        context.dependent_launch = made_for >= 90 && context.properties.driver_version >= DEPENDENT_GRAPHS_DRIVER;
         Ok(context)
     }
 

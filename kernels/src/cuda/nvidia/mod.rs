@@ -47,7 +47,10 @@ impl Gpu {
             )));
         };
         let failed = |error| {
-            Error::Unavailable(format!("NVIDIA's driver cannot start: {}; check it with nvidia-smi", describe(error)))
+            Error::Unavailable(format!(
+                "NVIDIA's driver cannot start CUDA: {}; check it with nvidia-smi",
+                describe(error)
+            ))
         };
         let mut version = 0;
         // SAFETY: the library is there, and the pointer is to an integer.
