@@ -19,7 +19,7 @@ fn check_on(cards: impl Iterator<Item = Emulated>, check: impl Fn(Comparison<'_>
     cards.for_each(|card| assert_passed(&check(Comparison { device: &card, oracle: &Candle::cpu() }).unwrap()));
 }
 
-/// The logits of every row of one step.
+/// The logits of the last `outputs` rows of one step.
 fn logits(device: &dyn Device, graph: &Graph, rows: usize, outputs: usize) -> Vec<f32> {
     let mut runner = Runner::load(device, graph).unwrap();
     let tokens: Vec<_> = (0..rows).map(|row| TokenId((row * 37 % graph.dims.vocab) as u32)).collect();
@@ -73,14 +73,54 @@ fn one_product_errs_only_by_the_rounding_of_its_input() {
 
 #[test]
 fn a_gated_pair_may_mix_types() {
-    let sample = Sample::new(Q4K, 512, 256, [1, 1, 32], RopePairs::Halves).unwrap();
+    let sample = Sample::new(Q4K, 768, 256, [1, 1, 32], RopePairs::Halves).unwrap();
     let mut graph = sample.feed_forward(Q5K, Q6K).unwrap().graph;
     let Op::GateUp { up, .. } = graph.ops[1] else { unreachable!() };
-    graph.matrices[up.0] = random::matrix(F16, 256, 512, &mut fastrand::Rng::with_seed(1)).unwrap();
+    graph.matrices[up.0] = random::matrix(F16, 256, 768, &mut fastrand::Rng::with_seed(1)).unwrap();
     for (card, rows) in cards().zip([3, 40, 20, 40]) {
         let error =
             relative_error(&logits(&card, &graph, rows, 3), &logits(&Candle::cpu(), &unquantized(&graph), rows, 3));
         assert!(error < 0.02, "{rows} rows: {error}");
+    }
+}
+
+/// Nine splits are more than a warp merges at once.
+#[test]
+fn a_long_context_is_split_and_merged() {
+    let sample = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap();
+    let mut graph = sample.attention(F16, F16, true).unwrap().graph;
+    // Sharp attention, so that a position that is lost shows.
+    let Op::Attend { qk_norm: Some(norm), .. } = graph.ops[2] else { unreachable!() };
+    graph.vectors[norm.q.0].fill(3.0);
+    let tokens: Vec<_> = (0..2300).map(|position| TokenId(position / 7)).collect();
+    let last_logits = |device: &dyn Device| {
+        let (mut runner, mut sequence) = (Runner::load(device, &graph).unwrap(), Sequence::default());
+        runner.read(&mut sequence, &tokens[..2288]).unwrap();
+        runner.submit(&mut [Feed { sequence: &mut sequence, tokens: &tokens[2288..], outputs: 12 }]).unwrap();
+        runner.logits().unwrap().to_vec()
+    };
+    for card in cards().step_by(2) {
+        let error = relative_error(&last_logits(&card), &last_logits(&Candle::cpu()));
+        assert!(error < 0.02, "{error}");
+    }
+}
+
+#[test]
+fn sequences_in_one_step_do_not_mix() {
+    let graph = Sample::qwen3().unwrap();
+    let two_steps = |device: &dyn Device| {
+        let (mut runner, mut sequences) = (Runner::load(device, &graph).unwrap(), vec![Sequence::default(); 13]);
+        for step in 0..2 {
+            let tokens: Vec<_> = (0..13).map(|i| TokenId(100 * step + i)).collect();
+            let feeds = sequences.iter_mut().zip(tokens.chunks(1));
+            let mut feeds: Vec<_> = feeds.map(|(sequence, tokens)| Feed { sequence, tokens, outputs: 1 }).collect();
+            runner.submit(&mut feeds).unwrap();
+        }
+        runner.logits().unwrap().to_vec()
+    };
+    for card in cards().step_by(3) {
+        let error = relative_error(&two_steps(&card), &two_steps(&Candle::cpu()));
+        assert!(error < 0.05, "{error}");
     }
 }
 

@@ -9,11 +9,21 @@
 
 #define DEVICE inline
 
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(16) int4 { int x, y, z, w; };
-struct alignas(8) float2 { float x, y; };
-struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(16) int4 {
+    int x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
 
 template <class To, class From> To same_bits(From from) {
     static_assert(sizeof(To) == sizeof(From));
@@ -34,7 +44,9 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __log2f log2f
 inline unsigned __ldg(const unsigned* from) { return *from; }
 inline void __threadfence() {}
-inline unsigned atomicInc(unsigned* count, unsigned top) { return std::exchange(*count, *count >= top ? 0 : *count + 1); }
+inline unsigned atomicInc(unsigned* count, unsigned top) {
+    return std::exchange(*count, *count >= top ? 0 : *count + 1);
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned word = 0;
@@ -43,16 +55,22 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 }
 
 static char* block_memory;
+// Set while what kernels write cannot be touched.
+static bool inputs_hidden;
 
 inline char* shared_memory() { return block_memory; }
 inline void sync_block() { suspend(State::AtBarrier); }
 inline void release_next_kernel() {}
-inline void await_inputs() { this_fiber().awaited_inputs = true; }
+
+inline void await_inputs() {
+    if (!std::exchange(this_fiber().awaited_inputs, true)) suspend(State::AtInputs);
+}
+
 inline uint4 load_once(const uint4* from) { return *from; }
 
 inline void prefetch(const void* from, int bytes) {
     if (bytes <= 0 || bytes % 16 || uintptr_t(from) % 16) fault("a prefetch is empty or misaligned");
-    static_cast<const volatile char*>(from)[bytes - 1];
+    if (!inputs_hidden) static_cast<const volatile char*>(from)[bytes - 1];
 }
 
 inline void start_copy(uint4* to, const uint4* from) {
@@ -81,7 +99,9 @@ struct Halves {
 };
 
 inline float2 unpack_halves(unsigned pair) { return {same_bits<Halves>(pair).low, same_bits<Halves>(pair).high}; }
-inline unsigned pack_halves(float low, float high) { return same_bits<unsigned>(Halves{_Float16(low), _Float16(high)}); }
+inline unsigned pack_halves(float low, float high) {
+    return same_bits<unsigned>(Halves{_Float16(low), _Float16(high)});
+}
 
 inline unsigned subtract_halves(unsigned a, unsigned b) {
     return pack_halves(unpack_halves(a).x - unpack_halves(b).x, unpack_halves(a).y - unpack_halves(b).y);

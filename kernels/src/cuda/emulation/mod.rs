@@ -1,6 +1,5 @@
 //! A card made of the kernels' own sources, built for the host. It takes the same launches as a real one.
 
-use std::collections::HashMap;
 use std::ffi::c_char;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -11,12 +10,34 @@ use super::card::{Address, Card};
 use super::model::{self, Model};
 use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
 
+/// The twin of the struct in `library.cpp`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Allocation {
+    address: u64,
+    bytes: usize,
+}
+
+/// The twin of `Launch` in `library.cpp`.
+#[repr(C)]
+struct HostLaunch {
+    name: *const c_char,
+    grid: [u32; 3],
+    threads: u32,
+    shared_bytes: u32,
+    descending: bool,
+    args: *const u8,
+    args_bytes: usize,
+    written: *const Allocation,
+    written_count: usize,
+}
+
 /// The functions of `library.cpp`.
 struct Library {
     allocate: unsafe extern "C" fn(usize) -> u64,
-    release: unsafe extern "C" fn(u64, usize),
+    release: unsafe extern "C" fn(Allocation),
     /// The library runs one launch at a time.
-    launch: Mutex<unsafe extern "C" fn(*const c_char, &[u32; 3], u32, u32, *const u8, usize, bool)>,
+    run: Mutex<unsafe extern "C" fn(&HostLaunch)>,
     _code: libloading::Library,
 }
 
@@ -43,7 +64,7 @@ static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
         Some(Library {
             allocate: *code.get(b"allocate").unwrap(),
             release: *code.get(b"release").unwrap(),
-            launch: Mutex::new(*code.get(b"launch").unwrap()),
+            run: Mutex::new(*code.get(b"run").unwrap()),
             _code: code,
         })
     }
@@ -103,8 +124,14 @@ impl Device for Emulated {
 /// A queue that does everything at once, in the host's memory.
 pub struct Queue {
     device: Emulated,
-    /// Sizes by address.
-    allocations: Mutex<HashMap<u64, usize>>,
+    allocations: Mutex<Vec<(Allocation, Writer)>>,
+}
+
+/// Who fills an allocation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    Host,
+    Kernels,
 }
 
 impl Card for Queue {
@@ -119,7 +146,8 @@ impl Card for Queue {
     }
 
     fn free_bytes(&self) -> Result<u64> {
-        Ok(self.device.memory - self.allocations.lock().unwrap().values().sum::<usize>() as u64)
+        Ok(self.device.memory
+            - self.allocations.lock().unwrap().iter().map(|(memory, _)| memory.bytes as u64).sum::<u64>())
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
@@ -129,14 +157,15 @@ impl Card for Queue {
         }
         // SAFETY: any size will do.
         let address = unsafe { (self.device.library.allocate)(bytes) };
-        self.allocations.lock().unwrap().insert(address, bytes);
+        self.allocations.lock().unwrap().push((Allocation { address, bytes }, Writer::Kernels));
         Ok(Address(address))
     }
 
     unsafe fn free(&self, address: Address) {
-        let bytes = self.allocations.lock().unwrap().remove(&address.0).unwrap();
-        // SAFETY: this is what `allocate` returned for that size.
-        unsafe { (self.device.library.release)(address.0, bytes) }
+        for (memory, _) in self.allocations.lock().unwrap().extract_if(.., |(memory, _)| memory.address == address.0) {
+            // SAFETY: this is what `allocate` returned for that size.
+            unsafe { (self.device.library.release)(memory) }
+        }
     }
 
     unsafe fn zero(&self, to: Address, bytes: usize) -> Result<()> {
@@ -146,6 +175,8 @@ impl Card for Queue {
     }
 
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
+        let holds = |memory: &Allocation| (memory.address..memory.address + memory.bytes as u64).contains(&to.0);
+        self.allocations.lock().unwrap().iter_mut().find(|(memory, _)| holds(memory)).unwrap().1 = Writer::Host;
         // SAFETY: the caller's contract.
         unsafe { self.copy(Address(bytes.as_ptr() as u64), to, bytes.len()) }
     }
@@ -166,11 +197,24 @@ impl Card for Queue {
     }
 
     unsafe fn replay(&self, launches: &Vec<Launch>) -> Result<()> {
-        let launch = self.device.library.launch.lock().unwrap_or_else(PoisonError::into_inner);
-        for Launch { kernel, grid, threads, shared_bytes, args } in launches {
-            let (name, descending) = (Kernel::NAMES[*kernel as usize], self.device.order == Order::Descending);
+        let allocations = self.allocations.lock().unwrap();
+        let written: Vec<_> =
+            allocations.iter().filter(|(_, by)| *by == Writer::Kernels).map(|(memory, _)| *memory).collect();
+        let run = self.device.library.run.lock().unwrap_or_else(PoisonError::into_inner);
+        for &Launch { kernel, grid, threads, shared_bytes, ref args } in launches {
+            let launch = HostLaunch {
+                name: Kernel::NAMES[kernel as usize].as_ptr(),
+                grid,
+                threads,
+                shared_bytes,
+                descending: self.device.order == Order::Descending,
+                args: args.as_ptr(),
+                args_bytes: args.len(),
+                written: written.as_ptr(),
+                written_count: written.len(),
+            };
             // SAFETY: the caller's contract, and the lock is held.
-            unsafe { launch(name.as_ptr(), grid, *threads, *shared_bytes, args.as_ptr(), args.len(), descending) };
+            unsafe { run(&launch) };
         }
         Ok(())
     }

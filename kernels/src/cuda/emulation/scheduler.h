@@ -28,7 +28,7 @@ static Index threadIdx, blockIdx, blockDim, gridDim;
     abort();
 }
 
-enum class State { Ready, AtWarp, AtBarrier, Done };
+enum class State { Ready, AtWarp, AtInputs, AtBarrier, Done };
 
 struct Fiber {
     static constexpr size_t STACK_BYTES = 64 << 10;
@@ -74,7 +74,7 @@ __attribute__((noinline)) static void resume(Fiber& fiber) {
     if (!_setjmp(scheduler)) _longjmp(fiber.place, 1);
 }
 
-// Runs a warp to its next barrier or its end.
+// Runs a warp until it awaits its inputs, reaches a barrier or ends.
 static State run_warp(unsigned warp, bool descending) {
     while (true) {
         for (unsigned lane = 0; lane < 32; lane++) {
@@ -89,21 +89,30 @@ static State run_warp(unsigned warp, bool descending) {
     }
 }
 
-// Returns whether any thread awaited its inputs.
-static bool run_block(bool descending) {
+// Runs a block up to where it awaits its inputs. Returns false if it has ended instead.
+static bool start_block(bool descending) {
     for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) {
         if (!this_fiber().stack) create(this_fiber());
-        this_fiber().exchanges = 0, this_fiber().awaited_inputs = false, this_fiber().copies.clear();
+        this_fiber().exchanges = 0;
+        this_fiber().awaited_inputs = false;
+        this_fiber().copies.clear();
     }
+    const State state = run_warp(0, descending);
+    for (unsigned warp = 1; warp < blockDim.x / 32; warp++) {
+        if (run_warp(warp, descending) != state) fault("only some warps await their inputs");
+    }
+    if (state == State::AtBarrier) fault("a barrier comes before the inputs");
+    return state == State::AtInputs;
+}
+
+static void finish_block(bool descending) {
     const unsigned warps = blockDim.x / 32;
     for (unsigned done = 0; done < warps;) {
-        for (unsigned i = 0; i < warps; i++) done += run_warp(descending ? warps - 1 - i : i, descending) == State::Done;
+        for (unsigned i = 0; i < warps; i++) {
+            done += run_warp(descending ? warps - 1 - i : i, descending) == State::Done;
+        }
         if (done > 0 && done < warps) fault("some warps end while others wait at a barrier");
     }
-    for (unsigned i = 0; i < blockDim.x; i++) {
-        if (fibers[i].awaited_inputs) return true;
-    }
-    return false;
 }
 
 // Every lane's `mine`, valid until the next exchange. Two sets alternate, since a lane may be one exchange ahead.
