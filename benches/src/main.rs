@@ -3,6 +3,7 @@
 mod chart;
 mod compare;
 mod extraction;
+mod masks;
 mod ollama;
 mod process;
 mod results;
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Command {
     /// Run qwen-run and its peers on the same files, and write JSON, a table and a chart
     Compare(Box<compare::Args>),
+    /// Time the compiling of schemas and their masks
+    Masks(masks::Args),
     /// One engine's turn in a comparison
     #[command(hide = true)]
     Worker { task: String },
@@ -25,6 +28,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Compare(args) => compare::run(&args),
+        Command::Masks(args) => masks::run(&args),
         Command::Worker { task } => throughput::worker::run(&task),
     }
 }

@@ -1,10 +1,12 @@
 //! The schema as the validator and the mask both read it: within limits, in one draft, with OpenAPI's forms rewritten.
 
+use std::collections::HashSet;
+
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, ValidationError, ValidationOptions, Validator};
 use serde_json::{Map, Value, json};
 
-use super::{child, formats};
+use super::{child, formats, pattern};
 use crate::constraint::FormatError;
 
 /// As deep as serde_json parses.
@@ -73,6 +75,7 @@ impl Document {
 
     fn explain(&self, error: &ValidationError) -> FormatError {
         if !matches!(error.kind(), ValidationErrorKind::Referencing(_)) {
+            let error = deepest(error);
             return FormatError::schema(error.instance_path().as_str(), error);
         }
         super::references::find_broken(self).unwrap_or_else(|| FormatError::schema("", error))
@@ -113,6 +116,20 @@ fn normalize(value: &mut Value, draft: Draft) {
     if schema.get("$schema").is_some_and(Value::is_string) {
         schema.shift_remove("$schema");
     }
+    drop_repeats(schema);
+    if let Some(Value::String(reference)) = schema.get_mut("$ref") {
+        *reference = percent_encoded(reference);
+    }
+    if let Some(Value::String(source)) = schema.get_mut("pattern") {
+        *source = pattern::made_strict(source);
+    }
+    if let Some(Value::Object(patterns)) = schema.get_mut("patternProperties") {
+        let strict: Map<String, Value> =
+            patterns.iter().map(|(it, of)| (pattern::made_strict(it), of.clone())).collect();
+        if strict.len() == patterns.len() {
+            *patterns = strict;
+        }
+    }
     if draft != Draft::Draft4 {
         make_bound_numeric(schema, "minimum", "exclusiveMinimum");
         make_bound_numeric(schema, "maximum", "exclusiveMaximum");
@@ -120,6 +137,36 @@ fn normalize(value: &mut Value, draft: Draft) {
     if schema.get("nullable") == Some(&Value::Bool(true)) {
         allow_null(schema);
     }
+}
+
+/// A reference is a URI, but generators put names such as `住所` or `Page[Item]` in it as they are.
+fn percent_encoded(reference: &str) -> String {
+    let Some((document, fragment)) = reference.split_once('#') else { return reference.into() };
+    let encode = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    format!("{document}#{}", fragment.bytes().map(encode).collect::<String>())
+}
+
+/// Meta-schemas forbid these harmless slips.
+fn drop_repeats(schema: &mut Map<String, Value>) {
+    for keyword in ["enum", "required"] {
+        if let Some(Value::Array(list)) = schema.get_mut(keyword) {
+            let mut seen = HashSet::new();
+            list.retain(|value| seen.insert(value.to_string()));
+        }
+    }
+    if schema.get("required") == Some(&json!([])) {
+        schema.shift_remove("required");
+    }
+}
+
+/// Where a keyword may take several forms, the fault is in the one that got furthest.
+fn deepest<'a>(error: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
+    let ValidationErrorKind::AnyOf { context } = error.kind() else { return error };
+    let causes = context.iter().flatten().map(deepest).rev();
+    causes.max_by_key(|cause| cause.instance_path().as_str().len()).unwrap_or(error)
 }
 
 /// Draft 4 and OpenAPI 3.0 mark a bound as exclusive with a flag.

@@ -144,7 +144,8 @@ impl<'a> Reader<'a> {
         let (min, max) = (count("minContains")?.unwrap_or(1), count("maxContains")?);
         let mut at_least = |count| self.terms.make(Term::Contains { from: 0, item, count });
         let (enough, too_many) = (at_least(min), max.map_or(FALSE, |max| at_least(max.saturating_add(1))));
-        let few_enough = self.terms.not(too_many);
+        let crowded = self.terms.typed(Kind::Array, [too_many]);
+        let few_enough = self.terms.not(crowded);
         Ok(self.terms.and([enough, few_enough]))
     }
 

@@ -3,11 +3,12 @@
 //! The pattern goes through the validator's own translation first, so that both read `\d`, `\s` and `.` alike.
 
 use llguidance::derivre::RegexAst;
-use regex_syntax::hir::{Hir, HirKind, Look};
+use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 
 /// Lookaheads are parsed as groups whose names start with these.
 const AHEAD: &str = "ahead__";
 const NOT_AHEAD: &str = "not_ahead__";
+const COUNT: [char; 11] = ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9', ','];
 /// A branch with an anchor or a lookahead takes its own copy of what follows, so the size can double with each.
 const MAX_COPIED_NODES: usize = 20_000;
 
@@ -28,7 +29,31 @@ pub(super) fn search(pattern: &str) -> Result<RegexAst, String> {
 
 /// The strings that `pattern` matches from start to end.
 pub(crate) fn whole_match(pattern: &str) -> Result<RegexAst, String> {
-    Translator { copied: 0 }.before(&parse(pattern)?, RegexAst::EmptyString, AtStart::Yes)
+    Translator { copied: 0 }.before(&parse(&made_strict(pattern))?, RegexAst::EmptyString, AtStart::Yes)
+}
+
+/// Browsers and Python take stray brackets and needless escapes literally; the strict syntax of schemas does not.
+pub(super) fn made_strict(pattern: &str) -> String {
+    if jsonschema_regex::is_valid_ecma_regex(pattern) {
+        return pattern.into();
+    }
+    let (mut strict, mut in_class, mut rest) = (String::new(), false, pattern);
+    while let Some(c) = rest.chars().next() {
+        let escaped = rest[c.len_utf8()..].chars().next().filter(|_| c == '\\');
+        let braced = rest.find('}').map_or("", |end| &rest[..=end]);
+        let is_count = |it: &str| it.starts_with(|c: char| c.is_ascii_digit()) && it.trim_matches(COUNT) == "}";
+        let (len, literal) = match (c, escaped) {
+            (_, Some('p' | 'P' | 'u')) if rest[2..].starts_with('{') => (braced.len().max(2), None),
+            (_, Some(mark)) => (1 + mark.len_utf8(), (mark.is_ascii_punctuation() || mark == ' ').then_some(mark)),
+            ('{', _) if braced.get(1..).is_some_and(is_count) => (braced.len(), None),
+            ('{' | '}' | ']', _) if !in_class => (1, Some(c)),
+            _ => (c.len_utf8(), None),
+        };
+        in_class = c == '[' || (in_class && c != ']');
+        strict += &literal.map_or_else(|| rest[..len].into(), |mark| format!("\\x{:02X}", mark as u8));
+        rest = &rest[len..];
+    }
+    strict
 }
 
 fn parse(pattern: &str) -> Result<Hir, String> {
@@ -122,6 +147,12 @@ impl Translator {
             HirKind::Repetition(repeat) if (repeat.min, repeat.max) == (0, Some(1)) => {
                 self.any_before(&[Hir::empty(), (*repeat.sub).clone()], &rest, start)
             }
+            HirKind::Repetition(repeat)
+                if is_end(&rest)
+                    && let Some(tempered) = tempered(repeat) =>
+            {
+                Ok(RegexAst::Concat(vec![tempered, rest]))
+            }
             _ => Err("word boundaries, and anchors or lookaheads in a repeated part, are not supported".into()),
         }
     }
@@ -134,6 +165,24 @@ impl Translator {
         let branches = branches.iter().map(|branch| self.before(branch, rest.clone(), start));
         Ok(RegexAst::Or(branches.collect::<Result<_, _>>()?))
     }
+}
+
+fn is_end(rest: &RegexAst) -> bool {
+    matches!(rest, RegexAst::EmptyString) || matches!(rest, RegexAst::And(parts) if parts.iter().any(is_end))
+}
+
+/// `((?!word).)*` up to the end of the string, the idiom for text that does not contain a word.
+fn tempered(repeat: &Repetition) -> Option<RegexAst> {
+    let body = if let HirKind::Capture(group) = repeat.sub.kind() { &group.sub } else { &repeat.sub };
+    let HirKind::Concat(parts) = body.kind() else { return None };
+    let (character, guards) = parts.split_last().filter(|(last, _)| matches!(last.kind(), HirKind::Class(_)))?;
+    let absent = |guard| {
+        let (word, wanted) = lookahead(guard)?;
+        let is_word = !wanted && !has_assertion(word) && word.properties().minimum_len() != Some(0);
+        is_word.then(|| RegexAst::Not(Box::new(RegexAst::Concat(vec![any_text(), plain(word), any_text()]))))
+    };
+    let text = RegexAst::Repeat(Box::new(plain(character)), repeat.min, repeat.max.unwrap_or(u32::MAX));
+    Some(RegexAst::And(guards.iter().map(absent).chain([Some(text)]).collect::<Option<_>>()?))
 }
 
 fn size(regex: &RegexAst) -> usize {

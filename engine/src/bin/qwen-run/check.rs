@@ -46,9 +46,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let format = Format::from(schema.clone());
     let mut samples = Vec::new();
     for path in &args.samples {
-        let text = input::read_text(path)?.trim().replace("\r\n", "\n");
-        let violation = format.validate(&text).err().map(|violation| violation.to_string());
-        samples.push(Sample { file: path.display().to_string(), accepted: format.can_produce(&text), violation });
+        let text = input::read_text(path)?;
+        let text = trimmed(&text);
+        let violation = format.validate(text).err().map(|violation| violation.to_string());
+        samples.push(Sample { file: path.display().to_string(), accepted: format.can_produce(text), violation });
     }
 
     let report = match args.json {
@@ -59,6 +60,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     writeln!(std::io::stdout(), "{report}")?;
     Ok(if samples.iter().all(|sample| sample.accepted) { ExitCode::SUCCESS } else { SAMPLE_REFUSED.into() })
+}
+
+/// Takes off the few blanks that editors and shells leave. A long run stays, since the mask is meant to refuse one.
+fn trimmed(text: &str) -> &str {
+    const MAX_BLANKS: usize = 64;
+    Some(text.trim()).filter(|trimmed| text.len() - trimmed.len() <= MAX_BLANKS).unwrap_or(text)
 }
 
 fn describe(schema: &Schema, samples: &[Sample]) -> String {

@@ -1,1 +1,4 @@
-//! Tests.
+mod keywords;
+mod random;
+mod reports;
+mod walks;
