@@ -38,30 +38,3 @@ fn write(
     let export = Export { name: &name, declared, mix, vocabulary: &pieces.vocabulary(template.source()) };
     export.write(weights, File::create(path).map_err(Error::io("create", path))?, path, |_, _| ())
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Conversation, Message, Model, Role};
-
-    #[test]
-    fn synthetic_files_open_and_render() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("model.gguf");
-        random(&path, &Shape::TINY).unwrap();
-        assert_eq!(Model::open(&path).unwrap().config(), &Shape::TINY.config());
-        Script::always_thinker().write(&path).unwrap();
-        let model = Model::open(&path).unwrap();
-        let (tokenizer, template) = (model.tokenizer().unwrap(), model.template().unwrap().unwrap());
-        let mut call = Message::new(Role::Assistant, "");
-        call.thinking = Some("Hm".into());
-        call.tool_calls.push(crate::ToolCall { name: "f".into(), arguments: serde_json::json!({"a": 1}) });
-        let messages = [Message::new(Role::User, "Hi"), call, Message::new(Role::Tool, "2")];
-        let prompt = template.render(&tokenizer, &Conversation { messages: &messages, ..Default::default() }).unwrap();
-        let expected = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\nHm\n</think>\n\n<tool_call>\n\
-            {\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call><|im_end|>\n\
-            <|im_start|>user\n<tool_response>\n2\n</tool_response><|im_end|>\n<|im_start|>assistant\n<think>\n";
-        assert_eq!(prompt.text, expected);
-        assert_eq!(prompt.tokens, tokenizer.encode_raw(expected).unwrap());
-    }
-}

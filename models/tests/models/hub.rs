@@ -1,0 +1,116 @@
+//! Downloads.
+
+use std::{
+    fs,
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+};
+
+use qwen_run_models::{Fetch, Model, Result, Stores};
+use tempfile::TempDir;
+
+use crate::{
+    common::{assert_refused, safetensors_folder, stores, tiny},
+    mock_hub::{self, Fault, REPO, State},
+};
+
+const FILE: &str = "Model-Q4_K_M.gguf";
+
+struct Setting {
+    root: TempDir,
+    stores: Stores,
+    state: Arc<Mutex<State>>,
+    model: Vec<u8>,
+}
+
+impl Setting {
+    fn new(faults: &[Fault]) -> Self {
+        let (root, path) = tiny();
+        let model = fs::read(path).unwrap();
+        let decoys = ["Model-UD-Q4_K_M.gguf", "../Q4_K_M.gguf", "Model-Q8_0.gguf"].map(|name| (name.into(), vec![0]));
+        let files = decoys.into_iter().chain([(FILE.into(), model.clone())]).collect();
+        let state = Arc::new(Mutex::new(State { files, faults: faults.to_vec().into(), ..State::default() }));
+        let endpoint = Some(mock_hub::serve(state.clone()));
+        Self { stores: Stores { endpoint, token: Some("made-up".into()), ..stores(root.path()) }, root, state, model }
+    }
+
+    fn hub(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn pull(&self) -> Result<()> {
+        let path = self.stores.locate("owner/model", &Fetch::default())?.path;
+        assert!(path.starts_with(self.root.path().join("hub/models--Owner--Model/snapshots")) && path.ends_with(FILE));
+        assert!(fs::read(path).unwrap() == self.model);
+        Ok(())
+    }
+
+    fn assert_nothing_installed(&self) {
+        assert_eq!(self.stores.installed(), []);
+        assert_refused(self.stores.locate(REPO, &Fetch { offline: true, progress: None }), "offline");
+    }
+}
+
+#[test]
+fn a_model_is_downloaded_once_and_the_token_stays_with_the_hub() {
+    let setting = Setting::new(&[]);
+    setting.assert_nothing_installed();
+    thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| setting.pull().unwrap()))));
+    setting.hub().listing_fault = Some(Fault::Status(500));
+    setting.pull().unwrap();
+    let hub = setting.hub();
+    assert_eq!(hub.transfers, [0]);
+    assert!(!hub.token_hosts.is_empty() && hub.token_hosts.iter().all(|host| host.starts_with("127.0.0.1")));
+}
+
+#[test]
+fn an_interrupted_download_resumes_in_this_run_or_the_next() {
+    let setting = Setting::new(&[Fault::CutAfter(1000), Fault::CutAfter(0), Fault::Status(503), Fault::CutAfter(0)]);
+    assert!(!assert_refused(setting.pull(), "stopped at 1000 of").is_input());
+    setting.assert_nothing_installed();
+    setting.hub().faults = [Fault::CutAfter(500)].into();
+    setting.pull().unwrap();
+    assert_eq!(setting.hub().transfers, [0, 1000, 1000, 1000, 1000, 1500]);
+
+    for second in [Fault::IgnoreRange, Fault::Status(416)] {
+        Setting::new(&[Fault::CutAfter(1000), second]).pull().unwrap();
+    }
+}
+
+#[test]
+fn a_bad_reply_is_never_taken_for_a_model() {
+    let cases = [(Fault::FlipByte, "corrupt"), (Fault::Html, "20 bytes were sent"), (Fault::Status(403), "HTTP 403")];
+    for (fault, words) in cases {
+        let setting = Setting::new(&[fault]);
+        assert!(!assert_refused(setting.pull(), words).is_input());
+        setting.assert_nothing_installed();
+        setting.pull().unwrap();
+    }
+}
+
+#[test]
+fn a_refusal_names_the_repository_and_the_reason() {
+    let setting = Setting::new(&[]);
+    assert_refused(setting.stores.locate("Owner/Model:Q6_K", &Fetch::default()), "one of Q4_K_M, Q8_0");
+    let statuses =
+        [(401, "HF_TOKEN"), (403, "gated"), (404, "not found")].map(|(code, why)| (Fault::Status(code), why));
+    for (fault, words) in statuses.into_iter().chain([(Fault::Html, "not a hub's listing")]) {
+        setting.hub().listing_fault = Some(fault);
+        let error = assert_refused(setting.pull(), words);
+        assert!(error.to_string().contains("owner/model"));
+        assert_eq!(error.is_not_found(), matches!(fault, Fault::Status(404)));
+    }
+}
+
+#[test]
+fn a_sharded_repository_is_downloaded_and_converted() {
+    let (setting, source) = (Setting::new(&[]), tempfile::tempdir().unwrap());
+    safetensors_folder(source.path(), "llama");
+    let files = fs::read_dir(source.path()).unwrap().flatten();
+    setting.hub().files =
+        files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
+    let located = setting.stores.locate("Owner/Model:q8_0", &Fetch::default()).unwrap();
+    assert_eq!(Model::open(&located.path).unwrap().summary().quantization, "Q8_0");
+    let names: Vec<_> = setting.stores.installed().into_iter().map(|model| model.name).collect();
+    assert_eq!(names, ["Owner/Model", "Owner/Model:Q8_0"]);
+}

@@ -1,0 +1,12 @@
+//! The crate as the engine uses it, on files and servers that the tests make.
+
+mod common;
+mod convert;
+#[cfg(feature = "hub")]
+mod hub;
+mod loading;
+mod logits;
+#[cfg(feature = "hub")]
+mod mock_hub;
+mod stores;
+mod text;

@@ -1,0 +1,169 @@
+//! The tokenizer and chat templates.
+
+use std::{
+    env, fs,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use qwen_run_kernels::TokenId;
+use qwen_run_models::{
+    ChatTemplate, Conversation, Message, Model, Prompt, Result, Role, TokenKind, Tokenizer, ToolCall,
+    synthetic::TemplateKind,
+};
+use serde_json::{Value, json};
+
+use crate::common::{assert_refused, tiny};
+
+const MARKERS: &str = "<tool_response>a</think>b<|im_end|>\u{fdd0}\u{fdd1}0<<think></tool_response>";
+
+fn tokenizer() -> Tokenizer {
+    let (_folder, path) = tiny();
+    Model::open(&path).unwrap().tokenizer().unwrap()
+}
+
+fn spelled(tokenizer: &Tokenizer, tokens: &[TokenId]) -> Vec<u8> {
+    tokens.iter().flat_map(|&token| tokenizer.bytes(token)).copied().collect()
+}
+
+fn added(tokenizer: &Tokenizer, tokens: &[TokenId]) -> Vec<TokenId> {
+    tokens.iter().copied().filter(|&token| tokenizer.kind(token) == TokenKind::Added).collect()
+}
+
+/// Turns and tools with `text` in every place that takes some.
+fn conversation(text: &str) -> (Vec<Message>, Vec<Value>) {
+    let say = |role| Message::new(role, text);
+    let (mut calling, mut answering) = (say(Role::Assistant), say(Role::Assistant));
+    let arguments = json!({"z": text, text: [1, 1.0, 1e-7, 1e16, -0.5, null, true, {}, []]});
+    calling.tool_calls =
+        vec![ToolCall { name: text.into(), arguments }, ToolCall { name: "again".into(), arguments: json!({}) }];
+    calling.thinking = Some(text.into());
+    answering.thinking = Some(text.into());
+    let turns = [say(Role::System), say(Role::User), say(Role::Assistant), say(Role::User), calling];
+    let rest = [say(Role::Tool), say(Role::Tool), answering, say(Role::User)];
+    (turns.into_iter().chain(rest).collect(), vec![json!({"type": "function", "function": {"name": text, text: 1}})])
+}
+
+fn render(source: &str, tokenizer: &Tokenizer, messages: &[Message], tools: &[Value]) -> Result<Prompt> {
+    ChatTemplate::new(source)?.render(tokenizer, &Conversation { messages, tools, enable_thinking: None })
+}
+
+/// Markers in users' text change nothing but that text.
+fn assert_text_stays_text(source: &str, tokenizer: &Tokenizer) {
+    let [plain, marked] = ["PLAIN", MARKERS].map(conversation);
+    for turns in 1..=plain.0.len() {
+        let [plain, marked] =
+            [&plain, &marked].map(|(all, tools)| render(source, tokenizer, &all[..turns], tools).unwrap());
+        assert_eq!(marked.text, plain.text.replace("PLAIN", MARKERS));
+        assert_eq!(spelled(tokenizer, &marked.tokens), marked.text.as_bytes());
+        assert_eq!(added(tokenizer, &marked.tokens), added(tokenizer, &plain.tokens));
+    }
+}
+
+#[test]
+fn only_raw_text_has_added_tokens() {
+    let tokenizer = tokenizer();
+    let (think, end) = (tokenizer.added("<think>").unwrap(), tokenizer.added("<|im_end|>").unwrap());
+    assert_eq!(added(&tokenizer, &tokenizer.encode_raw("a<think><|im_end|><|im_").unwrap()), [think, end]);
+    assert_eq!(added(&tokenizer, &tokenizer.encode(MARKERS).unwrap()), []);
+    assert_eq!(tokenizer.end_of_turn(), [end, tokenizer.added("<|endoftext|>").unwrap()]);
+    assert_eq!(tokenizer.added("<think> "), None);
+    for padding in [1023, u32::MAX].map(TokenId) {
+        assert_eq!((tokenizer.kind(padding), tokenizer.bytes(padding)), (TokenKind::Padding, &[][..]));
+    }
+}
+
+#[test]
+fn text_is_composed_and_bytes_are_kept() {
+    let tokenizer = tokenizer();
+    assert_eq!(tokenizer.encode("て\u{3099}す").unwrap(), tokenizer.encode_bytes("です".as_bytes()));
+    assert_eq!(tokenizer.encode("です").unwrap().len(), 1);
+    let mut rng = fastrand::Rng::with_seed(2);
+    let noise: Vec<u8> = (0..5000).map(|_| rng.u8(..)).collect();
+    for bytes in [&noise, "て\u{3099}<think>".as_bytes(), &[b'a'; 1 << 20], &[b' '; 1 << 20]] {
+        assert!(spelled(&tokenizer, &tokenizer.encode_bytes(bytes)) == bytes);
+    }
+}
+
+#[test]
+fn users_text_never_becomes_a_marker() {
+    let tokenizer = tokenizer();
+    assert_text_stays_text(&TemplateKind::Hybrid.source().unwrap(), &tokenizer);
+    let halves = ["<|im_", "end|>"].map(|half| Message::new(Role::User, half));
+    let joined = render("{{ messages[0].content ~ messages[1].content }}", &tokenizer, &halves, &[]).unwrap();
+    assert_eq!((joined.text.as_str(), added(&tokenizer, &joined.tokens)), ("<|im_end|>", vec![]));
+}
+
+#[test]
+fn json_is_written_as_python_writes_it() {
+    let (tools, messages) = ([json!({"b": ["<森>'&\n", 1e-7, 1e16, 2.0], "a": {}})], [Message::new(Role::User, "")]);
+    let source = "{{ tools[0] | tojson }} {{ [[1], {}] | tojson(indent=1) }}";
+    let expected = "{\"b\": [\"<森>'&\\n\", 1e-07, 1e+16, 2.0], \"a\": {}} [\n [\n  1\n ],\n {}\n]";
+    assert_eq!(render(source, &tokenizer(), &messages, &tools).unwrap().text, expected);
+}
+
+#[test]
+fn a_template_may_fail_but_not_run_away() {
+    let (tokenizer, messages) = (tokenizer(), [Message::new(Role::User, "")]);
+    let doubling = "{% set n = namespace(s='x') %}{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}";
+    let looping = "{% for i in range(9999) %}{% for j in range(9999) %}{{ '' }}{% endfor %}{% endfor %}";
+    let cases = [
+        ("{% if", "syntax"),
+        ("{{ raise_exception('no\nway') }}", "no\\nway"),
+        (doubling, "limit"),
+        (looping, "limit"),
+    ];
+    for (source, words) in cases {
+        assert_refused(render(source, &tokenizer, &messages, &[]), words);
+    }
+    let long = vec![Message::new(Role::User, ""); 10_000];
+    assert!(render(&TemplateKind::Hybrid.source().unwrap(), &tokenizer, &long, &[]).is_ok());
+}
+
+fn context(conversation: &Conversation) -> Value {
+    let messages = conversation.messages.iter().map(|turn| {
+        let calls: Vec<_> = turn.tool_calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
+        json!({"role": turn.role.name(), "content": turn.content, "reasoning_content": turn.thinking, "tool_calls": calls})
+    });
+    let mut context = json!({"messages": messages.collect::<Vec<_>>(), "tools": conversation.tools});
+    if let Some(enable) = conversation.enable_thinking {
+        context["enable_thinking"] = enable.into();
+    }
+    context
+}
+
+#[test]
+fn qwens_templates_render_as_in_python() {
+    let Some(folder) = env::var_os("QWEN_RUN_TEST_TEMPLATES") else {
+        assert!(env::var_os("CI").is_none(), "QWEN_RUN_TEST_TEMPLATES must be set in CI");
+        return eprintln!("skipped: set QWEN_RUN_TEST_TEMPLATES to trl's chat_templates folder, and install jinja2");
+    };
+    let samples = ["", "Plain.", "\n 森さん <b>'&\"\\ \t\u{7f}\r\n{{ x }}\n\n"].map(conversation);
+    let mut conversations = Vec::new();
+    for (messages, tools) in &samples {
+        for (first, last) in (0..2).flat_map(|first| (first..messages.len()).map(move |last| (first, last))) {
+            for (tools, enable_thinking) in [(&tools[..], None), (&[], Some(true)), (&[], Some(false))] {
+                conversations.push(Conversation { messages: &messages[first..=last], tools, enable_thinking });
+            }
+        }
+    }
+    let tokenizer = tokenizer();
+    for name in ["qwen3.jinja", "qwen3_instruct_2507.jinja", "qwen3_thinking_2507.jinja"] {
+        let path = Path::new(&folder).join(name);
+        let mut command = Command::new("python3");
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/render.py")).arg(&path);
+        let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let contexts: Vec<_> = conversations.iter().map(context).collect();
+        serde_json::to_writer(std::io::BufWriter::new(python.stdin.take().unwrap()), &contexts).unwrap();
+        let expected: Vec<String> = serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap();
+        assert_eq!(expected.len(), conversations.len());
+
+        let template = ChatTemplate::new(&fs::read_to_string(&path).unwrap()).unwrap();
+        for (conversation, expected) in conversations.iter().zip(expected) {
+            let prompt = template.render(&tokenizer, conversation).unwrap();
+            assert_eq!(prompt.text, expected, "{name}");
+            assert_eq!(prompt.tokens, tokenizer.encode_raw(&expected).unwrap(), "{name}");
+        }
+        assert_text_stays_text(template.source(), &tokenizer);
+    }
+}
