@@ -51,12 +51,12 @@ fn in_worker(library: Library, &Round { model, device, threads, plan }: &Round) 
         Library::QwenRun => "qwen-run",
         Library::Candle => "candle-transformers",
     };
-    Ok((locked_version(package).into(), serde_json::from_str(&process::run(&mut command)?.stdout)?))
+    Ok((locked_version(package).unwrap_or("unknown".into()), serde_json::from_str(&process::run(&mut command)?.stdout)?))
 }
 
-fn locked_version(package: &str) -> &'static str {
-    let entry = include_str!("../../../Cargo.lock").split(&format!("name = \"{package}\"\nversion = \"")).nth(1);
-    entry.and_then(|rest| rest.split('"').next()).unwrap_or_default()
+fn locked_version(package: &str) -> Option<String> {
+    let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock")).ok()?;
+    Some(lock.split(&format!("name = \"{package}\"\nversion = \"")).nth(1)?.split('"').next()?.to_owned())
 }
 
 fn in_ollama(ollama: &mut Ollama, plan: &Plan) -> Result<Samples> {
