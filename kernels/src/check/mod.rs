@@ -75,11 +75,12 @@ impl Comparison<'_> {
         Ok(findings)
     }
 
-    /// A short run of a whole model, cheap enough to come before every use of a GPU.
+    /// A short run of a whole model, cheap enough to come before every use of a GPU. A GPU has kernels for each range
+    /// of step widths, so there is a step in each.
     pub fn quick(&self) -> Result<Vec<Finding>> {
         let graph = Sample::qwen3()?;
         let mut runners = self.load(&graph)?;
-        Ok(vec![runners.compare("a small model".into(), |runner| scenes::steps(runner, &[20, 1, 3]))?])
+        Ok(vec![runners.compare("a small model".into(), |runner| scenes::steps(runner, &[33, 17, 9, 1]))?])
     }
 
     /// The embedding, the feed-forward block and the head in each of `kinds`, at several step widths.

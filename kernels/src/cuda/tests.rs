@@ -5,6 +5,7 @@ use super::model::Model;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
+use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, NATIVE_TYPES, Pass};
 use crate::{Device, Error, Feed, Graph, Matrix, Op, Result, RopePairs, Runner, Sequence, TokenId, random};
 
@@ -50,6 +51,13 @@ fn attention_agrees_with_candle() {
 #[test]
 fn a_whole_model_agrees_with_candle() {
     check_on(cards().step_by(3), |comparison| comparison.model(&Sample::qwen3()?));
+}
+
+#[test]
+fn the_self_check_passes_against_the_cpu() {
+    for card in cards().take(1) {
+        assert_passed(&Comparison { device: &card, oracle: &Cpu::default() }.quick().unwrap());
+    }
 }
 
 #[test]
