@@ -7,6 +7,7 @@ mod record;
 mod repair;
 mod retry;
 mod rule;
+mod type_schema;
 mod typed;
 mod verdict;
 

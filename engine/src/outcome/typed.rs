@@ -1,15 +1,11 @@
 //! Answers as Rust values.
 
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{repair, verdict};
-use crate::{
-    Answer, Error, Failure, Finish, FormatError, Request, Result, Rule, Schema, SchemaOptions, Status, Violation,
-};
+use crate::{Answer, Error, Failure, Finish, Request, Result, Rule, Schema, Status, Violation};
 
 /// The name of the check that an answer can be read as the caller's type.
 pub const TYPE_CHECK: &str = "type";
@@ -129,32 +125,4 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, Violation> {
         Ok(_) => Violation::Schema(format!("it does not fit the type: {error}")),
         Err(error) => Violation::Parse(format!("it is not JSON: {error}")),
     })
-}
-
-impl Schema {
-    /// The schema of a Rust type. Every field must be written, an `Option` as `null` if it has no value, and doc
-    /// comments become the descriptions that the model reads.
-    pub fn of<T: JsonSchema>() -> Result<Self, FormatError> {
-        let settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(bound_numbers));
-        let schema = settings.into_generator().into_root_schema_for::<T>();
-        Self::with_options(schema.to_value(), SchemaOptions::default().require_all(true))
-    }
-}
-
-/// schemars names a number's Rust type in `format`, which JSON Schema does not define. A range is what the mask can
-/// hold. Types of 8 and 16 bits come with theirs, and those over 32 bits are left to the type check.
-fn bound_numbers(schema: &mut schemars::Schema) {
-    let range = match schema.get("format").and_then(Value::as_str).unwrap_or_default() {
-        "int32" => Some((i64::from(i32::MIN), i64::from(i32::MAX))),
-        "uint32" => Some((0, i64::from(u32::MAX))),
-        "float" | "double" => None,
-        name if matches!(name.trim_end_matches(|last: char| last.is_ascii_digit()), "int" | "uint") => None,
-        _ => return,
-    };
-    let keywords = schema.ensure_object();
-    keywords.shift_remove("format");
-    if let Some((least, most)) = range {
-        keywords.entry("minimum").or_insert(least.into());
-        keywords.entry("maximum").or_insert(most.into());
-    }
 }

@@ -37,6 +37,44 @@ fn every_field_is_written_and_doc_comments_reach_the_model() {
 }
 
 #[test]
+fn no_key_can_be_invented_and_no_declared_one_is_lost() {
+    #![allow(dead_code, reason = "only the schemas are used")]
+    #[derive(JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Wrapping {
+        Counted(Count),
+    }
+    #[derive(JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Shape {
+        Dot { count: Count },
+        Blank,
+    }
+    #[derive(JsonSchema)]
+    struct Flattened {
+        id: u8,
+        #[serde(flatten)]
+        shape: Shape,
+    }
+    #[derive(JsonSchema)]
+    struct Open {
+        any: serde_json::Value,
+        #[serde(flatten)]
+        rest: std::collections::BTreeMap<String, u8>,
+    }
+    fn allows<T: JsonSchema>(text: &str) -> bool {
+        let format = Format::from(Schema::of::<T>().unwrap());
+        format.can_produce(text) && format.validate(text).is_ok()
+    }
+    assert!(allows::<Shape>(r#"{"kind":"Dot","count":{"n":1,"note":null}}"#));
+    assert!(!allows::<Shape>(r#"{"kind":"Dot","count":{"n":1,"note":null,"more":1}}"#));
+    assert!(!allows::<Shape>(r#"{"kind":"Blank","more":1}"#));
+    assert!(allows::<Wrapping>(r#"{"kind":"Counted","n":1,"note":null}"#));
+    assert!(allows::<Flattened>(r#"{"id":1,"kind":"Blank"}"#));
+    assert!(allows::<Open>(r#"{"any":{"a":1},"more":1}"#));
+}
+
+#[test]
 fn the_record_says_what_was_checked_and_with_what() {
     let engine = responder(&[("", r#"{"n":7,"note":null}"#)]).engine();
     let request = engine.ask("?").seed(5).label("source", "a.txt").rule("any", |_: &Count| Ruling::Accept);
