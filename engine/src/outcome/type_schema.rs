@@ -16,6 +16,7 @@ impl Schema {
     pub fn of<T: JsonSchema>() -> Result<Self, FormatError> {
         let mut schema = SchemaSettings::draft2020_12().into_generator().into_root_schema_for::<T>();
         RecursiveTransform(bound_numbers).transform(&mut schema);
+        RecursiveTransform(put_tag_first).transform(&mut schema);
         // One part of such an object, if closed, would forbid the keys of the others.
         let mut has_parts = false;
         RecursiveTransform(|schema: &mut schemars::Schema| has_parts |= is_in_parts(schema)).transform(&mut schema);
@@ -29,6 +30,15 @@ impl Schema {
 fn is_in_parts(schema: &schemars::Schema) -> bool {
     let has = |keyword: &str| schema.get(keyword).is_some();
     has("allOf") || ["properties", "$ref", "oneOf", "anyOf"].into_iter().filter(|keyword| has(keyword)).count() > 1
+}
+
+/// Keys are written in the schema's order, and a variant's tag should come before the struct that it wraps.
+fn put_tag_first(schema: &mut schemars::Schema) {
+    if let Some(keywords) = schema.as_object_mut()
+        && let Some(wrapped) = keywords.shift_remove("$ref")
+    {
+        keywords.insert("$ref".into(), wrapped);
+    }
 }
 
 /// serde would drop an unknown key, and a small model can go on inventing them up to the token limit.
