@@ -13,13 +13,17 @@ use crate::{Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runne
 const PLAIN: Options = Options { cooperative_matrices: false };
 const COOPERATIVE: Options = Options { cooperative_matrices: true };
 
-/// Runs `test`, and fails if the validation layer has anything to say, even while everything is destroyed.
 fn with_gpu(options: Options, test: impl FnOnce(Gpu)) {
+    with_listener(options, |gpu, _| test(gpu));
+}
+
+/// Runs `test`, and fails if the validation layer has anything to say, even while everything is destroyed.
+fn with_listener(options: Options, test: impl FnOnce(Gpu, &Complaints)) {
     let complaints = Complaints::default();
     let found = Instance::open(Some(complaints.clone())).and_then(|instance| Adapter::all(&instance, options));
     let missing = match found.map(|mut adapters| adapters.swap_remove(0)) {
         Ok(adapter) if adapter.limits.matrix_side.is_some() == options.cooperative_matrices => {
-            test(Gpu { tuning: Tuning::new(&adapter), adapter });
+            test(Gpu { tuning: Tuning::new(&adapter), adapter }, &complaints);
             return assert_eq!(*complaints.lock().unwrap(), Vec::<String>::new());
         }
         Ok(adapter) => format!("{} has no cooperative matrices", adapter.info.name),
@@ -58,6 +62,18 @@ fn as_if_discrete(gpu: Gpu) -> Gpu {
         tuning: Tuning { submission_work: 1 << 20, ..Tuning::for_kind(DeviceKind::Discrete, gpu.adapter.limits) },
         ..gpu
     }
+}
+
+#[test]
+fn the_validation_layer_notices_a_missing_barrier() {
+    with_listener(PLAIN, |gpu, complaints| {
+        let context = Context::new(&gpu.adapter).unwrap();
+        let buffer = Buffer::new(&context, 32, Place::Device).unwrap();
+        let (from, to) = (buffer.all().part(0, 16), buffer.all().part(16, 16));
+        Commands::run(&context, |commands| commands.copy_each([(from, to); 2])).unwrap();
+        let heard = std::mem::take(&mut *complaints.lock().unwrap());
+        assert!(heard.iter().any(|message| message.contains("WRITE_AFTER_WRITE")), "{heard:?}");
+    });
 }
 
 #[test]

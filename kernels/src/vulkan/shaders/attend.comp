@@ -25,7 +25,8 @@ void publish(uint query, uint member, float value) {
 
 void main() {
     Task task = task_of(QUERIES);
-    uint split = gl_WorkGroupID.z, thread = thread_index(), member = thread % POSITIONS, mine = thread / POSITIONS * EACH;
+    uint split = gl_WorkGroupID.z, thread = thread_index();
+    uint member = thread % POSITIONS, mine = thread / POSITIONS * EACH;
     if (split >= task.blocks) return;
     uint block_id = Words(step_words).at[task.table + split];
     for (uint piece = thread; piece < QUERIES * PIECES; piece += THREADS) {

@@ -22,7 +22,8 @@ shared uvec4 staged[HEAD_DIM * HALF_STRIDE];
 void stage_keys(Address head, uint slot) {
     for (uint i = thread_index(); i < STEP * HEAD_DIM / 8; i += THREADS) {
         uint sixteen = i / (2 * STEP), within = i % (2 * STEP);
-        staged[within / 2 * KEY_STRIDE + 2 * sixteen + i % 2] = Words4(head).at[(sixteen * POSITIONS + slot) * 2 + within];
+        uvec4 piece = Words4(head).at[(sixteen * POSITIONS + slot) * 2 + within];
+        staged[within / 2 * KEY_STRIDE + 2 * sixteen + i % 2] = piece;
     }
 }
 
@@ -75,8 +76,8 @@ void main() {
     }
 
     // Two steps make a block, after which come the other splits' blocks.
-    uint end = task.blocks * POSITIONS;
-    for (uint start = split * POSITIONS; start < end; start += STEP + start % POSITIONS / STEP * (splits - 1) * POSITIONS) {
+    uint end = task.blocks * POSITIONS, leap = STEP + (splits - 1) * POSITIONS;
+    for (uint start = split * POSITIONS; start < end; start += start % POSITIONS == 0 ? STEP : leap) {
         Address head = cache_head(Words(step_words).at[task.table + start / POSITIONS], task.kv_head);
         stage_keys(head, start % POSITIONS);
         barrier();

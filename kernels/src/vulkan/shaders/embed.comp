@@ -14,7 +14,8 @@ void main() {
     uint row = gl_WorkGroupID.y, index = gl_GlobalInvocationID.x;
     if (index >= blocks) return;
     uint token = Words4(rows).at[row].x;
-    Stored stored = fetch(KINDS, advance(table, token / 32 * tile_bytes(KINDS, blocks)), token % 32, index / 8, index % 8);
+    Address tile = advance(table, token / 32 * tile_bytes(KINDS, blocks));
+    Stored stored = fetch(KINDS, tile, token % 32, index / 8, index % 8);
     Block block = decode(KINDS, stored, token % 32, index % 8);
     [[unroll]] for (uint quad = 0; quad < 8; quad++) {
         ivec4 bytes = ivec4(quad < 4 ? block.front[quad % 4] : block.back[quad % 4]) << ivec4(24, 16, 8, 0) >> 24;

@@ -10,7 +10,8 @@
 layout(constant_id = 5) const uint BATCH = 4;
 
 void main() {
-    uint row = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index(), width = kv_heads * group * HEAD_DIM;
+    uint row = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
+    uint width = kv_heads * group * HEAD_DIM;
     if (4 * quad >= width) return;
     uvec4 record = Words4(rows).at[row];
     // Padding has no block table, and later splits saw nothing that this row may see.

@@ -54,7 +54,8 @@ void accumulate(uint kind, Address tile, uint lane, uint member) {
         uint span = unit / (8 / depth), sub = unit % (8 / depth) * depth;
         Stored stored[DEPTH];
         [[unroll]] for (uint i = 0; i < DEPTH; i++) {
-            if (i < depth) stored[i] = fetch(kind, tile, lane, span, ragged ? min(sub + i, blocks - 1 - 8 * span) : sub + i);
+            uint within = ragged ? min(sub + i, blocks - 1 - 8 * span) : sub + i;
+            if (i < depth) stored[i] = fetch(kind, tile, lane, span, within);
         }
         Words4 records = Words4(record_of(source, blocks, gl_WorkGroupID.x * TOKENS, unit * depth));
         [[unroll]] for (uint i = 0; i < DEPTH; i++) {
@@ -67,7 +68,7 @@ void accumulate(uint kind, Address tile, uint lane, uint member) {
 
 vec4 team_sum(uint first_slice, uint thread) {
     vec4 sum = vec4(0);
-    [[unroll]] for (uint slice = 0; slice < TEAM; slice++) sum += slice_sums[(first_slice + slice) * TOKENS * 8 + thread];
+    [[unroll]] for (uint i = 0; i < TEAM; i++) sum += slice_sums[(first_slice + i) * TOKENS * 8 + thread];
     return sum;
 }
 

@@ -21,7 +21,8 @@ const uint TOKEN_FRAGMENTS = CHUNK * ACROSS * SUBGROUP / THREADS / SIDE;
 const uint OUTPUTS = MODE == GATE ? ROWS / 2 : ROWS;
 // Shared rows are counted in 16 bytes. An odd stride keeps neighbours in different banks.
 const uint PIECES = 4 * DEPTH, STRIDE = PIECES + 1;
-const uint WEIGHT_LOADS = (ROWS * DEPTH + THREADS - 1) / THREADS, INPUT_LOADS = (CHUNK * PIECES + THREADS - 1) / THREADS;
+const uint WEIGHT_LOADS = (ROWS * DEPTH + THREADS - 1) / THREADS;
+const uint INPUT_LOADS = (CHUNK * PIECES + THREADS - 1) / THREADS;
 
 shared uvec4 shared_weights[ROWS * STRIDE], shared_inputs[CHUNK * STRIDE];
 
@@ -33,19 +34,16 @@ uint block_of(uint i) {
     return (thread_index() + i * THREADS) / ROWS;
 }
 
+// Threads with nothing to load repeat the loads of others, so that every address is valid.
 void load(uint kind, Address tile, uint start) {
     uint thread = thread_index();
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
-        uint block = start + block_of(i);
-        if (ROWS * DEPTH % THREADS == 0 || block_of(i) < DEPTH) {
-            next_weights[i] = fetch(kind, tile, thread % 32, block / 8, block % 8);
-        }
+        uint block = start + block_of(i) % DEPTH;
+        next_weights[i] = fetch(kind, tile, thread % 32, block / 8, block % 8);
     }
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
-        uint piece = thread + i * THREADS, row = gl_WorkGroupID.x * CHUNK + piece / PIECES;
-        if (CHUNK * PIECES % THREADS == 0 || piece < CHUNK * PIECES) {
-            next_inputs[i] = Words4(source).at[(row * blocks + start) * 4 + piece % PIECES];
-        }
+        uint piece = thread + i * THREADS, row = gl_WorkGroupID.x * CHUNK + piece / PIECES % CHUNK;
+        next_inputs[i] = Words4(source).at[(row * blocks + start) * 4 + piece % PIECES];
     }
 }
 

@@ -66,7 +66,8 @@ void main() {
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
         uint piece = 8 * turn + member;
         if (piece >= PIECES) continue;
-        uvec4 halves = uvec4(pack_halves(finite(turned[turn][0] * scale)), pack_halves(finite(turned[turn][1] * scale)));
+        mat2x4 scaled = turned[turn] * scale;
+        uvec4 halves = uvec4(pack_halves(finite(scaled[0])), pack_halves(finite(scaled[1])));
         if (is_query) OutWords4(queries).at[query_index(row, head) * PIECES + piece] = halves;
         else OutWords4(cache_head(block, head - heads)).at[(piece / 2 * POSITIONS + slot) * 2 + piece % 2] = halves;
     }
