@@ -36,6 +36,13 @@ pub struct ToolCall {
     pub arguments: Value,
 }
 
+impl ToolCall {
+    /// A call of the tool `name`.
+    pub fn new(name: impl Into<String>, arguments: Value) -> Self {
+        Self { name: name.into(), arguments }
+    }
+}
+
 /// One turn.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
