@@ -62,6 +62,8 @@ pub use tool::{Tool, ToolChoice};
 pub mod internals {
     pub use crate::constraint::{Constraint, Grammars};
 
+    pub use crate::load::internals as load;
+
     /// Finding and choosing devices.
     pub mod device {
         pub use crate::device::{GPU_FAMILIES, Placed, find, place};

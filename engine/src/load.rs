@@ -143,3 +143,37 @@ fn read_text_parts(model: &Model) -> Result<(Arc<Vocabulary>, Prompter)> {
     let vocabulary = Arc::new(Vocabulary::new(tokenizer, model.config().dims.vocab)?);
     Ok((vocabulary.clone(), Prompter::new(vocabulary, model.template().map_err(Error::from_model)?)))
 }
+
+/// Loading in steps, for a caller that finds its models itself.
+pub mod internals {
+    use super::{Engine, EngineBuilder, Error, Located, Model, Result};
+
+    /// What a model's vocabulary and template let it do.
+    pub struct Abilities {
+        /// See [`ModelInfo::can_think`](crate::ModelInfo::can_think).
+        pub can_think: bool,
+        /// See [`ModelInfo::can_call_tools`](crate::ModelInfo::can_call_tools).
+        pub can_call_tools: bool,
+    }
+
+    /// Reads no weights.
+    pub fn abilities(model: &Model) -> Result<Abilities> {
+        let (_, prompter) = super::read_text_parts(model)?;
+        Ok(Abilities { can_think: prompter.can_think, can_call_tools: prompter.can_call_tools() })
+    }
+
+    /// Refuses settings that are wrong for any model.
+    pub fn check(settings: &EngineBuilder) -> Result<()> {
+        settings.check()
+    }
+
+    /// Loads `model`, in place of the one that `settings` names, with settings that have passed [`check`].
+    pub fn load_located(settings: &EngineBuilder, model: Located) -> Result<Engine> {
+        settings.load_located(model)
+    }
+
+    /// The library's error for a fault in finding or reading a model.
+    pub fn model_error(error: qwen_run_models::Error) -> Error {
+        Error::from_model(error)
+    }
+}

@@ -3,6 +3,7 @@
 mod ask;
 mod batch;
 mod bench;
+mod card;
 mod chat;
 mod check;
 mod doctor;
@@ -14,6 +15,9 @@ mod interrupt;
 mod outcome;
 mod progress;
 mod reply;
+#[cfg(feature = "serve")]
+mod serve;
+mod store;
 mod terminal;
 mod validate;
 
@@ -37,6 +41,15 @@ enum Command {
     /// Answer every record of a file, one report a line; run it again to resume
     Batch(Box<batch::Args>),
     Check(check::Args),
+    /// Serve Ollama's and OpenAI's HTTP APIs
+    #[cfg(feature = "serve")]
+    Serve(serve::Args),
+    /// Download a model, and print the path of its file
+    Pull(store::PullArgs),
+    /// List the models on this machine, Ollama's included
+    List(store::ListArgs),
+    /// Describe a model
+    Show(store::ShowArgs),
     /// List devices and check each against the CPU
     Doctor(doctor::Args),
     /// Measure prompt and decode speed beside the device's bandwidth
@@ -53,6 +66,11 @@ fn main() -> ExitCode {
         None => ask::run(cli.ask),
         Some(Command::Batch(args)) => batch::run(*args),
         Some(Command::Check(args)) => check::run(args),
+        #[cfg(feature = "serve")]
+        Some(Command::Serve(args)) => serve::run(args),
+        Some(Command::Pull(args)) => store::pull(args),
+        Some(Command::List(args)) => store::list(args),
+        Some(Command::Show(args)) => store::show(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Bench(args)) => bench::run(args),
         Some(Command::Completions { shell }) => completions(shell),

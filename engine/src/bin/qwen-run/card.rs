@@ -1,0 +1,48 @@
+//! What there is to say about a model without running it.
+
+use std::path::Path;
+
+use qwen_run_models::{Defaults, Model, Result, Summary};
+use serde_json::Value;
+
+/// A model as the header of its file describes it.
+pub struct Card {
+    pub summary: Summary,
+    pub digest: String,
+    pub context: usize,
+}
+
+impl Card {
+    /// Fails for a file that could not be run.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::of(&Model::open(path)?)
+    }
+
+    pub fn of(model: &Model) -> Result<Self> {
+        Ok(Self { summary: model.summary(), digest: model.digest()?, context: model.config().context })
+    }
+
+    /// Such as `1.7B`.
+    pub fn parameter_size(&self) -> String {
+        match self.summary.parameters as f64 {
+            count if count >= 1e9 => format!("{:.1}B", count / 1e9),
+            count => format!("{:.1}M", count / 1e6),
+        }
+    }
+}
+
+/// What a model can do, in Ollama's words.
+pub fn capabilities(model: &Model) -> qwen_run::Result<Vec<&'static str>> {
+    let abilities = qwen_run::internals::load::abilities(model)?;
+    let all = [("completion", true), ("tools", abilities.can_call_tools), ("thinking", abilities.can_think)];
+    Ok(all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect())
+}
+
+/// The parameters of an Ollama model as its Modelfile lists them: a list takes one line for each of its values.
+pub fn parameters(defaults: &Defaults) -> Vec<String> {
+    let lines = |(name, value): (&String, &Value)| {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().map(|value| format!("{name:30} {value}")).collect::<Vec<_>>()
+    };
+    defaults.options.iter().flat_map(lines).collect()
+}

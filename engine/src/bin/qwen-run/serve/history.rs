@@ -1,0 +1,131 @@
+//! Reads the conversation of a request. The APIs' messages differ so little that one reader serves them all.
+
+use std::collections::HashMap;
+
+use qwen_run::{Message, Role, ToolCall};
+use serde_json::{Value, json};
+
+use super::fault::Result;
+use super::field::Field;
+
+pub const TEXT_ONLY: &str = "Qwen3 reads only text";
+
+/// A list of messages, or of the Responses API's items.
+pub fn read(list: &Field) -> Result<Vec<Message>> {
+    let mut history = History::default();
+    for item in list.items()? {
+        let kind = item.get("type");
+        match kind.text()? {
+            "" | "message" => history.message(&item)?,
+            "reasoning" => {
+                let thinking =
+                    [text(&item.get("content"))?, text(&item.get("summary"))?].into_iter().find(|t| !t.is_empty());
+                history.open_turn().thinking = thinking;
+            }
+            "function_call" => history.call(&item, item.get("call_id").text()?)?,
+            "function_call_output" => history.result(text(&item.get("output"))?, item.get("call_id").text()?),
+            other => return Err(kind.fault(format_args!("an item of type {other:?} is not supported"))),
+        }
+    }
+    Ok(history.finish())
+}
+
+#[derive(Default)]
+struct History<'a> {
+    messages: Vec<Message>,
+    /// The index of each call in the last turn of the assistant, by its id.
+    calls: HashMap<&'a str, usize>,
+    /// The results since then, each with the index of its call.
+    results: Vec<(usize, Message)>,
+}
+
+impl<'a> History<'a> {
+    fn message(&mut self, item: &Field<'a>) -> Result<()> {
+        item.get("images").unsupported(TEXT_ONLY)?;
+        item.get("audio").unsupported(TEXT_ONLY)?;
+        item.get("function_call").unsupported("use tool_calls")?;
+        let (role, content) = (item.get("role"), text(&item.get("content"))?);
+        match role.need::<&str>()?.to_ascii_lowercase().as_str() {
+            "system" | "developer" => self.push(Message::new(Role::System, content)),
+            "user" => self.push(Message::new(Role::User, content)),
+            "tool" => self.result(content, item.get("tool_call_id").text()?),
+            "assistant" => {
+                let thinking =
+                    item.get("thinking").or(item.get("reasoning")).or(item.get("reasoning_content")).read()?;
+                // Only a thought, which the Responses API sends as an item of its own, leads into a message.
+                if self.messages.last().is_some_and(|last| !last.content.is_empty() || !last.tool_calls.is_empty()) {
+                    self.push(Message::new(Role::Assistant, ""));
+                }
+                let turn = self.open_turn();
+                turn.content = content;
+                turn.thinking = thinking.or(turn.thinking.take());
+                for call in item.get("tool_calls").items()? {
+                    self.call(&call.object("function")?, call.get("id").text()?)?;
+                }
+            }
+            _ => return Err(role.fault("it must be system, user, assistant or tool")),
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, function: &Field, id: &'a str) -> Result<()> {
+        let field = function.get("arguments");
+        let arguments = match field.value {
+            Value::Null => json!({}),
+            Value::String(text) if text.trim().is_empty() => json!({}),
+            Value::String(text) => {
+                serde_json::from_str(text).map_err(|error| field.fault(format_args!("it is not JSON: {error}")))?
+            }
+            value => value.clone(),
+        };
+        let call = ToolCall::new(function.get("name").need::<&str>()?, arguments);
+        self.open_turn().tool_calls.push(call);
+        let index = self.calls.len();
+        self.calls.entry(id).or_insert(index);
+        Ok(())
+    }
+
+    fn result(&mut self, content: String, id: &str) {
+        let index = self.calls.get(id).copied().unwrap_or(usize::MAX);
+        self.results.push((index, Message::new(Role::Tool, content)));
+    }
+
+    /// The assistant's turn that the conversation ends in, which is begun if there is none.
+    fn open_turn(&mut self) -> &mut Message {
+        if !self.results.is_empty() || self.messages.last().is_none_or(|last| last.role != Role::Assistant) {
+            self.push(Message::new(Role::Assistant, ""));
+        }
+        let last = self.messages.len() - 1;
+        &mut self.messages[last]
+    }
+
+    fn push(&mut self, message: Message) {
+        self.close_results();
+        self.messages.push(message);
+    }
+
+    /// The model sees no ids, so results must stand in the order of their calls.
+    fn close_results(&mut self) {
+        self.results.sort_by_key(|(index, _)| *index);
+        self.messages.extend(self.results.drain(..).map(|(_, result)| result));
+        self.calls.clear();
+    }
+
+    fn finish(mut self) -> Vec<Message> {
+        self.close_results();
+        self.messages
+    }
+}
+
+/// Content, as a string or as parts, which become lines.
+fn text(content: &Field) -> Result<String> {
+    if !content.value.is_array() {
+        return Ok(content.text()?.to_owned());
+    }
+    let part = |part: &Field| match part.get("type").need()? {
+        "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need::<String>(),
+        "refusal" => part.get("refusal").need(),
+        other => Err(part.fault(format_args!("a part of type {other:?} is not supported; {TEXT_ONLY}"))),
+    };
+    Ok(content.items()?.iter().map(part).collect::<Result<Vec<_>>>()?.join("\n"))
+}

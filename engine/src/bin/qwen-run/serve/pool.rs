@@ -1,0 +1,270 @@
+//! The models in memory. A model is never unloaded under a request, and no request waits for ever for its model.
+
+use std::collections::VecDeque;
+use std::str::FromStr;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use qwen_run::internals::load::load_located;
+use qwen_run::{Cancel, Engine, EngineBuilder, Error};
+use qwen_run_models::Located;
+
+use super::fault::{Fault, Result};
+use crate::{flags, terminal};
+
+/// How often a request that waits for a model looks whether it has been cancelled.
+const CANCEL_POLL: Duration = Duration::from_millis(100);
+
+/// How long a model stays in memory after its last request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeepAlive(Duration);
+
+impl KeepAlive {
+    pub const ZERO: Self = Self(Duration::ZERO);
+    /// A century, which can still be added to a time.
+    const FOR_EVER: Self = Self(Duration::from_secs(100 * 365 * 24 * 3600));
+}
+
+/// Seconds, or a duration such as `1h30m`. A negative one is for ever.
+impl FromStr for KeepAlive {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let size = text.strip_prefix('-').unwrap_or(text);
+        let duration = match size.parse::<f64>() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds.clamp(f64::MIN, Self::FOR_EVER.0.as_secs_f64())).ok(),
+            Err(_) => humantime::parse_duration(size).ok(),
+        };
+        match duration.ok_or("it must be a number of seconds, or a duration such as \"5m\"")? {
+            duration if size != text && !duration.is_zero() => Ok(Self::FOR_EVER),
+            duration => Ok(Self(duration.min(Self::FOR_EVER.0))),
+        }
+    }
+}
+
+pub struct Pool {
+    loader: EngineBuilder,
+    capacity: usize,
+    keep_alive: KeepAlive,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    slots: Vec<Slot>,
+    /// The requests that have no lease yet, oldest first. Only the first may load a model, and it stays first meanwhile.
+    line: VecDeque<Arc<Located>>,
+}
+
+struct Slot {
+    model: Located,
+    engine: Engine,
+    leases: usize,
+    last_used: Instant,
+    keep_alive: KeepAlive,
+}
+
+impl Slot {
+    /// A model may have several names, and is in memory once.
+    fn holds(&self, model: &Located) -> bool {
+        self.model.path == model.path && self.model.defaults == model.defaults
+    }
+
+    /// How long the model will stay if no more requests come.
+    fn time_left(&self) -> Duration {
+        if self.leases > 0 { self.keep_alive.0 } else { self.keep_alive.0.saturating_sub(self.last_used.elapsed()) }
+    }
+}
+
+/// A model in memory, as `/api/ps` shows it.
+pub struct Resident {
+    pub model: Located,
+    pub device: String,
+    pub time_left: Duration,
+}
+
+impl State {
+    fn find(&self, model: &Located) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.holds(model))
+    }
+
+    /// The slot that is next to make room: an idle one if there is one, and the least recently used.
+    fn victim(&self) -> Option<usize> {
+        (0..self.slots.len()).min_by_key(|&index| (self.slots[index].leases > 0, self.slots[index].last_used))
+    }
+
+    /// Unloads the victim if it is idle. Its memory is free on return.
+    fn evict(&mut self) -> bool {
+        let idle = self.victim().filter(|&index| self.slots[index].leases == 0);
+        idle.map(|index| unload(self.slots.remove(index))).is_some()
+    }
+
+    fn expire(&mut self) {
+        let Self { slots, line } = self;
+        let is_wanted = |slot: &Slot| slot.leases > 0 || line.iter().any(|model| slot.holds(model));
+        slots.extract_if(.., |slot| slot.time_left().is_zero() && !is_wanted(slot)).for_each(unload);
+    }
+}
+
+fn unload(slot: Slot) {
+    terminal::note(format_args!("unloaded {}", slot.model.name));
+}
+
+impl Pool {
+    /// An empty pool, with a thread that unloads models when their time is up.
+    pub fn start(loader: EngineBuilder, capacity: usize, keep_alive: KeepAlive) -> std::io::Result<Arc<Self>> {
+        let pool = Arc::new(Self { loader, capacity, keep_alive, state: Mutex::default(), changed: Condvar::new() });
+        let watched = pool.clone();
+        std::thread::Builder::new().name("keep-alive".into()).spawn(move || {
+            let mut state = watched.lock();
+            loop {
+                state.expire();
+                let next = state.slots.iter().filter(|slot| slot.leases == 0).map(Slot::time_left).min();
+                state = watched.wait(state, next.unwrap_or(KeepAlive::FOR_EVER.0).max(CANCEL_POLL));
+            }
+        })?;
+        Ok(pool)
+    }
+
+    /// Waits for the model to be in memory, and holds it there. Without `keep_alive` the model keeps the time it has.
+    pub fn lease(&self, model: Located, keep_alive: Option<KeepAlive>, cancel: &Cancel) -> Result<Lease<'_>> {
+        let model = Arc::new(model);
+        self.lock().line.push_back(model.clone());
+        let _place = Place { pool: self, model: &model };
+        let mut state = self.lock();
+        while !cancel.is_cancelled() {
+            let mut ahead = state.line.iter().take_while(|other| !Arc::ptr_eq(other, &model)).peekable();
+            let is_first = ahead.peek().is_none();
+            let is_full = state.slots.len() >= self.capacity;
+            // The victim takes no newer requests while an older one needs its room, or it might never fall idle.
+            let leaving = state.victim().filter(|_| is_full && ahead.any(|other| state.find(other).is_none()));
+            match state.find(&model) {
+                Some(index) if Some(index) != leaving => {
+                    let slot = &mut state.slots[index];
+                    slot.leases += 1;
+                    slot.last_used = Instant::now();
+                    slot.keep_alive = keep_alive.unwrap_or(slot.keep_alive);
+                    return Ok(Lease { engine: slot.engine.clone(), hold: Hold { pool: self, model: model.clone() } });
+                }
+                None if is_first && (!is_full || state.evict()) => {
+                    drop(state);
+                    let slot = self.load(&model)?;
+                    state = self.lock();
+                    state.slots.push(slot);
+                }
+                _ => state = self.wait(state, CANCEL_POLL),
+            }
+        }
+        Err(Fault::cancelled())
+    }
+
+    fn load(&self, model: &Located) -> Result<Slot> {
+        let engine = loop {
+            match load_located(&self.loader, model.clone()) {
+                // The device may only be too full.
+                Err(Error::Device(_)) if self.lock().evict() => {}
+                loaded => break loaded?,
+            }
+        };
+        flags::announce(&engine);
+        Ok(Slot { model: model.clone(), engine, leases: 0, last_used: Instant::now(), keep_alive: self.keep_alive })
+    }
+
+    /// Unloads the model as soon as no request uses it.
+    pub fn unload(&self, model: &Located) {
+        self.update(|state| {
+            state.slots.iter_mut().filter(|slot| slot.holds(model)).for_each(|slot| slot.keep_alive = KeepAlive::ZERO)
+        });
+    }
+
+    pub fn residents(&self) -> Vec<Resident> {
+        let resident = |slot: &Slot| Resident {
+            model: slot.model.clone(),
+            device: slot.engine.info().device.clone(),
+            time_left: slot.time_left(),
+        };
+        self.lock().slots.iter().map(resident).collect()
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        state.expire();
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wait<'a>(&self, state: MutexGuard<'a, State>, at_most: Duration) -> MutexGuard<'a, State> {
+        self.changed.wait_timeout(state, at_most).unwrap_or_else(PoisonError::into_inner).0
+    }
+}
+
+/// A request's place in the line, which it leaves however it ends.
+struct Place<'a> {
+    pool: &'a Pool,
+    model: &'a Arc<Located>,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.pool.update(|state| state.line.retain(|other| !Arc::ptr_eq(other, self.model)));
+    }
+}
+
+/// The use of a model by one request.
+pub struct Lease<'a> {
+    /// Dropped before the hold, so that unloading an idle slot drops the engine's last clone.
+    pub engine: Engine,
+    hold: Hold<'a>,
+}
+
+impl Lease<'_> {
+    /// Has the model loaded afresh once its requests have ended, as after a fault of its device.
+    pub fn discard(&self) {
+        self.hold.pool.unload(&self.hold.model);
+    }
+}
+
+struct Hold<'a> {
+    pool: &'a Pool,
+    model: Arc<Located>,
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.pool.update(|state| {
+            for slot in state.slots.iter_mut().filter(|slot| slot.holds(&self.model)) {
+                slot.leases -= 1;
+                // While it is busy its time stands, so that the victim among busy slots stays the same.
+                if slot.leases == 0 {
+                    slot.last_used = Instant::now();
+                }
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keep_alive_is_read_as_ollama_reads_it() {
+        let seconds = |text: &str| text.parse::<KeepAlive>().ok().map(|time| time.0.as_secs_f64());
+        for (text, expected) in
+            [("0", 0.0), ("0s", 0.0), ("2.5", 2.5), ("300ms", 0.3), ("1h30m", 5400.0), ("1.5h", 5400.0)]
+        {
+            assert_eq!(seconds(text), Some(expected), "{text}");
+        }
+        for text in ["-1", "-1m", "1e300", "9999999h"] {
+            assert_eq!(text.parse(), Ok(KeepAlive::FOR_EVER), "{text}");
+        }
+        for text in ["", "soon", "NaN", "--1", "5 parsecs"] {
+            assert_eq!(seconds(text), None, "{text}");
+        }
+    }
+}

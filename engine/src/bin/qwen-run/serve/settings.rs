@@ -1,0 +1,155 @@
+//! The settings that both APIs share: thinking, sampling, formats, tools, and this server's own.
+
+use clap::ValueEnum;
+use qwen_run::{Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
+use serde_json::{Value, json};
+
+use super::fault::Result;
+use super::field::Field;
+use crate::flags;
+
+/// What applies where a request is silent.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Defaults for requests")]
+pub struct ReplyDefaults {
+    /// Whether a model that can think does so; auto follows its template
+    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
+    pub think: flags::Think,
+    /// Close the thought after this many tokens
+    #[arg(long, value_name = "N")]
+    think_budget: Option<usize>,
+    /// Make every property that a schema declares required
+    #[arg(long)]
+    require_all: bool,
+    /// At the token limit: fail, or close the answer with a short valid ending
+    #[arg(long, value_name = "WHAT", default_value = "fail", ignore_case = true)]
+    on_limit: flags::OnLimit,
+    /// Show the schema to the model in the system prompt
+    #[arg(long)]
+    schema_prompt: bool,
+}
+
+/// This server's own fields, each of which Ollama's clients can only pass inside `options`.
+pub const OWN_FIELDS: [&str; 7] =
+    ["think_budget", "require_all", "on_limit", "schema_prompt", "truncate", "tool_choice", "parallel_tool_calls"];
+
+/// A request's body, where a setting may stand at the top or in `options`.
+pub struct Settings<'a> {
+    pub body: Field<'a>,
+    pub options: Field<'a>,
+    defaults: &'a ReplyDefaults,
+}
+
+impl<'a> Settings<'a> {
+    pub fn new(body: &Field<'a>, defaults: &'a ReplyDefaults) -> Result<Self> {
+        Ok(Self { body: body.clone(), options: body.object("options")?, defaults })
+    }
+
+    pub fn get(&self, name: &str) -> Field<'a> {
+        self.body.get(name).or(self.options.get(name))
+    }
+
+    /// The options that have one name in every API.
+    pub fn common(&self) -> Result<Options> {
+        let mut options = Options::default();
+        options.think_budget = self.get("think_budget").count()?.or(self.defaults.think_budget);
+        options.schema_prompt = self.get("schema_prompt").read()?.unwrap_or(self.defaults.schema_prompt);
+        let on_limit = self.get("on_limit");
+        let parse =
+            |name| flags::OnLimit::from_str(name, true).map_err(|_| on_limit.fault("it must be \"fail\" or \"close\""));
+        options.on_limit = on_limit.read()?.map_or(Ok(self.defaults.on_limit), parse)?.into();
+
+        options.temperature = self.get("temperature").read()?;
+        options.top_k = self.get("top_k").integer()?.map(|k| usize::try_from(k).unwrap_or(0));
+        options.top_p = self.get("top_p").read()?;
+        options.min_p = self.get("min_p").read()?;
+        options.presence_penalty = self.get("presence_penalty").read()?;
+        options.repeat_penalty = self.get("repeat_penalty").read()?;
+        self.get("frequency_penalty").only(0.0)?;
+        options.seed =
+            self.get("seed").integer()?.map(|seed| if seed == -1 { fastrand::u32(..).into() } else { seed as u64 });
+        let stop = self.get("stop");
+        options.stop = if stop.value.is_string() { vec![stop.need()?] } else { stop.read()?.unwrap_or_default() };
+        options.stop.retain(|stop| !stop.is_empty());
+        options.context = self.get("num_ctx").count()?.filter(|&tokens| tokens > 0);
+        // Ollama has several ways to say that there is no limit. Each overrides a limit that came with the model.
+        let unless_unlimited =
+            |tokens: i128| usize::try_from(tokens).ok().filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
+        options.max_tokens = self.get("num_predict").integer()?.map(unless_unlimited);
+
+        let top = self.get("top_logprobs").count()?.unwrap_or(0);
+        options.logprobs = self.get("logprobs").read()?.unwrap_or(top > 0).then_some(top);
+        options.tools = self.body.get("tools").items()?.iter().map(tool).collect::<Result<_>>()?;
+        options.tool_choice = tool_choice(&self.get("tool_choice"))?;
+        options.parallel_tool_calls = self.get("parallel_tool_calls").read()?.unwrap_or(true);
+        Ok(options)
+    }
+
+    pub fn schema(&self, field: &Field) -> Result<Format> {
+        let require_all = self.get("require_all").read()?.unwrap_or(self.defaults.require_all);
+        let schema = Schema::with_options(field.value.clone(), SchemaOptions::default().require_all(require_all));
+        Ok(schema.map_err(|error| field.fault(error).code("invalid_schema"))?.into())
+    }
+}
+
+/// A boolean or a level. Qwen3 has no levels, so each of them only turns thinking on.
+pub fn think(field: &Field) -> Result<Option<Think>> {
+    Ok(Some(match field.value {
+        Value::Null => return Ok(None),
+        Value::Bool(true) => Think::On,
+        Value::Bool(false) => Think::Off,
+        level => match level.as_str().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "auto" => Think::Auto,
+            "none" | "off" => Think::Off,
+            "on" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" => Think::On,
+            _ => return Err(field.fault("it must be true, false, \"auto\", \"none\" or a level such as \"high\"")),
+        },
+    }))
+}
+
+/// The Responses API puts the members of `function` beside `type`.
+fn function<'a>(field: &Field<'a>) -> Result<Field<'a>> {
+    let kind = field.get("type");
+    if !matches!(kind.text()?, "" | "function") {
+        return Err(kind.fault(format_args!("{} is not supported; only functions are", kind.value)));
+    }
+    Ok(field.object("function")?.or(field.clone()))
+}
+
+fn tool(field: &Field) -> Result<Tool> {
+    let function = function(field)?;
+    let parameters = match function.object("parameters")?.value {
+        Value::Null => json!({ "type": "object", "properties": {}, "additionalProperties": false }),
+        parameters => as_json_schema(parameters.clone()),
+    };
+    let (name, description) = (function.get("name").need::<&str>()?, function.get("description").text()?);
+    Tool::new(name, description, parameters).map_err(|error| field.fault(error))
+}
+
+/// Ollama's clients write a few things in `parameters` that are not JSON Schema: Go's sends `null` for a keyword that is
+/// unset, and Python's gives a function's argument of several types the type `"integer, string"`.
+fn as_json_schema(mut parameters: Value) -> Value {
+    if let Some(keywords) = parameters.as_object_mut() {
+        keywords.retain(|_, value| !value.is_null());
+    }
+    let properties = parameters.get_mut("properties").and_then(Value::as_object_mut);
+    for kind in
+        properties.into_iter().flat_map(|properties| properties.values_mut()).filter_map(|of| of.get_mut("type"))
+    {
+        if let Some(names) = kind.as_str().filter(|names| names.contains(',')) {
+            *kind = names.split(',').map(str::trim).collect();
+        }
+    }
+    parameters
+}
+
+fn tool_choice(field: &Field) -> Result<ToolChoice> {
+    match field.value.as_str() {
+        _ if field.value.is_object() => Ok(ToolChoice::Named(function(field)?.get("name").need()?)),
+        _ if field.is_absent() => Ok(ToolChoice::Auto),
+        Some("auto") => Ok(ToolChoice::Auto),
+        Some("none") => Ok(ToolChoice::None),
+        Some("required") => Ok(ToolChoice::Required),
+        _ => Err(field.fault("it must be \"auto\", \"none\", \"required\" or a function")),
+    }
+}

@@ -1,0 +1,26 @@
+"""What the tests ask for, and what the scripted models say."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+THOUGHT = "Okay [ maybe𩸽?"
+QUESTION: list[Any] = [{"role": "user", "content": "森さんは傘を3,960円で買った。"}]
+
+# No mask can keep any two strings apart, and the scripted models repeat themselves.
+UNIQUE: dict[str, Any] = {"type": "array", "items": {"type": "string"}, "minItems": 2, "uniqueItems": True}
+
+
+class Item(BaseModel):
+    name: str
+    yen: int = Field(ge=100, le=9999)
+
+
+class Receipt(BaseModel):
+    shop: str | None
+    paid_by: Literal["現金", "カード"]
+    items: list[Item] = Field(min_length=1, max_length=2)
+
+
+class Weather(BaseModel):
+    city: Literal["Tokyo"]

@@ -1,0 +1,20 @@
+//! The server, driven over loopback as its clients drive it, and the commands about models.
+
+#![cfg(all(feature = "cli", feature = "serve"))]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod access;
+mod failures;
+mod harness;
+mod limits;
+mod ollama;
+mod openai;
+#[cfg(feature = "hub")]
+mod pull;
+mod scripts;
+#[cfg(target_os = "linux")]
+mod soak;
+mod store;
+mod tools;

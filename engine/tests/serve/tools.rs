@@ -1,0 +1,140 @@
+//! Tool calls through each API.
+
+use serde_json::{Value, json};
+
+use crate::common::flag_and_count;
+use crate::harness::{Server, assert_satisfies, joined, merged, names, parse, text, user};
+
+fn function(name: &str, unit: &str) -> Value {
+    let parameters = json!({"type": "object", "properties": {"unit": {"enum": [unit]}}, "required": ["unit"], "additionalProperties": false});
+    json!({"name": name, "description": "Measures.", "parameters": parameters})
+}
+
+/// A request to a model that prefers a call to an answer.
+fn with_tools(changes: Value) -> Value {
+    let tools = [("length", "m"), ("mass", "kg")]
+        .map(|(name, unit)| json!({"type": "function", "function": function(name, unit)}));
+    merged(json!({"model": "caller", "tools": tools}), changes)
+}
+
+#[test]
+fn each_api_has_the_call_in_its_own_shape() {
+    let server = Server::start(&[]);
+    let (arguments, chosen) = (json!({"unit": "kg"}), json!({"type": "function", "function": {"name": "mass"}}));
+    for stream in [false, true] {
+        let asked = with_tools(json!({"tool_choice": chosen, "stream": stream}));
+        let frames = server.chat(asked.clone()).frames();
+        let calls: Vec<_> = frames.iter().filter_map(|frame| frame["message"].get("tool_calls")).collect();
+        assert_eq!(
+            (calls.len(), &calls[0][0]["function"]),
+            (1, &json!({"index": 0, "name": "mass", "arguments": arguments}))
+        );
+        assert_eq!((joined(&frames, "/message/content"), joined(&frames, "/done_reason")), ("".into(), "stop".into()));
+
+        let (frames, message) = (server.complete(asked).frames(), if stream { "delta" } else { "message" });
+        assert_eq!(
+            parse(&joined(&frames, &format!("/choices/0/{message}/tool_calls/0/function/arguments"))),
+            arguments
+        );
+        assert_eq!(joined(&frames, "/choices/0/finish_reason"), "tool_calls");
+
+        let tools = [merged(json!({"type": "function"}), function("mass", "kg"))];
+        let asked =
+            with_tools(json!({"tools": tools, "tool_choice": {"type": "function", "name": "mass"}, "stream": stream}));
+        let last = server.respond(asked).frames().pop().unwrap();
+        let output = &last.get("response").unwrap_or(&last)["output"];
+        assert_eq!(names(output, "type"), ["reasoning", "function_call"]);
+        assert_eq!(parse(text(&output[1]["arguments"])), arguments);
+    }
+}
+
+#[test]
+fn tools_with_a_format_give_a_call_or_a_valid_answer() {
+    let server = Server::start(&[]);
+    let message =
+        |changes| server.chat(merged(with_tools(json!({"format": flag_and_count()})), changes)).ok()["message"].take();
+    for calling in [json!({}), json!({"model": "thinker", "tool_choice": "required"})] {
+        let message = message(calling);
+        assert!(message["tool_calls"][0].is_object() && message["content"] == "", "{message}");
+    }
+    for answering in [json!({"model": "thinker"}), json!({"tool_choice": "none"})] {
+        let message = message(answering);
+        assert_satisfies(&message["content"], &flag_and_count());
+        assert_eq!(message["tool_calls"], Value::Null);
+    }
+}
+
+#[test]
+fn a_turn_may_hold_several_calls() {
+    let server = Server::start(&[]);
+    let most = |several: bool| {
+        let calls = |seed: u64| {
+            let reply = server.complete(with_tools(
+                json!({"temperature": 1, "top_p": 1, "seed": seed, "parallel_tool_calls": several}),
+            ));
+            let calls = reply.ok()["choices"][0]["message"]["tool_calls"].take();
+            calls.as_array().map_or(0, |_| std::collections::HashSet::<String>::from_iter(names(&calls, "id")).len())
+        };
+        (0..12).map(calls).max()
+    };
+    assert!(most(true) > Some(1));
+    assert_eq!(most(false), Some(1));
+}
+
+#[test]
+fn results_are_read_in_the_order_of_their_calls() {
+    let server = Server::start(&[]);
+    let call =
+        |id: &str, name: &str, arguments: Value| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+    let calls = [call("a", "length", json!({"unit": "m"})), call("b", "mass", json!("{\"unit\": \"kg\"}"))];
+    let messages = json!([
+        user("?"),
+        {"role": "assistant", "thinking": "Both.", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "b", "content": "heavy"},
+        {"role": "tool", "tool_call_id": "a", "content": "long"},
+    ]);
+    let prompt = server.rendered(with_tools(json!({"messages": messages})));
+    let parts = [
+        "Measures.",
+        "Both.",
+        r#""arguments": {"unit": "m"}"#,
+        r#""arguments": {"unit": "kg"}"#,
+        "\nlong\n",
+        "\nheavy\n",
+    ];
+    assert!(parts.map(|part| prompt.find(part).expect(part)).is_sorted(), "{prompt}");
+
+    // The same conversation as items is the same prompt, so all but its last token come from the cache.
+    let whole =
+        server.complete(with_tools(json!({"messages": messages}))).ok()["usage"]["prompt_tokens"].as_u64().unwrap();
+    let input = json!([
+        user("?"),
+        {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Both."}]},
+        {"type": "function_call", "call_id": "a", "name": "length", "arguments": "{\"unit\":\"m\"}"},
+        {"type": "function_call", "call_id": "b", "name": "mass", "arguments": "{\"unit\":\"kg\"}"},
+        {"type": "function_call_output", "call_id": "b", "output": "heavy"},
+        {"type": "function_call_output", "call_id": "a", "output": "long"},
+    ]);
+    let usage = server.respond(with_tools(json!({"input": input}))).ok()["usage"].take();
+    assert_eq!(
+        (&usage["input_tokens"], &usage["input_tokens_details"]["cached_tokens"]),
+        (&json!(whole), &json!(whole - 1))
+    );
+}
+
+#[test]
+fn tools_are_read_as_ollamas_clients_write_them() {
+    let server = Server::start(&[]);
+    let call =
+        |function: Value| server.chat(with_tools(json!({"tools": [{"type": "function", "function": function}]})));
+    let arguments = |function| call(function).ok()["message"]["tool_calls"][0]["function"]["arguments"].take();
+    assert_eq!(arguments(json!({"name": "now"})), json!({}));
+    assert!(
+        arguments(json!({"name": "now", "parameters": {"type": "object", "properties": null, "required": null}}))
+            .is_object()
+    );
+    let either = json!({"required": ["n"], "properties": {"n": {"type": "integer, string"}}});
+    assert!(arguments(json!({"name": "echo", "parameters": either}))["n"].is_string());
+    call(json!({"name": "echo", "parameters": {"properties": {"n": {"type": "int"}}}})).assert_refused(400, "tools[0]");
+    server.chat(with_tools(json!({"tool_choice": {"function": {"name": "time"}}}))).assert_refused(400, "time");
+}
