@@ -56,7 +56,7 @@ pub struct Calls {
 
 /// All that [`Guide::restore`] needs to go back to a point.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
+pub struct Checkpoint {
     phase: Phase,
     pub thinking_tokens: usize,
     pub answer_tokens: usize,
@@ -75,7 +75,7 @@ pub struct Guide {
     has_format: bool,
     /// The answer's constraint, if it has one, then that of each call, with how many tokens each has had.
     constraints: Vec<(Constraint, usize)>,
-    at: Progress,
+    at: Checkpoint,
 }
 
 impl Guide {
@@ -89,7 +89,7 @@ impl Guide {
     ) -> Result<Self> {
         let answer = format.map(|format| vocabulary.grammars.start(format)).transpose()?;
         let constraints: Vec<_> = answer.into_iter().map(|constraint| (constraint, 0)).collect();
-        let at = Progress {
+        let at = Checkpoint {
             phase: first,
             thinking_tokens: 0,
             answer_tokens: 0,
@@ -104,7 +104,7 @@ impl Guide {
         Ok(guide)
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn checkpoint(&self) -> Checkpoint {
         self.at
     }
 
@@ -226,7 +226,7 @@ impl Guide {
     }
 
     /// Takes back every token pushed since `to`.
-    pub fn restore(&mut self, to: Progress) -> Result<()> {
+    pub fn restore(&mut self, to: Checkpoint) -> Result<()> {
         self.constraints.truncate(to.constraints);
         if let Some((constraint, tokens)) = self.constraints.last_mut().filter(|last| last.1 > to.constrained_tokens) {
             constraint.rollback(*tokens - to.constrained_tokens)?;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use qwen_run_kernels::{Candidate, Feed, Penalties, Pick, Sequence, TokenId};
 
 use super::draft::{Allowance, Drafter, Experience};
-use super::guide::{Guide, Next, Progress};
+use super::guide::{Guide, Next, Checkpoint};
 use super::logprobs::Distribution;
 use super::transcript::Transcript;
 use super::vocabulary::{Vocabulary, set};
@@ -27,7 +27,7 @@ pub struct Order {
 
 /// A position at which the step gives logits.
 struct Output {
-    before: Progress,
+    before: Checkpoint,
     forced: Option<TokenId>,
     mask: Vec<u32>,
     penalized: Vec<TokenId>,
@@ -167,7 +167,7 @@ impl Job {
                 None => self.guide.mask(&mut mask)?,
             }
             self.outputs.push(Output {
-                before: self.guide.progress(),
+                before: self.guide.checkpoint(),
                 forced,
                 mask,
                 penalized: seen.iter().copied().collect(),
@@ -242,7 +242,7 @@ impl Job {
         let closes = finish == Finish::Length && self.order.on_limit == OnLimit::Close;
         let ending = closes.then(|| self.guide.close()).flatten();
 
-        let Progress { thinking_tokens, answer_tokens, .. } = self.guide.progress();
+        let Checkpoint { thinking_tokens, answer_tokens, .. } = self.guide.checkpoint();
         let now = Instant::now();
         let (started, prompt_read) = (self.started.unwrap_or(now), self.prompt_read.unwrap_or(now));
         self.transcript.finish(

@@ -80,7 +80,7 @@ impl Drafter {
         experience: &Experience,
         allowance: Allowance,
     ) -> Result<()> {
-        let (progress, text_len, answer_start) = (guide.progress(), self.text.len(), self.answer_start);
+        let (checkpoint, text_len, answer_start) = (guide.checkpoint(), self.text.len(), self.answer_start);
         // The chance that the whole draft is accepted, and the steps that it is expected to save.
         let (mut chance, mut saving) = (1.0, 0.0);
         let mut best = (0, 0.0);
@@ -117,7 +117,7 @@ impl Drafter {
         self.tokens.truncate(best.0);
         self.text.truncate(text_len);
         self.answer_start = answer_start;
-        guide.restore(progress)
+        guide.restore(checkpoint)
     }
 
     /// Scores the guess at a position of the draft against the token that was sampled there.
