@@ -155,13 +155,27 @@ impl Options {
     pub fn warnings(&self) -> Vec<String> {
         let schema = self.format.as_ref().and_then(Format::schema);
         let mut warnings = schema.map_or_else(Vec::new, |schema| schema.warnings().to_vec());
-        if self.format.is_some() && !self.stop.is_empty() {
-            warnings.push("stop strings have no effect on an answer that has a format".into());
-        }
-        if self.retries > 0 && self.format.is_none() && self.rules.is_empty() && self.tools.is_empty() {
-            warnings.push("retries have no effect without a format or a rule".into());
-        }
+        let free = self.format.is_none();
+        let pitfalls = [
+            (!free && !self.stop.is_empty(), "stop strings have no effect on an answer that has a format"),
+            (
+                self.retries > 0 && free && self.rules.is_empty() && self.tools.is_empty(),
+                "retries have no effect without a format or a rule",
+            ),
+            (free && self.on_limit == OnLimit::Close, "only an answer that has a format can be closed at the limit"),
+            (free && !self.mask, "there is no mask to turn off without a format"),
+            (
+                !free && !self.mask && (schema.is_none() || !self.schema_prompt),
+                "without the mask, only your prompt tells the model the format",
+            ),
+            (self.think == Think::On && self.leaves_no_thought(), "the token limits leave no room to think"),
+        ];
+        warnings.extend(pitfalls.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()));
         warnings
+    }
+
+    pub(crate) fn leaves_no_thought(&self) -> bool {
+        self.think_budget == Some(0) || self.max_tokens == Some(1)
     }
 
     /// Fills what is unset from the parameters that came with a model in Ollama's store.

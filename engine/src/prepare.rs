@@ -31,6 +31,10 @@ impl Prepared {
     pub fn new(model: &Loaded, input: &Input, options: &Options) -> Result<Self> {
         let raw = matches!(input, Input::Raw(_));
         check(model, input, options)?;
+        let mut warnings = options.warnings();
+        if options.system.is_some() && input.has_system_prompt() {
+            warnings.push("the conversation's own system message replaces the system prompt option".into());
+        }
         let options = options.clone().or_defaults(&model.defaults);
         options.check()?;
         let context = options.context.map_or(model.info.context, |context| context.min(model.info.context));
@@ -42,9 +46,8 @@ impl Prepared {
             return Err(Error::Options(message));
         }
 
-        let no_thinking = options.think_budget == Some(0) || options.max_tokens == Some(1);
-        let (prompt, phase) =
-            model.prompter.render(input, &options, if no_thinking { Think::Off } else { options.think })?;
+        let think = if options.leaves_no_thought() { Think::Off } else { options.think };
+        let (prompt, phase) = model.prompter.render(input, &options, think)?;
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
             tokens if tokens >= context => return Err(Error::PromptTooLong { tokens, context }),
@@ -69,7 +72,7 @@ impl Prepared {
         let masked = formats.answer.as_ref().filter(|_| options.mask);
         let guide = Guide::new(model.vocabulary.clone(), phase, masked, calls, limits, raw)?;
         let sampling = Sampling::new(&options, thinking)?;
-        Ok(Self { prompt, warnings: options.warnings(), options, sampling, formats, guide })
+        Ok(Self { prompt, warnings, options, sampling, formats, guide })
     }
 
     /// The job, and what its caller needs to judge the reply.

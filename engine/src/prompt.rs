@@ -18,6 +18,10 @@ pub enum Input {
 }
 
 impl Input {
+    pub fn has_system_prompt(&self) -> bool {
+        matches!(self, Self::Chat(messages) if messages.first().is_some_and(|first| first.role == Role::System))
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),

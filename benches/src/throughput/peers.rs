@@ -51,7 +51,10 @@ fn in_worker(library: Library, &Round { model, device, threads, plan }: &Round) 
         Library::QwenRun => "qwen-run",
         Library::Candle => "candle-transformers",
     };
-    Ok((locked_version(package).unwrap_or("unknown".into()), serde_json::from_str(&process::run(&mut command)?.stdout)?))
+    Ok((
+        locked_version(package).unwrap_or("unknown".into()),
+        serde_json::from_str(&process::run(&mut command)?.stdout)?,
+    ))
 }
 
 fn locked_version(package: &str) -> Option<String> {

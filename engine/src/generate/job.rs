@@ -7,7 +7,7 @@ use std::time::Instant;
 use qwen_run_kernels::{Candidate, Feed, Penalties, Pick, Sequence, TokenId};
 
 use super::draft::{Allowance, Drafter, Experience};
-use super::guide::{Guide, Next, Checkpoint};
+use super::guide::{Checkpoint, Guide, Next};
 use super::logprobs::Distribution;
 use super::transcript::Transcript;
 use super::vocabulary::{Vocabulary, set};

@@ -101,6 +101,23 @@ fn wrong_input_gets_one_line_and_its_exit_code() {
         assert!(errors[0].to_lowercase().contains(&cause.to_lowercase()), "{args:?}: {ran:?}");
     }
     assert_eq!(model.run(&[]).code, 2);
+    assert_eq!(model.run_with_input(&["--format", "json"], b" \n").code, 2);
+    assert_eq!(model.run(&["--threads", "1", "doctor"]).code, 2);
+    assert_eq!(model.run(&["--max-tokens", "2", "--", "doctor"]).code, 0);
+}
+
+#[test]
+fn options_that_cannot_do_what_was_meant_are_warned_of() {
+    let model = TestModel::scripted(&Script::thinker());
+    let cases: [(&[&str], &str); 3] = [
+        (&["--choice", "はい、いいえ"], "only choice"),
+        (&["--on-limit", "close"], "has a format"),
+        (&["--think", "on", "--think-budget", "0"], "no room to think"),
+    ];
+    for (args, warning) in cases {
+        let ran = model.run(&[args, &GREEDY, &["?"]].concat());
+        assert!(ran.code == 0 && ran.stderr.contains(warning), "{ran:?}");
+    }
 }
 
 #[test]

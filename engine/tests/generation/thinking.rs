@@ -1,6 +1,6 @@
 //! The model thinks freely, then its answer is held to the format.
 
-use qwen_run::{Error, Finish, Format, Status, Think};
+use qwen_run::{Error, Finish, Format, Message, Role, Status, Think};
 use qwen_run_models::synthetic::{Script, TemplateKind};
 use serde_json::Value;
 
@@ -78,6 +78,16 @@ fn a_hybrid_model_may_answer_at_once_unless_told_to_think() {
     let answer = request.run().unwrap();
     assert_eq!((answer.thinking.as_str(), answer.content.as_str()), ("", "yes"));
     assert_eq!(request.think(Think::On).run().unwrap().thinking, THOUGHT);
+}
+
+#[test]
+fn an_earlier_thought_leaves_the_prompt_even_if_it_was_stored_inline() {
+    let engine = TestModel::scripted(&Script::thinker()).engine();
+    let prompt = |earlier: &str| {
+        let turns = [(Role::User, "a"), (Role::Assistant, earlier), (Role::User, "b")];
+        engine.chat(turns.map(|(role, text)| Message::new(role, text))).render().unwrap()
+    };
+    assert_eq!(prompt("<think>\nHm.\n</think>\n\nYes."), prompt("Yes."));
 }
 
 #[test]

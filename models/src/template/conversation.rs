@@ -62,10 +62,22 @@ impl Message {
         Self { role, content: content.into(), thinking: None, tool_calls: Vec::new() }
     }
 
-    /// The message as transformers hands it to a template.
-    pub(super) fn to_json(&self) -> Value {
-        let mut message = json!({ "role": self.role.name(), "content": self.content });
-        if let Some(thinking) = &self.thinking {
+    /// The thought and the answer of an assistant's turn that was stored as the model wrote it.
+    fn inline_thought(&self) -> Option<(&str, &str)> {
+        let rest = self.content.strip_prefix("<think>").filter(|_| self.role == Role::Assistant)?;
+        let (thought, answer) = rest.split_once("</think>").filter(|_| self.thinking.is_none())?;
+        Some((thought.trim_matches('\n'), answer.trim_start_matches('\n')))
+    }
+
+    /// The message as transformers hands it to a template. A template that `knows_thoughts` would split an inline one
+    /// off by itself, but it never sees the tags.
+    pub(super) fn to_json(&self, knows_thoughts: bool) -> Value {
+        let (thinking, content) = match self.inline_thought().filter(|_| knows_thoughts) {
+            Some((thought, answer)) => (Some(thought), answer),
+            None => (self.thinking.as_deref(), self.content.as_str()),
+        };
+        let mut message = json!({ "role": self.role.name(), "content": content });
+        if let Some(thinking) = thinking {
             message["reasoning_content"] = json!(thinking);
         }
         if !self.tool_calls.is_empty() {

@@ -74,7 +74,9 @@ impl ChatTemplate {
         let shield = Shield::new(tokenizer);
         let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| shield.cover_json(tool)).collect::<Value>());
         let mut context = Map::new();
-        context.insert("messages".into(), messages.iter().map(|turn| shield.cover_json(&turn.to_json())).collect());
+        let knows_thoughts = self.source.contains("reasoning_content");
+        let messages_json = messages.iter().map(|turn| shield.cover_json(&turn.to_json(knows_thoughts)));
+        context.insert("messages".into(), messages_json.collect());
         context.insert("tools".into(), tools.into());
         context.insert("documents".into(), Value::Null);
         context.insert("add_generation_prompt".into(), true.into());

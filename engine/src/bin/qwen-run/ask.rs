@@ -13,7 +13,7 @@ use crate::{chat, explain, input, interrupt, reply, terminal};
 #[derive(clap::Args)]
 pub struct Args {
     /// What to ask. Piped input is the prompt, or follows it. With neither, a chat begins
-    prompt: Option<String>,
+    pub prompt: Option<String>,
     /// Print one JSON object in place of the stream
     #[arg(long)]
     report: bool,
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         terminal::warning("log probabilities appear only in the report; add --report");
     }
     let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !args.report && !args.reply.raw && !explaining;
-    let prompt = if chatting { None } else { Some(read_prompt(args.prompt)?) };
+    let prompt = if chatting { None } else { Some(read_prompt(args.prompt, args.reply.raw)?) };
     interrupt::install()?;
     let engine = args.model.builder().load()?;
     flags::announce(&engine);
@@ -56,11 +56,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The argument, then after a blank line what is piped in.
-fn read_prompt(argument: Option<String>) -> Result<String> {
+fn read_prompt(argument: Option<String>, raw: bool) -> Result<String> {
     let stdin = io::stdin();
     let piped = if stdin.is_terminal() { String::new() } else { input::read_all(stdin, "the piped input")? };
     let parts: Vec<String> = argument.into_iter().chain([piped]).filter(|part| !part.is_empty()).collect();
-    if parts.is_empty() {
+    if parts.iter().all(|part| !raw && part.trim().is_empty()) {
         return Err(BadInput("there is no prompt; give one as an argument, or pipe one in".into()).into());
     }
     Ok(parts.join("\n\n"))

@@ -138,6 +138,9 @@ impl FormatFlags {
         if self.schema.is_none() && (self.require_all || self.strict) {
             return Err(BadInput("--require-all and --strict apply to a schema; add --schema".into()).into());
         }
+        if let [only] = self.choice.as_slice() {
+            terminal::warning(format_args!("{only:?} is the only choice; separate choices with ASCII commas"));
+        }
         Ok(Some(match self {
             Self { format: Some(FormatName::Json), .. } => Format::json(),
             Self { schema: Some(schema), .. } => {

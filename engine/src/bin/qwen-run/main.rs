@@ -63,7 +63,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
-        None => ask::run(cli.ask),
+        None => refuse_misplaced_command(&cli.ask).and_then(|()| ask::run(cli.ask)),
         Some(Command::Batch(args)) => batch::run(*args),
         Some(Command::Check(args)) => check::run(args),
         #[cfg(feature = "serve")]
@@ -76,6 +76,18 @@ fn main() -> ExitCode {
         Some(Command::Completions { shell }) => completions(shell),
     };
     result.unwrap_or_else(exit::report)
+}
+
+/// After an option a command's name parses as the prompt, and would be answered.
+fn refuse_misplaced_command(ask: &ask::Args) -> anyhow::Result<()> {
+    let is_command = |name: &&String| Command::has_subcommand(name) && !std::env::args_os().any(|word| word == "--");
+    match ask.prompt.as_ref().filter(is_command) {
+        Some(name) => {
+            let remedy = format!("put `{name}` before its options, or `--` before a prompt that is a command's name");
+            Err(exit::BadInput(remedy).into())
+        }
+        None => Ok(()),
+    }
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
