@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut text = String::new();
     for model in &args.models {
-        results.step_bytes.insert(model_name(model), qwen_run_models::Model::open(model)?.graph()?.step_bytes());
+        results.step_bytes.insert(model_name(model), qwen_run_models::Model::open(model)?.graph().step_bytes());
         results.bandwidth.push(device.bandwidth()? / 1e9);
         for suite in &args.suites {
             match suite {

@@ -73,11 +73,6 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// See [`Self::usable`].
-    pub fn is_usable(&self) -> bool {
-        self.usable
-    }
-
     /// The record of `reply` before any check. It takes the thought and the log probabilities out of it.
     pub(crate) fn unjudged(reply: &mut Generated, terms: &Terms, model: &ModelInfo, options: &Options) -> Self {
         Self {

@@ -11,7 +11,7 @@
 //!     "required": ["name", "yen"],
 //! }))?;
 //! let answer = engine.ask("森さんは傘を3,960円で買った。").format(schema).think_budget(256).run()?;
-//! if answer.is_usable() {
+//! if answer.usable {
 //!     println!("{}", answer.content);
 //! }
 //! # Ok::<(), qwen_run::Error>(())

@@ -93,7 +93,7 @@ impl EngineBuilder {
                 "a context of {context} tokens is beyond the model's {limit}; lower it"
             )));
         }
-        let graph = model.graph().map_err(Error::from_model)?;
+        let graph = model.graph();
 
         // The vocabulary takes one core for about as long as the weights take the rest.
         let (text, placed) = std::thread::scope(|scope| {

@@ -128,7 +128,7 @@ impl Request {
         Stream::start(self, true)
     }
 
-    /// Waits for the whole reply. See [`Answer::is_usable`] before using it.
+    /// Waits for the whole reply. See [`Answer::usable`] before using it.
     pub fn run(&self) -> Result<Answer> {
         Stream::start(self, false)?.answer()
     }

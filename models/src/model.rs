@@ -91,8 +91,8 @@ impl Model {
     }
 
     /// The forward pass. Its matrices read from the file, and keep it open.
-    pub fn graph(&self) -> Result<Graph> {
-        Ok(self.graph.clone())
+    pub fn graph(&self) -> Graph {
+        self.graph.clone()
     }
 
     /// Builds the tokenizer. Each call builds another.

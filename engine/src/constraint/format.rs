@@ -89,7 +89,7 @@ impl Format {
 
     /// The text between `<tool_call>` and `</tool_call>`: one of `tools` by name, with arguments that fit its schema.
     #[doc(hidden)]
-    pub fn tool_call(tools: &[(impl AsRef<str>, Schema)]) -> Result<Self, FormatError> {
+    pub(crate) fn tool_call(tools: &[(impl AsRef<str>, Schema)]) -> Result<Self, FormatError> {
         let tools: Vec<(String, Schema)> = tools.iter().map(|(name, of)| (name.as_ref().into(), of.clone())).collect();
         let mut rules = Rules::default();
         let end = rules.add(Rule::Lexeme(Lexeme::literal("}\n".into())));
@@ -132,7 +132,7 @@ impl Format {
 
     /// This format, or one line that starts with `REFUSED: `. An error if an answer could be taken for such a line.
     #[doc(hidden)]
-    pub fn or_refusal(&self) -> Result<Self, FormatError> {
+    pub(crate) fn or_refusal(&self) -> Result<Self, FormatError> {
         if self.0.may_refuse {
             return Ok(self.clone());
         }
@@ -153,7 +153,7 @@ impl Format {
 
     /// The model's reason, if this format allows a refusal and `text` is one.
     #[doc(hidden)]
-    pub fn refusal<'a>(&self, text: &'a str) -> Option<&'a str> {
+    pub(crate) fn refusal<'a>(&self, text: &'a str) -> Option<&'a str> {
         text.strip_prefix(REFUSAL_START).filter(|_| self.0.may_refuse).map(str::trim)
     }
 

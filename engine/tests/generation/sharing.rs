@@ -48,7 +48,7 @@ fn cancelling_frees_the_slot() {
     waiting.cancel();
     let never_ran = endless.clone().cancel_on(&waiting).run().unwrap();
     assert_eq!(
-        (never_ran.finish, never_ran.usage.thinking_tokens, never_ran.is_usable()),
+        (never_ran.finish, never_ran.usage.thinking_tokens, never_ran.usable),
         (Finish::Cancelled, 0, false)
     );
 

@@ -51,7 +51,7 @@ fn a_cut_answer_is_incomplete_or_closed() {
     let text = json!({"properties": {"a": {"type": "string"}, "b": {"type": "integer"}}, "required": ["a", "b"], "type": "object"});
     let request = engine.ask("?").format(schema(text)).temperature(0.0).max_tokens(30);
     let cut = request.run().unwrap();
-    assert_eq!((cut.finish, cut.status, cut.is_usable()), (Finish::Length, Some(Status::Incomplete), false));
+    assert_eq!((cut.finish, cut.status, cut.usable), (Finish::Length, Some(Status::Incomplete), false));
     assert_eq!(cut.usage.thinking_tokens + cut.usage.answer_tokens, 30);
 
     let closed = request.on_limit(OnLimit::Close).run().unwrap();

@@ -126,7 +126,7 @@ fn each_sort_of_failure_is_told_apart() {
     let failure = |outcome| if let Outcome::<Count>::Rejected { failure, .. } = outcome { Some(failure) } else { None };
     for (cue, expected) in [("broken", Failure::Parse), ("misfit", Failure::Schema), ("zero", Failure::Rule)] {
         assert_eq!(failure(ask(cue).decide().unwrap().outcome), Some(expected));
-        assert!(matches!(ask(cue).extract::<Count>(), Err(Error::Unusable(answer)) if !answer.is_usable()));
+        assert!(matches!(ask(cue).extract::<Count>(), Err(Error::Unusable(answer)) if !answer.usable));
     }
     assert_eq!(failure(engine.ask("misfit").run().unwrap().parse().outcome), Some(Failure::Schema));
 

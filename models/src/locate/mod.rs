@@ -101,6 +101,6 @@ pub fn locate_named(name: &str, fetch: &Fetch) -> Result<Located> {
 }
 
 /// [`Stores::installed`] in the stores that the environment names.
-pub fn installed() -> Result<Vec<Installed>> {
-    Ok(Stores::from_env().installed())
+pub fn installed() -> Vec<Installed> {
+    Stores::from_env().installed()
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 /// Who speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Role {
     /// Instructions for the whole conversation.
     System,
@@ -29,6 +30,7 @@ impl Role {
 
 /// A call that the model made.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// The tool's name.
     pub name: String,
@@ -45,6 +47,7 @@ impl ToolCall {
 
 /// One turn.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Message {
     /// Who speaks.
     pub role: Role,

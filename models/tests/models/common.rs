@@ -50,7 +50,7 @@ pub fn assert_refused<T: Debug>(result: Result<T, Error>, words: &str) -> Error 
 }
 
 pub fn logits(path: &Path, device: &dyn qwen_run_kernels::Device, tokens: &[u32]) -> Vec<f32> {
-    let mut runner = Runner::load(device, &Model::open(path).unwrap().graph().unwrap()).unwrap();
+    let mut runner = Runner::load(device, &Model::open(path).unwrap().graph()).unwrap();
     runner.read(&mut Sequence::default(), bytemuck::cast_slice::<_, TokenId>(tokens)).unwrap();
     runner.logits().unwrap().to_vec()
 }

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     reply::summarize(&answer);
     Ok(match answer.finish {
         Finish::Cancelled => exit::INTERRUPTED.into(),
-        _ if answer.is_usable() => ExitCode::SUCCESS,
+        _ if answer.usable => ExitCode::SUCCESS,
         _ => exit::UNUSABLE.into(),
     })
 }

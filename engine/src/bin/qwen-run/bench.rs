@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => {
             let fetch = Fetch { offline: machine.offline, progress: Some(&progress::bars()) };
             let located = locate(&args.model.model, &fetch)?;
-            (located.name, Model::open(&located.path)?.graph()?)
+            (located.name, Model::open(&located.path)?.graph())
         }
     };
     let Placed { mut runner, device, passed_over } = place(&graph, machine.device, machine.threads)?;

@@ -8,9 +8,7 @@ use qwen_run::{Format, Schema, SchemaOptions};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::input;
-
-const SAMPLE_REFUSED: u8 = 3;
+use crate::{exit, input, terminal};
 
 /// Checks a JSON Schema and sample answers, without a model
 #[derive(clap::Args)]
@@ -58,8 +56,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         false => describe(&schema, &samples),
     };
-    writeln!(std::io::stdout(), "{report}")?;
-    Ok(if samples.iter().all(|sample| sample.accepted) { ExitCode::SUCCESS } else { SAMPLE_REFUSED.into() })
+    writeln!(std::io::stdout(), "{}", terminal::printable(&report))?;
+    Ok(if samples.iter().all(|sample| sample.accepted) { ExitCode::SUCCESS } else { exit::UNUSABLE.into() })
 }
 
 /// Takes off the few blanks that editors and shells leave. A long run stays, since the mask is meant to refuse one.

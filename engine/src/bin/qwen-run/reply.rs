@@ -56,7 +56,7 @@ pub fn summarize(answer: &Answer) {
     }
     match (answer.attempts.iter().flatten().last(), answer.finish) {
         (_, Finish::Cancelled) => terminal::note("cancelled"),
-        (Some(attempt), _) if !answer.is_usable() => {
+        (Some(attempt), _) if !answer.usable => {
             let verdict = match answer.status {
                 Some(Status::NeedsHumanReview) => "the answer needs human review: ",
                 Some(Status::Rejected) => "the answer was rejected: ",

@@ -50,7 +50,7 @@ pub fn pull(args: PullArgs) -> Result<ExitCode> {
 }
 
 pub fn list(args: ListArgs) -> Result<ExitCode> {
-    let models: Vec<Value> = qwen_run_models::installed()?.iter().map(listed).collect::<Result<_>>()?;
+    let models: Vec<Value> = qwen_run_models::installed().iter().map(listed).collect::<Result<_>>()?;
     if args.json {
         return print(&Value::from(models).to_string());
     }

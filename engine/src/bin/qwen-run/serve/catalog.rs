@@ -79,7 +79,7 @@ impl Catalog {
 
     pub fn offers(&self) -> Result<Vec<Offer>> {
         let mut offers: Vec<Offer> = self.given.iter().map(Offer::of).filter(|offer| offer.card.is_some()).collect();
-        for Installed { name, path, size, modified, .. } in qwen_run_models::installed()? {
+        for Installed { name, path, size, modified, .. } in qwen_run_models::installed() {
             if !offers.iter().any(|offer| same_name(&offer.name, &name)) {
                 offers.push(Offer { card: Card::read(&path).ok(), name, path, size, modified });
             }

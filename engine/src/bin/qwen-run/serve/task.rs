@@ -167,7 +167,7 @@ impl Running<'_> {
         };
         match answer.finish {
             Finish::Cancelled => Err(Fault::cancelled()),
-            Finish::Stop if !answer.is_usable() => {
+            Finish::Stop if !answer.usable => {
                 let reason = answer.attempts.iter().flatten().last().map_or("", |attempt| &attempt.reason);
                 let message = format!("the answer failed its format: {reason}; try again, or loosen the schema");
                 Err(Fault::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
