@@ -172,6 +172,11 @@ pub mod internals {
         settings.load_located(model)
     }
 
+    /// The system prompt and options that came with the engine's model.
+    pub fn defaults(engine: &Engine) -> &qwen_run_models::Defaults {
+        &engine.loaded().defaults
+    }
+
     /// The library's error for a fault in finding or reading a model.
     pub fn model_error(error: qwen_run_models::Error) -> Error {
         Error::from_model(error)

@@ -1,6 +1,7 @@
 //! What a batch writes.
 
 use qwen_run::{Format, Think};
+use qwen_run_models::synthetic::Script;
 use serde_json::{Value, json};
 
 use crate::common::TestModel;
@@ -104,4 +105,14 @@ fn a_fault_of_the_run_ends_it_and_writes_no_error_lines() {
     }
     assert_eq!(model.batch("in.txt", "out", &["--validate", "kill -9 $$"]).code, 3);
     assert_eq!(model.column("out", "/error").iter().filter(|error| error.is_string()).count(), 2);
+}
+
+#[test]
+fn free_answers_that_were_cut_are_counted() {
+    let model = TestModel::scripted(&Script::new().otherwise(["more"]));
+    model.write("in.txt", "?\n?\n");
+    for _run_and_resume in 0..2 {
+        let ran = model.batch("in.txt", "out", &["--think", "off", "--temperature", "0", "--max-tokens", "3"]);
+        assert!(ran.code == 0 && ran.stderr.ends_with("2 records: 2 cut at the token limit\n"), "{ran:?}");
+    }
 }

@@ -51,6 +51,22 @@ fn lines_and_a_single_column_keep_their_commas() {
 }
 
 #[test]
+fn a_record_is_never_taken_for_the_header() {
+    let model = responder(&[("", "a")]);
+    model.write("in.csv", "id;text\n1;first\n2;we sell audio, text, video\n3;\"two\nlines\n\" \n");
+    assert_eq!(model.batch("in.csv", "out", &["--template", "{text}"]).code, 0);
+    assert_eq!(model.column("out", "/id"), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_record_with_nothing_in_its_fields_is_an_error() {
+    let model = responder(&[("", "a")]);
+    model.write("in.csv", "id,title,text\n1,,\n2,,b\n");
+    assert_eq!(model.batch("in.csv", "out", &["--template", "Extract from: {title} {text}"]).code, 3);
+    assert_eq!(model.column("out", "/usable"), [false, true]);
+}
+
+#[test]
 fn a_schema_is_the_same_however_it_is_saved() {
     let model = responder(&[("", r#"{"ok":true,"count":7}"#)]);
     model.write("in.txt", "?");
@@ -78,10 +94,12 @@ fn a_row_that_does_not_fit_its_header_is_an_error() {
 fn a_file_that_cannot_be_split_into_records_is_refused_before_any_work() {
     let model = responder(&[("", "a")]);
     let endless = vec![b'x'; 33 << 20];
-    let cases: [(&str, &[u8], &str); 7] = [
+    let cases: [(&str, &[u8], &str); 9] = [
         ("a.csv", b"id,body\n1,a\n", "id,body"),
         ("b.csv", b"\x90\x58,id\n", "UTF-8"),
         ("c.csv", b"id,note\n1,a\n2,\"b\n3,c\n", "record 2 of c.csv opens a quote"),
+        ("c.csv", b"id,note\n1,\"a\n2,\"b\n3,c\n", "record 1 of c.csv opens a quote"),
+        ("c.csv", b"id,note\r\n1,a\r\n2,\"b\r\n3,\"c\"\r\n", "record 2 of c.csv opens a quote"),
         ("d.json", b"[\n{\"note\": \"a\"}\n]", "array"),
         ("e.xlsx", b"PK", "workbook"),
         ("f.txt", b"a", "{text}"),

@@ -60,6 +60,16 @@ fn assert_runs_in_place(home: TestModel) {
     assert_eq!(files(server.home.folder.path()), before, "nothing is copied or written");
 }
 
+#[test]
+fn a_batch_does_not_resume_under_another_system_prompt_from_the_store() {
+    let home = with_clerk();
+    let batch = || home.run_with_input(&["batch", "-", "-o", "out", "-m", "clerk"], b"?\n");
+    assert_eq!((batch().code, batch().code), (0, 0));
+    install(&home, "clerk", &[("model", &fs::read(&home.path).unwrap()), ("system", b"Be brief.")]);
+    let refused = batch();
+    assert!(refused.code == 2 && refused.stderr.contains("modelfile was"), "{refused:?}");
+}
+
 fn with_clerk() -> TestModel {
     let home = TestModel::scripted(&Script::thinker());
     let parameters = br#"{"temperature": 0, "stop": ["js"], "num_ctx": 300}"#;

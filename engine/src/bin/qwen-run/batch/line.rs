@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use qwen_run::{Answer, ModelInfo, Options, Status};
+use qwen_run::{Answer, Engine, Finish, Options, Status};
+use qwen_run_models::Defaults;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -22,11 +23,13 @@ const DIGITS: usize = 16;
 pub struct Settings(BTreeMap<String, Value>);
 
 impl Settings {
-    pub fn new(args: &Args, options: &Options, model: &ModelInfo) -> Self {
+    pub fn new(args: &Args, options: &Options, engine: &Engine) -> Self {
+        let stored = Some(qwen_run::internals::load::defaults(engine)).filter(|&stored| *stored != Defaults::default());
         let validate = &args.reply.outcome.validate;
         let shard = args.shard;
         let of_command = [
-            ("model", json!(model.digest[..DIGITS])),
+            ("model", json!(engine.info().digest[..DIGITS])),
+            ("modelfile", json!(stored.map(|stored| digest(&(&stored.system, &stored.options))))),
             ("ctx", json!(args.model.machine.ctx)),
             ("raw", json!(args.reply.raw.then_some(true))),
             ("template", json!(args.template.as_ref().map(|template| digest(&template.source)))),
@@ -103,6 +106,8 @@ impl Origin {
 pub enum Tally {
     /// Free text, which has no status.
     Answered,
+    /// Free text that reached the token limit.
+    Cut,
     Judged {
         status: Status,
         usable: bool,
@@ -111,17 +116,19 @@ pub enum Tally {
 }
 
 impl Tally {
-    fn of_answer(status: Option<Status>, usable: bool) -> Self {
-        status.map_or(Self::Answered, |status| Self::Judged { status, usable })
+    fn of_answer(status: Option<Status>, usable: bool, finish: Option<Finish>) -> Self {
+        let unjudged = if finish == Some(Finish::Length) { Self::Cut } else { Self::Answered };
+        status.map_or(unjudged, |status| Self::Judged { status, usable })
     }
 
     pub fn is_usable(self) -> bool {
-        matches!(self, Self::Answered | Self::Judged { usable: true, .. })
+        matches!(self, Self::Answered | Self::Cut | Self::Judged { usable: true, .. })
     }
 
     pub fn name(self) -> String {
         match self {
             Self::Answered => "answered".into(),
+            Self::Cut => "cut at the token limit".into(),
             Self::Judged { status, .. } => json!(status).as_str().unwrap_or_default().into(),
             Self::Error => "error".into(),
         }
@@ -150,7 +157,7 @@ impl Line {
             Error { error: &'a str, usable: bool },
         }
         let (body, tally) = match result {
-            Ok(answer) => (Body::Report(answer), Tally::of_answer(answer.status, answer.usable)),
+            Ok(answer) => (Body::Report(answer), Tally::of_answer(answer.status, answer.usable, Some(answer.finish))),
             Err(error) => (Body::Error { error, usable: false }, Tally::Error),
         };
         let mut bytes = serde_json::to_vec(&Written { id: &record.id, body, batch: Origin::new(record, settings) })?;
@@ -173,6 +180,7 @@ pub fn recognize(line: &[u8], record: Option<&Record>, settings: &Settings) -> R
     struct Current {
         status: Option<Status>,
         usable: bool,
+        finish: Option<Finish>,
         error: Option<String>,
         batch: Origin,
     }
@@ -181,7 +189,7 @@ pub fn recognize(line: &[u8], record: Option<&Record>, settings: &Settings) -> R
     if version != VERSION {
         return Err(format!("is of format version {version}, and this qwen-run reads only {VERSION}"));
     }
-    let Current { status, usable, error, batch } = serde_json::from_slice(line).map_err(foreign)?;
+    let Current { status, usable, finish, error, batch } = serde_json::from_slice(line).map_err(foreign)?;
     if batch.settings != *settings {
         return Err(format!("was made with other settings: {}", settings.differences(&batch.settings).join(", ")));
     }
@@ -193,6 +201,6 @@ pub fn recognize(line: &[u8], record: Option<&Record>, settings: &Settings) -> R
         Some(ours) if ours.input != batch.input => {
             Err(format!("was made from another input: record {} differs", ours.record))
         }
-        Some(_) => Ok(if error.is_some() { Tally::Error } else { Tally::of_answer(status, usable) }),
+        Some(_) => Ok(if error.is_some() { Tally::Error } else { Tally::of_answer(status, usable, finish) }),
     }
 }

@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     interrupt::install()?;
     let engine = args.model.builder().parallel(args.parallel).load()?;
     flags::announce(&engine);
-    let batch = Batch { settings: Settings::new(&args, &options, engine.info()), engine, options, raw: args.reply.raw };
+    let batch = Batch { settings: Settings::new(&args, &options, &engine), engine, options, raw: args.reply.raw };
     // Options that do not suit the model are refused once, not for each record.
     batch.text_request("?").render()?;
 

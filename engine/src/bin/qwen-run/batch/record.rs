@@ -131,6 +131,9 @@ impl Records {
     fn prompt(&self, fields: &Fields) -> Result<Prompt, String> {
         let messages = fields.get("messages").filter(|_| self.rows.format == InputFormat::Jsonl);
         let text = match (&self.template, messages, fields.get(PROMPT).is_some()) {
+            (Some(template), ..) if template.fields().all(|name| fields.is_blank(name)) => {
+                return Err("every field that the template names is empty".into());
+            }
             (Some(template), ..) => template.fill(|name| fields.text(name))?,
             (None, None, true) => fields.text(PROMPT)?,
             (None, Some(messages), false) => {
@@ -142,7 +145,7 @@ impl Records {
                 return Err("the record has no \"prompt\" or \"messages\"; add one, or use --template".into());
             }
         };
-        if text.is_empty() { Err("the prompt is empty".into()) } else { Ok(Prompt::Text(text)) }
+        if text.trim().is_empty() { Err("the prompt is empty".into()) } else { Ok(Prompt::Text(text)) }
     }
 }
 
@@ -160,6 +163,10 @@ impl Fields {
 
     fn get<'a>(&'a self, name: &'a str) -> Option<&'a RawValue> {
         self.named(name).next().filter(|value| value.get() != "null")
+    }
+
+    fn is_blank(&self, name: &str) -> bool {
+        self.text(name).is_ok_and(|text| text.trim().is_empty())
     }
 
     /// A string's text, nothing for `null`, and any other value as JSON.

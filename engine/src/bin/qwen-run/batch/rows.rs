@@ -1,5 +1,6 @@
 //! Splits an input file into rows, one at a time, however it was saved.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Take};
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::ValueEnum;
 use csv::{ByteRecord, Reader, ReaderBuilder};
+use memchr::memmem;
 
 use super::record::same_name;
 use crate::exit::BadInput;
@@ -44,8 +46,22 @@ pub struct Rows {
     /// How many rows of a title stood above the header.
     pub title_rows: usize,
     name: String,
-    reader: Reader<Take<Box<dyn Read + Send>>>,
+    reader: Reader<Source>,
     count: u64,
+}
+
+/// The file's text, with a copy of what has been read since the current row began.
+struct Source {
+    text: Take<Box<dyn Read + Send>>,
+    unparsed: Vec<u8>,
+    /// Where that copy begins in the text.
+    offset: u64,
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.text.read(buffer).inspect(|&count| self.unparsed.extend(&buffer[..count]))
+    }
 }
 
 impl Rows {
@@ -62,10 +78,11 @@ impl Rows {
         let is_table = format == InputFormat::Csv;
         let header = match is_table && !head.trim_ascii().is_empty() {
             true => find_header(&head, columns).ok_or_else(|| no_header(&name, &head, columns))?,
-            false => Header { separator: NO_SEPARATOR, rows: 0, names: Vec::new() },
+            false => Header { separator: NO_SEPARATOR, rows: 0, offset: 0, names: Vec::new() },
         };
         let text: Box<dyn Read + Send> = Box::new(Cursor::new(head).chain(text).chain(END));
-        let mut reader = dialect(header.separator).quoting(is_table).from_reader(text.take(MAX_ROW_BYTES));
+        let source = Source { text: text.take(MAX_ROW_BYTES), unparsed: Vec::new(), offset: 0 };
+        let mut reader = dialect(header.separator).quoting(is_table).from_reader(source);
         reader.byte_records().take(header.rows).try_for_each(|row| row.map(drop))?;
         Ok(Self { format, header: header.names, title_rows: header.rows.saturating_sub(1), name, reader, count: 0 })
     }
@@ -75,12 +92,15 @@ impl Rows {
         let number = self.count + 1;
         let mut row = ByteRecord::new();
         loop {
-            self.reader.get_mut().set_limit(MAX_ROW_BYTES);
+            let start = self.reader.position().byte();
+            let source = self.reader.get_mut();
+            source.unparsed.drain(..(start - std::mem::replace(&mut source.offset, start)) as usize);
+            source.text.set_limit(MAX_ROW_BYTES);
             let fault = match self.reader.read_byte_record(&mut row) {
                 Err(error) => anyhow::bail!("cannot read {}: {error}", self.name),
-                Ok(_) if self.reader.get_ref().limit() == 0 => format!("is over {} MiB; split it", MAX_ROW_BYTES >> 20),
+                Ok(_) if self.reader.get_ref().text.limit() == 0 => format!("is over {} MiB; split it", MAX_ROW_BYTES >> 20),
                 Ok(more) if !more || row.as_slice() == &END[1..] => return Ok(None),
-                Ok(_) if row.as_slice().ends_with(END) => {
+                Ok(_) if row.as_slice().ends_with(END) || swallows_rows(&row, &self.reader.get_ref().unparsed) => {
                     "opens a quote that is never closed; close or double it".into()
                 }
                 Ok(_) => match cells(&row, self.format != InputFormat::Csv) {
@@ -94,6 +114,17 @@ impl Rows {
             return Err(BadInput(format!("record {number} of {} {fault}", self.name)).into());
         }
     }
+}
+
+/// Whether a cell of several lines ends at a quote that is not its own. The parser lets text follow a closing quote,
+/// so two stray quotes would join all the rows between them.
+fn swallows_rows(row: &ByteRecord, written: &[u8]) -> bool {
+    let is_written = |cell: &[u8]| {
+        let doubled = cell.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
+        let quoted = [b"\"", doubled.trim_ascii_end()].concat();
+        memmem::find_iter(written, &quoted).any(|at| written[at + quoted.len()..].trim_ascii_start().starts_with(b"\""))
+    };
+    row.iter().any(|cell| cell.iter().any(|byte| b"\r\n".contains(byte)) && !is_written(cell))
 }
 
 /// The format that the file's name says, or else the one that its first character does.
@@ -131,19 +162,24 @@ struct Header {
     separator: u8,
     /// The rows up to and including it.
     rows: usize,
+    /// Where it begins, in bytes.
+    offset: u64,
     names: Vec<String>,
 }
 
-/// The header under the separator that gives it the most columns. A table of one column has no separator.
+/// The earliest header, under the separator that gives it the most columns. A table of one column has no separator.
 fn find_header(head: &[u8], columns: &[&str]) -> Option<Header> {
     let under = |separator| {
         let rows = dialect(separator).from_reader(head).into_byte_records().take(HEAD_ROWS);
-        rows.zip(1..).filter_map(move |(row, rows)| Some(Header { separator, rows, names: cells(&row.ok()?, false)? }))
+        rows.zip(1..).filter_map(move |(row, rows)| {
+            let row = row.ok()?;
+            Some(Header { separator, rows, offset: row.position()?.byte(), names: cells(&row, false)? })
+        })
     };
     let is_header = |row: &Header| columns.iter().all(|column| row.names.iter().any(|name| same_name(name, column)));
     // Of equals, `max_by_key` takes the last.
     let headers = SEPARATORS.into_iter().filter_map(|separator| under(separator).find(is_header));
-    headers.max_by_key(|header| header.names.len())
+    headers.max_by_key(|header| (Reverse(header.offset), header.names.len()))
 }
 
 fn no_header(name: &str, head: &[u8], columns: &[&str]) -> BadInput {
