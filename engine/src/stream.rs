@@ -72,7 +72,8 @@ impl Stream {
     /// Whether what the model writes may yet be replaced.
     fn holds_back(&self) -> bool {
         let options = &self.request.options;
-        !options.rules.is_empty() || !options.mask || (options.retries > 0 && options.format.is_some())
+        let can_fail = options.format.is_some() || !options.tools.is_empty();
+        !options.rules.is_empty() || !options.mask || (options.retries > 0 && can_fail)
     }
 
     /// Judges an attempt, and begins another or ends the stream.

@@ -26,17 +26,22 @@ fn wrapped(text: &str) -> Option<(&str, &'static str)> {
     fenced.or_else(|| bracketed(text).filter(is_json).map(|value| (value, "the JSON had other text around it")))
 }
 
-/// The body of a code fence, unless the text around it may hold another object.
+/// The body of a code fence, unless the text around it may hold another value of its kind.
 fn fenced(text: &str) -> Option<&str> {
     let (before, rest) = text.split_once(FENCE)?;
     let (body, after) = rest.rsplit_once(FENCE)?;
     let body = body.strip_prefix("json").or_else(|| body.strip_prefix("JSON")).unwrap_or(body);
-    (!before.contains('{') && !after.contains('{')).then(|| body.trim())
+    let rivals: &[char] = if body.trim().starts_with('[') { &['{', '['] } else { &['{'] };
+    (!before.contains(rivals) && !after.contains(rivals)).then(|| body.trim())
 }
 
 /// From the first bracket to the last. So a part of a broken value, or one of two values, never parses.
 fn bracketed(text: &str) -> Option<&str> {
-    Some(&text[text.find(BRACKETS)?..=text.rfind(BRACKETS)?])
+    let start = text.find(BRACKETS)?;
+    let value = &text[start..=text.rfind(BRACKETS)?];
+    let may_be_citation = value.chars().all(|c| "[0123456789, ]".contains(c));
+    let is_set_apart = text[..start].trim_end_matches(' ').ends_with(['\n', ':', '：']);
+    (is_set_apart || !may_be_citation).then_some(value)
 }
 
 #[cfg(test)]
@@ -58,6 +63,9 @@ mod tests {
             ("{\"a\": 1,}", None),
             ("} {", None),
             ("It is 7.", None),
+            ("It is 7 [1].", None),
+            ("The numbers: [1, 2]", Some("[1, 2]")),
+            ("```json\n[1]\n``` or [2]", None),
         ] {
             assert_eq!(super::wrapped(text).map(|(value, _)| value), expected, "{text}");
         }

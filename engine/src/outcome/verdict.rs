@@ -30,11 +30,11 @@ impl Judge<'_> {
         answer.set_status(Status::Valid);
         match (answer.finish, calls, format) {
             (Finish::Cancelled, ..) => note_cancelled(answer),
-            (_, None, None) => self.apply_rules(answer)?,
             (_, None, Some(format)) if let Some(reason) = format.refusal(reply.content.trim_start()) => {
                 answer.note_fault(Failure::Refusal, Action::Stop, reason);
             }
             (Finish::Length, ..) => note_cut(answer),
+            (_, None, None) => self.apply_rules(answer)?,
             (_, Some(format), _) => read_calls(answer, &reply.calls, format),
             (_, None, Some(format)) => {
                 self.check_format(answer, format, reply.written);

@@ -47,10 +47,7 @@ fn cancelling_frees_the_slot() {
     let waiting = Cancel::new();
     waiting.cancel();
     let never_ran = endless.clone().cancel_on(&waiting).run().unwrap();
-    assert_eq!(
-        (never_ran.finish, never_ran.usage.thinking_tokens, never_ran.usable),
-        (Finish::Cancelled, 0, false)
-    );
+    assert_eq!((never_ran.finish, never_ran.usage.thinking_tokens, never_ran.usable), (Finish::Cancelled, 0, false));
 
     cancel.cancel();
     assert_eq!(running.answer().unwrap().finish, Finish::Cancelled);

@@ -59,16 +59,29 @@ fn a_command_that_gives_no_ruling_is_a_failure() {
 
 #[test]
 fn full_pipes_block_neither_side() {
-    let piece = "x".repeat(200);
-    let model = TestModel::scripted(&Script::new().otherwise([&piece]));
+    let pieces = (0..400).map(|number| format!("{number:x<200}"));
+    let reply = std::iter::once("\n\n".into()).chain(pieces).chain(["<|im_end|>".into()]);
+    let model = TestModel::scripted(&Script::new().chain(reply));
     let writes_first = "head -c 1000000 /dev/zero | tr '\\0' y; test $(wc -c) = 80000 && exit 10";
     for (command, status) in [(writes_first, "needs_human_review"), ("true", "valid")] {
-        let args =
-            ["--think", "off", "--temperature", "0", "--max-tokens", "400", "--report", "--validate", command, "?"];
+        let args = ["--think", "off", "--temperature", "0", "--report", "--validate", command, "?"];
         let report = model.run(&args).json();
         assert_eq!(report["status"], status);
         assert!(report["attempts"].to_string().len() < 2100);
     }
+}
+
+#[test]
+fn a_cut_answer_is_not_passed_by_a_rule() {
+    let model = TestModel::scripted(&Script::new().otherwise(["more"]));
+    let ran = model.run(&["--think", "off", "--max-tokens", "3", "--validate", "true", "--report", "?"]);
+    assert_eq!((ran.code, attempts(&ran.json())), (3, vec!["incomplete stop".into()]));
+}
+
+#[test]
+fn giving_up_early_is_said_once() {
+    let ran = responder(&[("", "7")]).run(&["--temperature", "0", "--validate", "false", "--retries", "9", "?"]);
+    assert_eq!((ran.code, ran.stderr.matches("no further attempt").count()), (3, 1), "{ran:?}");
 }
 
 #[test]

@@ -35,8 +35,7 @@ fn conversation(text: &str) -> (Vec<Message>, Vec<Value>) {
     let say = |role| Message::new(role, text);
     let (mut calling, mut answering) = (say(Role::Assistant), say(Role::Assistant));
     let arguments = json!({"z": text, text: [1, 1.0, 1e-7, 1e16, -0.5, null, true, {}, []]});
-    calling.tool_calls =
-        vec![ToolCall::new(text, arguments), ToolCall::new("again", json!({}))];
+    calling.tool_calls = vec![ToolCall::new(text, arguments), ToolCall::new("again", json!({}))];
     calling.thinking = Some(text.into());
     answering.thinking = Some(text.into());
     let turns = [say(Role::System), say(Role::User), say(Role::Assistant), say(Role::User), calling];

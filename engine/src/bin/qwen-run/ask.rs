@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     flags::announce(&engine);
     let Some(prompt) = prompt else { return chat::run(&engine, options) };
 
-    let request = if args.reply.raw { engine.raw(prompt) } else { engine.ask(prompt) }.options(options);
+    let request = if args.reply.raw { engine.raw(prompt) } else { engine.ask(prompt) }.options(options.clone());
     let answer = interrupt::cancellable(|cancel| {
         let request = request.cancel_on(cancel);
         if args.report { Ok(request.run()?) } else { reply::stream(&request) }
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if explaining {
         explain::draw(&answer);
     }
-    reply::summarize(&answer);
+    reply::summarize(&answer, &options);
     Ok(match answer.finish {
         Finish::Cancelled => exit::INTERRUPTED.into(),
         _ if answer.usable => ExitCode::SUCCESS,

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
 use console::style;
-use qwen_run::{Action, Answer, Event, Finish, Request, Status, Usage};
+use qwen_run::{Action, Answer, Event, Finish, Options, Request, Status, Usage};
 
 use crate::terminal::{self, printable};
 
@@ -41,8 +41,8 @@ pub fn stream(request: &Request) -> Result<Answer> {
     bail!("the reply ended without an answer")
 }
 
-/// Says how the reply ended, if not plainly, and how fast it came.
-pub fn summarize(answer: &Answer) {
+/// Says how the reply ended, if not plainly, and how fast it came. The warnings of `options` have been given already.
+pub fn summarize(answer: &Answer, options: &Options) {
     let Usage { prompt_tokens, cached_tokens, thinking_tokens, answer_tokens, steps, .. } = answer.usage;
     let rate =
         |tokens: usize, ms: f64| if ms >= 1.0 { format!(", {:.1}/s", tokens as f64 * 1e3 / ms) } else { String::new() };
@@ -51,6 +51,8 @@ pub fn summarize(answer: &Answer) {
         rate(prompt_tokens - cached_tokens, answer.timings.prompt_ms),
         rate(thinking_tokens + answer_tokens, answer.timings.decode_ms),
     ));
+    let given = options.warnings();
+    answer.warnings.iter().filter(|warning| !given.contains(warning)).for_each(terminal::warning);
     if let Some(omitted) = answer.omitted.as_ref().filter(|omitted| !omitted.is_empty()) {
         terminal::note(format_args!("optional fields left out: {}", omitted.join(", ")));
     }

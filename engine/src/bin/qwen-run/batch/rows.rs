@@ -98,7 +98,9 @@ impl Rows {
             source.text.set_limit(MAX_ROW_BYTES);
             let fault = match self.reader.read_byte_record(&mut row) {
                 Err(error) => anyhow::bail!("cannot read {}: {error}", self.name),
-                Ok(_) if self.reader.get_ref().text.limit() == 0 => format!("is over {} MiB; split it", MAX_ROW_BYTES >> 20),
+                Ok(_) if self.reader.get_ref().text.limit() == 0 => {
+                    format!("is over {} MiB; split it", MAX_ROW_BYTES >> 20)
+                }
                 Ok(more) if !more || row.as_slice() == &END[1..] => return Ok(None),
                 Ok(_) if row.as_slice().ends_with(END) || swallows_rows(&row, &self.reader.get_ref().unparsed) => {
                     "opens a quote that is never closed; close or double it".into()
