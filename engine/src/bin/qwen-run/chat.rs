@@ -55,7 +55,7 @@ fn take_turn(engine: &Engine, options: &Options, messages: &mut Vec<Message>, te
     let request = engine.chat(messages.iter().chain([&question]).cloned()).options(options.clone());
     match interrupt::cancellable(|cancel| reply::stream(&request.cancel_on(cancel))) {
         Ok(answer) => {
-            reply::summarize(&answer, &options);
+            reply::summarize(&answer, options);
             if answer.finish != Finish::Cancelled || !answer.content.is_empty() {
                 messages.extend([question, Message::new(Role::Assistant, answer.content)]);
             }

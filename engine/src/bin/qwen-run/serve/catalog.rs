@@ -77,14 +77,14 @@ impl Catalog {
         }
     }
 
-    pub fn offers(&self) -> Result<Vec<Offer>> {
+    pub fn offers(&self) -> Vec<Offer> {
         let mut offers: Vec<Offer> = self.given.iter().map(Offer::of).filter(|offer| offer.card.is_some()).collect();
         for Installed { name, path, size, modified, .. } in qwen_run_models::installed() {
             if !offers.iter().any(|offer| same_name(&offer.name, &name)) {
                 offers.push(Offer { card: Card::read(&path).ok(), name, path, size, modified });
             }
         }
-        Ok(offers)
+        offers
     }
 }
 

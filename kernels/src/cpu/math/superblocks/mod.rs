@@ -99,30 +99,30 @@ fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
     for group in 0..GROUPS {
         let mut partials = [[s.int(0); TILES]; ROWS];
         unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7] {
-                   let mut weights = [s.int(0); TILES];
-                   for t in 0..TILES {
-                       if !P::EXPANDED {
+            let mut weights = [s.int(0); TILES];
+            for t in 0..TILES {
+                if !P::EXPANDED {
                     prefetch::<S, P, GROUPS, STEPS>(s, blocks[t], ahead, group, step);
                 }
                 weights[t] = blocks[t].quants(s, group, step);
-                   }
-                   for r in 0..ROWS {
-                       let input = s.int(inputs[r].quants[group][step]);
-                       for t in 0..TILES {
-                           partials[r][t] = s.dot(partials[r][t], weights[t], input);
-                       }
-                   }
-                   if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
-                       for t in 0..TILES {
-                           let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
-        let scale = if P::EXPANDED { scale } else { s.factor(scale) };
-                          for r in 0..ROWS {
-                               totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
-                               partials[r][t] = s.int(0);
-                           }
-                       }
-                   }
-               });
+            }
+            for r in 0..ROWS {
+                let input = s.int(inputs[r].quants[group][step]);
+                for t in 0..TILES {
+                    partials[r][t] = s.dot(partials[r][t], weights[t], input);
+                }
+            }
+            if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
+                for t in 0..TILES {
+                    let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
+                    let scale = if P::EXPANDED { scale } else { s.factor(scale) };
+                    for r in 0..ROWS {
+                        totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
+                        partials[r][t] = s.int(0);
+                    }
+                }
+            }
+        });
     }
     totals
 }

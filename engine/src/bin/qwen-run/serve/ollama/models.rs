@@ -26,7 +26,7 @@ pub fn version(_: &Server) -> Result<Value> {
 }
 
 pub fn tags(server: &Server) -> Result<Value> {
-    Ok(json!({ "models": server.catalog.offers()?.iter().map(entry).collect::<Value>() }))
+    Ok(json!({ "models": server.catalog.offers().iter().map(entry).collect::<Value>() }))
 }
 
 pub fn ps(server: &Server) -> Result<Value> {

@@ -20,7 +20,7 @@ use super::settings::{self, Settings};
 use super::task::Task;
 
 pub fn models(server: &Server) -> Result<Value> {
-    let data: Value = server.catalog.offers()?.iter().map(|offer| entry(&offer.name, offer.modified)).collect();
+    let data: Value = server.catalog.offers().iter().map(|offer| entry(&offer.name, offer.modified)).collect();
     Ok(json!({ "object": "list", "data": data }))
 }
 
