@@ -4,7 +4,6 @@ import math
 
 import ollama
 import pytest
-
 from shapes import QUESTION, THOUGHT, UNIQUE, Receipt
 
 GREEDY = {"temperature": 0}

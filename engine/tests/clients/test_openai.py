@@ -2,7 +2,6 @@
 
 import openai
 import pytest
-
 from shapes import QUESTION, THOUGHT, UNIQUE, Receipt, Weather
 
 THINKER = {"model": "thinker", "temperature": 0}
