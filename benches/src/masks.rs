@@ -47,11 +47,14 @@ pub fn run(args: &Args) -> Result<()> {
     println!("vocabulary of {logits} tokens arranged in {:.0?}", started.elapsed());
 
     let cases = fs::read_to_string(&args.cases).with_context(|| format!("cannot read {}", args.cases.display()))?;
-    let mut times = Times::default();
+    let (mut times, mut failures) = (Times::default(), 0);
     for case in serde_json::Deserializer::from_str(&cases).into_iter() {
         let case: Case = case.with_context(|| format!("{} is not a list of cases", args.cases.display()))?;
         let first_mask = times.masks.len();
-        time_case(&case, &grammars, &tokenizer, &mut vec![0; logits.div_ceil(32)], &mut times)?;
+        if let Err(error) = time_case(&case, &grammars, &tokenizer, &mut vec![0; logits.div_ceil(32)], &mut times) {
+            println!("{}: FAILED: {error}", case.id);
+            failures += 1;
+        }
         if args.each && times.masks.len() > first_mask {
             println!("{}: {}", case.id, summary(&times.masks[first_mask..]));
         }
@@ -60,6 +63,7 @@ pub fn run(args: &Args) -> Result<()> {
     println!("schemas: {}", summary(&times.compiles));
     println!("masks: {}", summary(&times.masks));
     println!("pushes: {}", summary(&times.pushes));
+    ensure!(failures == 0, "a mask could not be computed in {failures} of the cases");
     Ok(())
 }
 
@@ -81,7 +85,7 @@ fn time_case(
     for sample in &case.valid {
         let mut constraint = grammars.start(&format)?;
         for token in tokenizer.encode_bytes(sample.as_bytes()) {
-            timed(&mut times.masks, || constraint.mask(mask)).with_context(|| format!("in case {:?}", case.id))?;
+            timed(&mut times.masks, || constraint.mask(mask))?;
             if timed(&mut times.pushes, || constraint.push(token)).is_err() {
                 break;
             }

@@ -1,5 +1,7 @@
 //! Formulas about strings, as regular expressions with intersection and complement.
 
+use std::collections::HashSet;
+
 use llguidance::api::ParserLimits;
 use llguidance::derivre::{JsonQuoteOptions, RegexAst};
 use llguidance::earley::lexerspec::LexerSpec;
@@ -64,14 +66,29 @@ impl Matcher {
         self.start.is_dead()
     }
 
+    /// Builds the states that a first mask would meet. If that is too much work, the whole attempt fails.
+    fn rehearse(&mut self, terms: &mut Terms) {
+        const TOKEN_BYTES: usize = 16;
+        self.lexer.set_fuel(Self::FUEL);
+        let (mut seen, mut states) = (HashSet::new(), vec![self.start]);
+        for _ in 0..TOKEN_BYTES {
+            let moves = states.iter().flat_map(|&state| (0..=u8::MAX).map(move |byte| (state, byte)));
+            let next = moves.map(|(state, byte)| self.lexer.transition(state, byte));
+            states = next.filter(|state| !state.is_dead() && seen.insert(state.as_u32())).collect();
+        }
+        self.charge(terms);
+    }
+
+    /// Spends the fuel that was used since it was last set.
+    fn charge(&self, terms: &mut Terms) {
+        let used = (Self::FUEL - self.lexer.get_fuel()) as usize;
+        terms.spend(if self.lexer.has_error() { usize::MAX } else { used / 4 });
+    }
+
     pub fn matches(&mut self, text: &str, terms: &mut Terms) -> bool {
         self.lexer.set_fuel(Self::FUEL);
         let end = text.bytes().fold(self.start, |state, byte| self.lexer.transition(state, byte));
-        terms.spend(if self.lexer.has_error() {
-            usize::MAX
-        } else {
-            (Self::FUEL - self.lexer.get_fuel()) as usize / 4
-        });
+        self.charge(terms);
         self.lexer.state_desc(end).greedy_accepting.is_some()
     }
 }
@@ -159,10 +176,25 @@ impl Terms {
         };
         let options = JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() };
         let (regex, breadth) = (RegexAst::JsonQuote(Box::new(text), options), self.breadth(id));
-        if breadth != Breadth::Open && Matcher::required(regex.clone(), self)?.is_empty() {
-            return None;
+        if breadth != Breadth::Open {
+            let mut matcher = Matcher::required(regex.clone(), self).filter(|matcher| !matcher.is_empty())?;
+            // Complements multiply states, which would otherwise run out of fuel in the middle of an answer.
+            if self.negates_pattern(id, false) {
+                matcher.rehearse(self);
+            }
         }
         Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4) })
+    }
+
+    fn negates_pattern(&mut self, id: Id, negated: bool) -> bool {
+        self.spend(1);
+        match &*self.get(id) {
+            _ if self.is_exhausted() => false,
+            Term::And(parts) | Term::Or(parts) => parts.iter().any(|&part| self.negates_pattern(part, negated)),
+            Term::Not(inner) => self.negates_pattern(*inner, !negated),
+            Term::Matches(_) => negated,
+            _ => false,
+        }
     }
 
     /// Right for valid UTF-8 only, as a complement also matches other bytes.

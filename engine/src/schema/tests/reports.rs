@@ -41,6 +41,18 @@ fn an_unenforced_keyword_is_reported_and_checked_afterwards() {
 }
 
 #[test]
+fn negated_patterns_too_costly_for_a_mask_are_checked_afterwards() {
+    let exactly_one = |words: &[&str]| {
+        let branches: Vec<_> = words.iter().map(|word| json!({ "pattern": word })).collect();
+        Schema::new(json!({ "type": "string", "oneOf": branches })).unwrap()
+    };
+    assert!(exactly_one(&["buyer", "seller"]).unenforced().is_empty());
+    let many = exactly_one(&["importer", "reseller", "wholesaler", "retailer", "manufacturer", "distributor"]);
+    assert_eq!(json!(many.unenforced()), json!([{ "pointer": "/oneOf", "keyword": "oneOf" }]));
+    assert!(many.validate(&json!("importer")).is_ok() && many.validate(&json!("importer, retailer")).is_err());
+}
+
+#[test]
 fn pitfalls_get_warnings() {
     let document = json!({
         "properties": {
