@@ -95,6 +95,8 @@ pub struct Product {
     pub next_norm: Address,
     pub wanted: Address,
     pub upcoming: Address,
+    pub split_sums: Address,
+    pub arrivals: Address,
     pub ends: [u32; 3],
     pub rows: u32,
     pub finish: u32,

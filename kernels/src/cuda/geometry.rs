@@ -53,6 +53,8 @@ pub struct ProductSize {
     pub matrices: usize,
     /// The panels across a row of the input.
     pub panels: usize,
+    /// Whether blocks may divide the columns among them, as they can where no norm needs the whole row.
+    pub may_split: bool,
 }
 
 /// The launch of one product.
@@ -84,12 +86,16 @@ impl ProductSize {
         let part_warps = shape.group_warps * self.matrices;
         let max_parts = shape.max_warps / part_warps;
         let parts = (max_parts / (self.groups * row_blocks).div_ceil(multiprocessors)).max(1);
-        let column_parts = self.panels.div_ceil(self.panels.div_ceil(parts));
-        let block_groups = self.block_groups(MIN_BLOCK_WARPS / (part_warps * column_parts));
+        let most_splits = if self.may_split && self.rows <= DECODE_ROWS { self.panels } else { 1 };
+        let splits = (multiprocessors / self.groups).clamp(1, most_splits);
+        let panels = self.panels.div_ceil(splits);
+        let column_parts = panels.div_ceil(panels.div_ceil(parts));
+        let block_groups =
+            if splits > 1 { 1 } else { self.block_groups(MIN_BLOCK_WARPS / (part_warps * column_parts)) };
         let shares = block_groups * self.matrices * column_parts;
         ProductGrid {
             kernel: shape.kernel,
-            grid: [row_blocks, self.groups / block_groups, 1],
+            grid: [row_blocks, self.groups / block_groups, splits],
             warps: shares * shape.group_warps,
             shared_bytes: shares * shape.block_rows * GROUP_SUMS_BYTES,
             block_groups,
@@ -158,5 +164,18 @@ impl AttentionGrid {
     pub fn grid(&self, bucket: &Bucket) -> [usize; 3] {
         let splits = self.split_blocks / (self.kv_heads * bucket.tiles);
         [self.kv_heads, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_narrow_matrix_reaches_nearly_every_multiprocessor() {
+        for (outputs, rows) in [(1024, 1), (1024, 16), (2048, 1), (4096, 8)] {
+            let size = ProductSize { rows, groups: outputs / 32, matrices: 1, panels: 8, may_split: true };
+            assert_eq!(size.grid(132).grid.iter().product::<usize>(), 128, "{outputs} outputs, {rows} rows");
+        }
     }
 }

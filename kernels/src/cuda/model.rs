@@ -36,7 +36,9 @@ pub struct Memory<C: Card> {
     pub qkv: Buffer<C>,
     pub attended: Quantized<C>,
     pub gated: Quantized<C>,
+    /// For the splits of attention or of a product. A launch that splits has at most a block for each multiprocessor.
     pub partials: Buffer<C>,
+    /// A counter for each such block of attention, or for each four rows of such a block of a product.
     pub arrivals: Buffer<C>,
     /// Each row is padded to whole groups.
     pub logits: Buffer<C>,
@@ -83,7 +85,7 @@ impl<C: Card> Memory<C> {
             attended: Quantized::new(card, dims.q_width())?,
             gated: Quantized::new(card, dims.ffn)?,
             partials: Buffer::new(card, attention.split_blocks * PARTIALS_BYTES)?,
-            arrivals: Buffer::zeroed(card, attention.split_blocks * size_of::<u32>())?,
+            arrivals: Buffer::zeroed(card, attention.split_blocks * DECODE_ROWS / 4 * size_of::<u32>())?,
             logits: words(MAX_OUTPUTS * dims.vocab.next_multiple_of(GROUP))?,
             candidates: Buffer::zeroed(card, candidates * size_of::<CandidateWords>())?,
         })

@@ -130,6 +130,7 @@ impl<C: Card> Model<C> {
             groups,
             matrices: if finish == Finish::Gate { 2 } else { 1 },
             panels: args.input.panels_across as usize,
+            may_split: finish == Finish::Add,
         };
         let grid = size.grid(self.card.multiprocessors());
         let args = args::Product {
@@ -139,7 +140,9 @@ impl<C: Card> Model<C> {
             column_parts: grid.column_parts as u32,
             prefetch_chunks: PREFETCH_CHUNKS as u32,
             // Each block takes an equal share, in whole cache lines.
-            upcoming_bytes: args.upcoming_bytes / grid.grid[1] as u32 / 128 * 128,
+            upcoming_bytes: args.upcoming_bytes / (grid.grid[1] * grid.grid[2]) as u32 / 128 * 128,
+            split_sums: self.memory.partials.address(),
+            arrivals: self.memory.arrivals.address(),
             ..args
         };
         Launch::new(grid.kernel, grid.grid, grid.warps, grid.shared_bytes, args)

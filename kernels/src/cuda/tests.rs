@@ -92,6 +92,19 @@ fn a_gated_pair_may_mix_types() {
     }
 }
 
+/// Seven panels do not divide evenly among five splits, and 5 or 13 rows leave lanes without one.
+#[test]
+fn a_narrow_product_is_split_and_joined() {
+    for (kind, rows) in NATIVE_TYPES.into_iter().zip([1, 5, 8, 13, 16]) {
+        let sample = Sample::new(Q4K, 768, 7 * 256, [1, 1, 32], RopePairs::Halves).unwrap();
+        let graph = sample.feed_forward(Q4K, kind).unwrap().feed_forward(Q4K, kind).unwrap().graph;
+        let expected = logits(&Candle::cpu(), &unquantized(&graph), rows, rows);
+        let found: Vec<_> = cards().step_by(2).map(|card| logits(&card, &graph, rows, rows)).collect();
+        found.iter().for_each(|found| assert!(relative_error(found, &expected) < 0.03, "{kind:?}, {rows} rows"));
+        assert!(found.first() == found.last(), "the order of arrival changes the sum");
+    }
+}
+
 /// Nine splits are more than a warp merges at once.
 #[test]
 fn a_long_context_is_split_and_merged() {

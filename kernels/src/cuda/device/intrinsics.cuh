@@ -16,6 +16,8 @@ DEVICE char* shared_memory() {
 // Unlike __syncthreads, it lets the warps of a block arrive from different places in the code.
 DEVICE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
+DEVICE void sync_warp() { __syncwarp(); }
+
 // Lets the next kernel start. Until its own await_inputs, it may read only what no kernel writes, and write nothing.
 DEVICE void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900

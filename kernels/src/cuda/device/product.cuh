@@ -2,6 +2,7 @@
 //
 // A block owns whole groups of 32 outputs, so that it can quantize them for the next product. Its warps divide among
 // them the tiles, the matrices of a gated pair, the groups, and the columns. They add up in shared memory.
+// Where FINISH_ADD has too few groups to fill the card, blockIdx.z splits the columns further.
 #pragma once
 
 enum Finish : int {
@@ -23,6 +24,10 @@ struct ProductArgs {
     const unsigned* wanted;
     // Weights of the next product. Each block, when it has read its own, asks the L2 cache for `upcoming_bytes`.
     const char* upcoming;
+    // With splits: their sums by [split][row][output], and by [group][four rows] how many have arrived, which is zero
+    // between launches.
+    float4* split_sums;
+    unsigned* arrivals;
     // Where each of the matrices ends, in groups.
     int ends[3];
     int rows;
@@ -93,6 +98,9 @@ template <int TILES, int PANELS, Reading READING> struct Product {
     float4 sums[TILES][PANELS] = {};
     float squares[PANELS] = {};
 
+    // Only decoding splits.
+    static DEVICE int splits() { return READING == READ_HELD ? gridDim.z : 1; }
+    static DEVICE int split() { return READING == READ_HELD ? blockIdx.z : 0; }
     DEVICE int first_row() const { return blockIdx.x * PANELS * PANEL_ROWS; }
     DEVICE int first_group() const { return blockIdx.y * args.block_groups; }
     DEVICE int first_tile() const { return warp_index() % WARPS_A_GROUP * TILES; }
@@ -144,8 +152,8 @@ template <int TILES, int PANELS, Reading READING> struct Product {
     // Goes along this warp's part of its tiles. Weights are constant, so they start moving before the inputs exist.
     template <class Chunk> DEVICE void accumulate(const Matrix& matrix, int group, int part) {
         constexpr int CHUNKS_A_PANEL = PANEL_SLICES / Chunk::SLICES, STEP_BYTES = GROUP_TILES * Chunk::BYTES;
-        const int share = div_ceil(matrix.chunks_across, args.column_parts);
-        const int begin = part * share, end = min(begin + share, matrix.chunks_across);
+        const int share = div_ceil(matrix.chunks_across, args.column_parts * splits());
+        const int begin = (split() * args.column_parts + part) * share, end = min(begin + share, matrix.chunks_across);
         if (begin >= end) return;
         const char* weights = matrix.chunk<Chunk>(group, first_tile(), begin);
         Chunk chunks[TILES];
@@ -205,6 +213,21 @@ template <int TILES, int PANELS, Reading READING> struct Product {
         }
     }
 
+    // Whether this warp is the last of its splits to arrive. If so, `sum` becomes their total, added in a fixed order.
+    DEVICE bool join_splits(float4& sum, int row, int column, unsigned* arrivals, bool active) const {
+        const int width = args.ends[2] * GROUP, stride = args.rows * width / 4;
+        float4* sums = args.split_sums + (row * width + column) / 4;
+        if (active) sums[split() * stride] = sum;
+        __threadfence();
+        sync_warp();
+        if (!warp_any(lane_index() == 0 && atomicInc(arrivals, splits() - 1) == splits() - 1)) return false;
+        __threadfence();
+        sum = {};
+#pragma unroll 4
+        for (int i = 0; i < splits(); i++) sum = sum + sums[i * stride];
+        return true;
+    }
+
     // Eight lanes finish one group of one row.
     DEVICE void finish(int round) const {
         const int round_start = first_row() + round * ROUND_ROWS;
@@ -234,6 +257,11 @@ template <int TILES, int PANELS, Reading READING> struct Product {
                 if (args.finish == FINISH_GATE) up = up + from[ROUND_ROWS].outputs[word];
             }
 
+            if (splits() > 1) {
+                unsigned* arrivals = args.arrivals + blockIdx.y * div_ceil(items, 4) + first / 4;
+                if (!join_splits(sum, row, column, arrivals, active)) continue;
+            }
+
             const float norm = rsqrtf(__fdividef(total(square_sums), args.input.width) + args.norm_eps);
             if (args.finish == FINISH_STORE) {
                 if (active) *value = sum * norm;
@@ -260,7 +288,7 @@ template <int TILES, int PANELS, Reading READING> struct Product {
             with_format(matrix.kind, [&](auto chunk) { accumulate<decltype(chunk)>(matrix, group_within, part); });
         }
         if (args.upcoming_bytes > 0 && warp_index() == warp_count() - 1) {
-            prefetch(args.upcoming + blockIdx.y * args.upcoming_bytes, args.upcoming_bytes);
+            prefetch(args.upcoming + (blockIdx.y * splits() + split()) * args.upcoming_bytes, args.upcoming_bytes);
         }
         await_inputs();
 #pragma unroll 1

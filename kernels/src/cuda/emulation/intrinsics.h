@@ -92,6 +92,7 @@ inline unsigned warp_max(unsigned value) {
 }
 
 inline bool warp_any(bool value) { return warp_max(value); }
+inline void sync_warp() { warp_any(false); }
 inline float fast_exp2(float x) { return exp2f(x); }
 
 struct Halves {
