@@ -1,7 +1,7 @@
 //! Which days exist, and which year a short or an era's year means.
 
 use icu_calendar::cal::Japanese;
-use icu_calendar::types::RataDie;
+
 use icu_calendar::{Date as IcuDate, Iso};
 
 use super::Date;
@@ -15,7 +15,7 @@ pub(super) fn date(year: u32, month: u32, day: Option<u32>) -> Option<Date> {
 }
 
 pub(super) fn next_day(date: Date) -> Option<Date> {
-    let today: RataDie = IcuDate::try_new_iso(date.year, date.month, date.day?).ok()?.to_rata_die();
+    let today = IcuDate::try_new_iso(date.year, date.month, date.day?).ok()?.to_rata_die();
     let next = IcuDate::from_rata_die(today + 1, Iso);
     self::date(
         next.year().extended_year().try_into().ok()?,

@@ -93,8 +93,8 @@ impl<'a> At<'a> {
 
     /// Passes the first of `phrases` that stands here.
     pub fn eat_any(self, phrases: &[&str]) -> Option<Self> {
-        let first = self.str();
-        phrases.iter().filter(|phrase| phrase.starts_with(first)).find_map(|phrase| self.eat(phrase))
+        let first = self.str().as_bytes().first();
+        phrases.iter().filter(|phrase| phrase.as_bytes().first() == first).find_map(|phrase| self.eat(phrase))
     }
 
     /// Passes the first of `phrases` that stands here, if one does.

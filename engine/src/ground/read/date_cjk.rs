@@ -30,7 +30,7 @@ fn era(at: At) -> Option<Era> {
     // 最大3年 and 説明5年 end in an era's initial by chance.
     let initial = at.is(Kind::Symbol) && number.index == at.index + 1;
     let by_chance = initial && (code == "roc" || (at.glued() && at.back().symbol().is_some_and(char::is_alphabetic)));
-    if (letter && year > longest) || !number.same_line() || (by_chance && at.among("大明民")) {
+    if ((letter || initial) && year > longest) || !number.same_line() || (by_chance && at.among("大明民")) {
         return None;
     }
     Some(Era { code, year, end, letter })
@@ -103,7 +103,7 @@ pub(super) fn month_and_day(at: At) -> Option<(Option<u32>, Option<u32>, At)> {
         return counted(at, &["日", "일"]).map(|(day, end)| (None, Some(day), end));
     };
     // The first day of 3月5〜7日 has no counter of its own.
-    let bare = || kanji::field(rest).filter(|(_, end)| rest.glued() && (end.among("~-・、,(") || !end.glued()));
+    let bare = || kanji::field(rest).filter(|(_, end)| rest.glued() && (end.among("~-・、(") || !end.glued()));
     let day =
         kanji::field(rest).and_then(|(day, end)| Some((day, end.eat_any(&["日", "일", "号", "號"])?))).or_else(bare);
     Some(day.map_or((Some(month), None, rest), |(day, end)| (Some(month), Some(day), end)))
@@ -124,7 +124,5 @@ fn era_in_digits<'a>(at: At<'a>, era: &Era<'a>, year: u32) -> Option<Match<'a>> 
         let plain = at.text.japanese && !month.next().links_digits("./-") && !matches!(at.str(), "m" | "t");
         return Match::new(calendar::date(year, month.int(1..=2).filter(|_| plain)?, None), month.next(), false);
     };
-    // In R04/03/18, the letter may be the end of a label.
-    let firm = !era.letter || (glued && (at.text.japanese || mark.among(".") || end.back().str().len() == 1));
-    Match::new(calendar::date(year, month.int(1..=2)?, Some(day)), end, firm)
+    Match::new(calendar::date(year, month.int(1..=2)?, Some(day)), end, glued)
 }

@@ -63,10 +63,19 @@ fn is_short_date(at: At, second: At, third: At, mark: &str) -> bool {
     if mark.is_empty() {
         let pair = |at: At| at.int(2..=2).is_some();
         let longer = (at.close() && before.is(Kind::Digits)) || (end.close() && end.is(Kind::Digits) && !time_at(end));
-        return pair(at) && pair(second) && pair(third) && second.close() && third.close() && !longer && !is_code(at);
+        return label(at).str() != "time"
+            && pair(at)
+            && pair(second)
+            && pair(third)
+            && second.close()
+            && third.close()
+            && !longer
+            && !is_code(at);
     }
-    let longer = before.links_digits(mark) && !before.back().back().links_digits(":")
-        || (end.links_digits(mark) && !time_at(end.next()));
+    // A serial number may share the date's slashes: 04/03/18/0051.
+    let serial = |at: At| mark == "/" && at.str().len() > 2;
+    let longer = (before.links_digits(mark) && !before.back().back().links_digits(":") && !serial(before.back()))
+        || (end.links_digits(mark) && !time_at(end.next()) && !serial(end.next()));
     // `1. 12.50` is an item and its price, and `10-12-14:30` ends in a time.
     let even = mark != "." || second.glued() == third.glued();
     let in_number = before.links_digits(".") || end.links_digits(".:") && !time_at(end.next()) || end.among("%");

@@ -7,7 +7,7 @@ use super::names::is_currency;
 use super::token::{Gap, Kind};
 
 /// More groups than this overflow [`Exact`].
-const MAX_GROUPS: usize = 20;
+const MAX_GROUPS: usize = 13;
 
 /// The end of the digits at `at` and of all those that marks or thin spaces link to them.
 pub(super) fn chain_end(at: At) -> At {
@@ -45,8 +45,13 @@ pub(super) fn value(at: At, end: At, point: &str) -> Option<Exact> {
 /// The values of the tokens from `at` to `end` as one number: two for `1.234`, none for `1.2.3`.
 pub(super) fn values(at: At, end: At) -> Vec<Exact> {
     let with_point = value(at, end, ".");
-    // Nobody writes yen, dollars or pounds with a decimal comma and three places.
-    let grouping = || at.back().among("¥$£₩₹金") || end.eat_any(&["円", "yen", "원", "元"]).is_some();
+    // Three places after a decimal comma are not written in yen, dollars or pounds, nor in Japanese; and three zeros
+    // only in a measure.
+    let grouping = || {
+        let measure = matches!(end.str(), "kg" | "g" | "l" | "m" | "t" | "x" | "st" | "stk");
+        let currency = at.back().among("¥$£₩₹") || end.eat_any(&["yen", "원"]).is_some();
+        currency || at.text.japanese || (end.back().str() == "000" && !measure)
+    };
     let with_comma = value(at, end, ",")
         .filter(|&value| Some(value) != with_point && !(with_point.is_some() && value.places == 3 && grouping()));
     with_point.into_iter().chain(with_comma).collect()
@@ -82,6 +87,11 @@ fn pieces<'a>(at: At<'a>, end: At<'a>, mark: &'a str) -> impl Iterator<Item = (A
 /// `2 100.00` may be a quantity and a price, but `2 000` may not.
 pub(super) fn spaced(at: At) -> Option<(At, bool)> {
     at.int(1..=3).filter(|_| !at.str().starts_with('0'))?;
+    // A row of many groups is read from its first, and from its second in case the first is something else.
+    let is_group = |at: At| at.gap() == Gap::Space && at.int(3..=3).is_some() && at.back().int(1..=3).is_some();
+    if is_group(at) && is_group(at.back()) {
+        return None;
+    }
     let (mut end, mut separable) = (at.next(), true);
     while end.gap() == Gap::Space && end.int(3..=3).is_some() && end.index - at.index < MAX_GROUPS {
         separable &= !end.str().starts_with('0');

@@ -12,6 +12,27 @@ const COUNTERS: &str =
 /// Words that begin with a unit and follow numbers without being part of them.
 const NOT_UNITS: &[&str] = &["千葉", "千代田", "百貨", "万博", "万全", "兆候", "만에", "만큼", "조각", "조의"];
 
+/// Common words and names that begin with a digit and count nothing.
+const NOT_NUMBERS: &[&str] = &[
+    "一緒",
+    "一般",
+    "一括",
+    "一応",
+    "一旦",
+    "一覧",
+    "一致",
+    "一方",
+    "一郎",
+    "二郎",
+    "三郎",
+    "三菱",
+    "三井",
+    "四国",
+    "六本木",
+    "八王子",
+    "九州",
+];
+
 fn digit(at: At) -> Option<u32> {
     Some(match at.symbol()? {
         '〇' | '零' => 0,
@@ -79,6 +100,9 @@ fn coefficient(at: At) -> Option<(Exact, At)> {
 /// The longest number at `at` that has a kanji digit or a unit. If `spaced`, it may have spaces after its units.
 pub(super) fn number(at: At, spaced: bool) -> Option<(Exact, At)> {
     if !at.is(Kind::Digits) && (digit(at).is_none() && unit(at).is_none() || at.among("십백천")) {
+        return None;
+    }
+    if at.eat_any(NOT_NUMBERS).is_some() {
         return None;
     }
     let (mut sum, mut next) = (Sum::default(), at);

@@ -6,6 +6,7 @@
 
 mod amount;
 mod calendar;
+mod clock_face;
 mod cursor;
 mod date;
 mod date_cjk;

@@ -43,7 +43,9 @@ pub(super) fn month(at: At) -> Option<Month> {
         }
         names
     });
-    if at.is(Kind::Word) && at.str().len() >= 3 { NAMES.get(at.str()).copied() } else { None }
+    // A scanner may lose the space after a label.
+    let name = at.str().strip_prefix("date").unwrap_or(at.str());
+    if at.is(Kind::Word) && name.len() >= 3 { NAMES.get(name).copied() } else { None }
 }
 
 /// Passes a weekday, with its brackets: `Wed.`, `(SUN)`, `(水)`, `水曜日`, `星期三`, `수요일`.

@@ -8,7 +8,7 @@ use super::{Decimal, Found, amount, date_cjk, digits, kanji, number_words};
 
 pub(super) fn find(text: &Text) -> Vec<Found<Decimal>> {
     let (mut found, mut sizes) = (Vec::new(), Vec::new());
-    // The end of the last number that spaces may hold together. Its tail is not such a number again.
+    // The end of the last kanji number that spaces may hold together. Its tail is not such a number again.
     let mut joined = 0;
     let mut at = At::new(text, 0);
     while let Some(token) = at.token() {
@@ -59,11 +59,18 @@ fn in_digits<'a>(at: At<'a>, joined: &mut usize, out: &mut Vec<Found<Exact>>) ->
             return Some(end);
         }
     }
-    if let Some(end) = in_kanji(at, joined, out) {
-        return Some(end);
+    if let Some(far) = in_kanji(at, joined, out) {
+        // After a space, the unit may begin a name instead.
+        if !end.glued() && far.glued() && !is_currency(far) {
+            out.extend(digits::chain(at, end));
+        }
+        return Some(far);
     }
     if let Some((value, far)) = number_words::number(at) {
         out.push(at.found(far, value));
+        if end.str() == "dozen" || !end.same_line() {
+            out.extend(digits::chain(at, end));
+        }
         // "1.250 million" has both conventions, as its digits have.
         if let Some(power) = number_words::scale(end).filter(|_| far.index == end.index + 1) {
             let scaled = digits::values(at, end).into_iter().filter_map(|value| value.shift(power as i32));
@@ -71,14 +78,13 @@ fn in_digits<'a>(at: At<'a>, joined: &mut usize, out: &mut Vec<Found<Exact>>) ->
         }
         return Some(far);
     }
-    if let Some((far, separable)) = digits::spaced(at).filter(|_| at.index >= *joined) {
+    if let Some((far, separable)) = digits::spaced(at) {
         let values = digits::values(at, far);
         out.extend(values.iter().map(|&value| at.found(far, value)));
         // After a time or a date, as in `12:30 050`, the first group is a field of that.
         if !separable && !values.is_empty() && !at.back().links_digits(":/-") {
             return Some(far);
         }
-        *joined = far.index;
     }
     if let Some((value, far)) = with_fraction(at, end) {
         out.push(at.found(far, value));
@@ -115,7 +121,7 @@ fn suffix<'a>(at: At<'a>, end: At<'a>) -> Option<(i32, At<'a>, bool)> {
     let (power, far) = (number_words::short_scale(end)?, end.next());
     let money = (at.close() && is_currency(at.back())) || (far.close() && is_currency(far));
     let only_money = matches!(end.str(), "mm" | "t") || (end.str().len() == 1 && !end.glued());
-    let in_code = far.glued() && far.is(Kind::Digits);
+    let in_code = far.glued() && (far.is(Kind::Digits) || far.among("²³"));
     // A lone letter after a price may be its tax class.
     let certain = end.str() == "bn" || (money && end.glued() && !(end.str().len() == 1 && end.back().str().len() == 2));
     (end.close() && !in_code && (money || !only_money)).then_some((power as i32, far, certain))

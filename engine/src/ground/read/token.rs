@@ -111,6 +111,9 @@ impl<'a> Text<'a> {
                     let letters = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(once(c));
                     let bare = letters.filter(|&c| category(c) != GeneralCategory::NonspacingMark);
                     bare.for_each(|c| self.push(c, bytes.clone()));
+                } else if script == Script::Arabic && c.is_alphabetic() {
+                    // One such ligature can unfold to a sentence, and none is read.
+                    self.push(c, bytes);
                 } else {
                     compatible().for_each(|c| self.push(self.punctuation(c), bytes.clone()));
                 }

@@ -14,6 +14,8 @@ fn both_decimal_marks_and_every_grouping() {
         1,234 => 1.234 1234
         $1,234 => 1234
         1,234円 => 1234
+        3,000 people => 3000
+        3,000 kg => 3 3000
         0,500 => 0.5
         7,5 kg => 7.5
         1.234.567 => 1234567
@@ -42,7 +44,7 @@ fn both_decimal_marks_and_every_grouping() {
         1½ => 1.5
         3/4 => 3 4 0.75
         ①500 => 1 500
-        40m² => 40 40000000
+        40m² => 40
         1234567890123456789012345678901234567890 =>",
     );
 }
@@ -98,10 +100,13 @@ fn a_compound_in_kanji_gives_its_whole_value_only() {
         1億 2000万 => 120000000 100000000 20000000
         5万3万 => 50000 30000
         3〜5万円 => 3 30000 50000
-        1万一括 => 10000 1
+        1万一括 => 10000
+        3 十勝牛乳 => 3 30
+        1.5 万円 => 15000
         3万参加 => 30000
         千葉の百貨店に参加 =>
         単位:万円 =>
+        一郎と一緒に九州へ =>
         令和7年度 => 7 2025
         H30の実績 => 30 2018
         H30 => 30",
@@ -121,6 +126,7 @@ fn english_words_and_scales() {
         between two thousand and three thousand => 2000 3000
         one two => 1 2
         a dozen => 12
+        2 dozen => 2 24
         half a million => 500000
         two and a half => 2.5
         three point one four => 3.14

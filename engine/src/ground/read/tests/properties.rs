@@ -55,7 +55,8 @@ fn a_written_date_and_amount_are_read_back() {
         let (high, low, cents) = (rng.u32(1..1000), rng.u32(..1000), rng.u32(1..10));
         let (group, point) = [(",", "."), (".", ","), (" ", ","), ("'", "."), ("", ".")][rng.usize(..5)];
         let (date, amount) = (&dates[rng.usize(..dates.len())], format!("{high}{group}{low:03}{point}{cents}0"));
-        let gap = [" ", "\n", "\t", ", ", " | ", "; "][rng.usize(..6)];
+        // A space cannot both part two values and group the digits of one.
+        let gap = [" ", "\n", "\t", ", ", " | ", "; "][rng.usize(usize::from(group == " ")..6)];
         let text = if rng.bool() { format!("{date}{gap}{amount}") } else { format!("{amount}{gap}{date}") };
         let found = readings(&text, Some(DateOrder::Dmy));
         assert!(found.dates.iter().any(|date| show_date(&date.value) == format!("{y}-{m:02}-{d:02}")), "{text:?}");
