@@ -30,7 +30,7 @@ mod error;
 mod explain;
 mod generate;
 mod load;
-mod options;
+mod order;
 mod outcome;
 mod prepare;
 mod prompt;
@@ -38,7 +38,6 @@ mod request;
 mod sampling;
 mod schema;
 mod stream;
-mod tool;
 
 pub use answer::{Alternative, Answer, Finish, Part, Timings, TokenLogprob, Usage};
 pub use cancel::Cancel;
@@ -48,14 +47,13 @@ pub use engine::{Engine, ModelInfo};
 pub use error::{Error, Result};
 pub use explain::Field;
 pub use load::EngineBuilder;
-pub use options::{OnLimit, Options, Think};
+pub use order::{DateOrder, KeyOrder};
 pub use outcome::{Action, Attempt, Check, Decision, Failure, FormatId, Outcome, Rule, Ruling, Status};
 pub use qwen_run_models::{Message, Progress, Role, ToolCall};
-pub use request::{Rendered, Request};
+pub use request::{OnLimit, Options, Rendered, Request, Think, Tool, ToolChoice};
 pub use sampling::Sampling;
 pub use schema::{Schema, SchemaOptions, Unenforced};
 pub use stream::{Event, Stream};
-pub use tool::{Tool, ToolChoice};
 
 /// What the `qwen-run` command and the benchmarks need beyond the library. It may change in any release.
 #[doc(hidden)]
@@ -63,6 +61,11 @@ pub mod internals {
     pub use crate::constraint::{Constraint, Grammars};
 
     pub use crate::load::internals as load;
+
+    /// The options, for code that handles all of them alike.
+    pub mod options {
+        pub use crate::request::{DECLARATIONS, Declaration, Kind};
+    }
 
     /// Finding and choosing devices.
     pub mod device {

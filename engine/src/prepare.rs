@@ -8,7 +8,8 @@ use crate::engine::Loaded;
 use crate::generate::{Guide, Job, Limits, Order, Phase, Transcript, Update};
 use crate::outcome::Formats;
 use crate::prompt::Input;
-use crate::{Cancel, Error, Options, Result, Sampling, Think, tool};
+use crate::request::tool;
+use crate::{Cancel, Error, Options, Result, Sampling, Think};
 
 /// The most tokens that thinking must leave to the answer.
 const ANSWER_RESERVE: usize = 1024;

@@ -7,6 +7,7 @@ mod batch;
 mod examples;
 mod explain;
 mod inputs;
+mod options;
 mod resume;
 mod retries;
 mod typed;

@@ -11,6 +11,7 @@ mod harness;
 mod limits;
 mod ollama;
 mod openai;
+mod options;
 #[cfg(feature = "hub")]
 mod pull;
 mod scripts;

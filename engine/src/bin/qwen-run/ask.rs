@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use qwen_run::Finish;
+use qwen_run::{Finish, Options};
 
 use crate::exit::{self, BadInput};
 use crate::flags::{self, ModelFlags, ReplyFlags};
@@ -26,17 +26,22 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.reply.options()?;
     let explaining = args.reply.outcome.explain;
-    if args.reply.logprobs.is_some() && !args.report && !explaining {
+    if options.logprobs.is_some() && !args.report && !explaining {
         terminal::warning("log probabilities appear only in the report; add --report");
     }
-    let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !args.report && !args.reply.raw && !explaining;
-    let prompt = if chatting { None } else { Some(read_prompt(args.prompt, args.reply.raw)?) };
+    let is_one_reply = args.report || args.reply.raw || explaining || options.source.is_some();
+    let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !is_one_reply;
+    let prompt = if chatting { None } else { Some(Prompt::read(args.prompt, args.reply.raw, &options)?) };
     interrupt::install()?;
     let engine = args.model.builder().load()?;
     flags::announce(&engine);
     let Some(prompt) = prompt else { return chat::run(&engine, options) };
 
-    let request = if args.reply.raw { engine.raw(prompt) } else { engine.ask(prompt) }.options(options.clone());
+    let request = if args.reply.raw { engine.raw(prompt.text) } else { engine.ask(prompt.text) };
+    let mut request = request.options(options.clone());
+    if options.source.is_none() && !prompt.piped.trim().is_empty() {
+        request = request.ground_in(None, prompt.piped);
+    }
     let answer = interrupt::cancellable(|cancel| {
         let request = request.cancel_on(cancel);
         if args.report { Ok(request.run()?) } else { reply::stream(&request) }
@@ -55,13 +60,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-/// The argument, then after a blank line what is piped in.
-fn read_prompt(argument: Option<String>, raw: bool) -> Result<String> {
-    let stdin = io::stdin();
-    let piped = if stdin.is_terminal() { String::new() } else { input::read_all(stdin, "the piped input")? };
-    let parts: Vec<String> = argument.into_iter().chain([piped]).filter(|part| !part.is_empty()).collect();
-    if parts.iter().all(|part| !raw && part.trim().is_empty()) {
-        return Err(BadInput("there is no prompt; give one as an argument, or pipe one in".into()).into());
+struct Prompt {
+    /// The argument, then after a blank line what is piped in.
+    text: String,
+    /// What is piped in, as it was written.
+    piped: String,
+}
+
+impl Prompt {
+    fn read(argument: Option<String>, raw: bool, options: &Options) -> Result<Self> {
+        let stdin = io::stdin();
+        let piped = if stdin.is_terminal() { String::new() } else { input::read_all(stdin, "the piped input")? };
+        let parts = argument.into_iter().chain([input::with_plain_line_ends(&piped)]);
+        let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
+        if parts.iter().chain(&options.source).all(|part| !raw && part.trim().is_empty()) {
+            return Err(BadInput("there is no prompt; give one as an argument, or pipe one in".into()).into());
+        }
+        Ok(Self { text: parts.join("\n\n"), piped })
     }
-    Ok(parts.join("\n\n"))
 }

@@ -18,19 +18,28 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// The text of a file.
+/// The text of a file. Line ends become `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
+    Ok(with_plain_line_ends(&read_as_written(path)?))
+}
+
+pub fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n")
+}
+
+/// The text of a file with its own line ends, so that an offset in it is an offset in the file.
+pub fn read_as_written(path: &Path) -> Result<String> {
     let file = File::open(path).map_err(|error| BadInput(format!("cannot open {}: {error}", path.display())))?;
     read_all(file, &path.display().to_string())
 }
 
-/// The text of a stream, which errors call `name`. Line ends become `\n`.
+/// The text of a stream, which errors call `name`, with its own line ends.
 pub fn read_all(bytes: impl Read, name: &str) -> Result<String> {
     let mut text = String::new();
     let mut reader = decoded(bytes).take(MAX_TEXT_BYTES + 1);
     let fault = match reader.read_to_string(&mut text) {
         _ if reader.limit() == 0 => format!("{name} is larger than {} MiB; split it", MAX_TEXT_BYTES >> 20),
-        Ok(_) if !text.contains('\0') => return Ok(text.replace("\r\n", "\n")),
+        Ok(_) if !text.contains('\0') => return Ok(text),
         Err(error) if error.kind() != io::ErrorKind::InvalidData => format!("cannot read {name}: {error}"),
         _ => format!("{name} is not UTF-8 text; save it as UTF-8"),
     };

@@ -12,6 +12,7 @@ mod explain;
 mod flags;
 mod input;
 mod interrupt;
+mod option_flags;
 mod outcome;
 mod progress;
 mod reply;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use qwen_run::internals::options::{DECLARATIONS, Declaration, Kind};
 use qwen_run::{Answer, Engine, Finish, Options, Status};
 use qwen_run_models::Defaults;
 use serde::{Deserialize, Serialize};
@@ -30,17 +31,15 @@ impl Settings {
         let of_command = [
             ("model", json!(engine.info().digest[..DIGITS])),
             ("modelfile", json!(stored.map(|stored| digest(&(&stored.system, &stored.options))))),
-            ("ctx", json!(args.model.machine.ctx)),
+            ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
             ("raw", json!(args.reply.raw.then_some(true))),
             ("template", json!(args.template.as_ref().map(|template| digest(&template.source)))),
             ("shard", json!((shard.count > 1).then(|| format!("{}/{}", shard.remainder, shard.count)))),
             ("validate", json!((!validate.is_empty()).then(|| digest(validate)))),
         ];
-        let changed =
-            of_options(options).into_iter().zip(of_options(&Options::default())).filter(|(ours, usual)| ours != usual);
-        let settings =
-            of_command.into_iter().filter(|(_, value)| !value.is_null()).chain(changed.map(|(ours, _)| ours));
-        Self(settings.map(|(name, value)| (name.into(), value)).collect())
+        let settings = of_command.into_iter().map(|(name, value)| (name.into(), value));
+        let declared = DECLARATIONS.iter().filter_map(|option| stored_option(option, options));
+        Self(settings.chain(declared).filter(|(_, value)| !value.is_null()).collect())
     }
 
     /// Each setting that differs in `earlier`, in words.
@@ -52,31 +51,15 @@ impl Settings {
     }
 }
 
-fn of_options(options: &Options) -> [(&'static str, Value); 20] {
-    // As an `f64`, 0.7 would be stored as 0.699999988079071.
-    let number = |value: Option<f32>| json!(value.and_then(|value| value.to_string().parse::<f64>().ok()));
-    [
-        ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
-        ("no-schema-prompt", json!(!options.schema_prompt)),
-        ("no-mask", json!(!options.mask)),
-        ("on-limit", json!(if options.on_limit == qwen_run::OnLimit::Close { "close" } else { "fail" })),
-        ("allow-refusal", json!(options.allow_refusal)),
-        ("retries", json!(options.retries)),
-        ("label", json!(digest(&options.labels))),
-        ("system", json!(options.system.as_ref().map(digest))),
-        ("think", json!(format!("{:?}", options.think).to_lowercase())),
-        ("think-budget", json!(options.think_budget)),
-        ("max-tokens", json!(options.max_tokens)),
-        ("stop", json!(digest(&options.stop))),
-        ("logprobs", json!(options.logprobs)),
-        ("temperature", number(options.temperature)),
-        ("top-k", json!(options.top_k)),
-        ("top-p", number(options.top_p)),
-        ("min-p", number(options.min_p)),
-        ("presence-penalty", number(options.presence_penalty)),
-        ("repeat-penalty", number(options.repeat_penalty)),
-        ("seed", json!(options.seed)),
-    ]
+/// An option under the name of its flag, unless it is at its default or cannot change an answer.
+fn stored_option(option: &Declaration, options: &Options) -> Option<(String, Value)> {
+    let value = Some(option.get(options)).filter(|value| option.offer.stored && *value != option.default_value())?;
+    let value = match option.kind() {
+        Kind::Switch => true.into(),
+        Kind::Count | Kind::Number | Kind::Word(_) => value,
+        Kind::Text | Kind::Texts | Kind::Pairs => digest(&value).into(),
+    };
+    Some((option.flag_name(), value))
 }
 
 /// The start of the SHA-256 of `value` as compact JSON.

@@ -51,7 +51,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let options = args.reply.options()?;
+    let mut options = args.reply.options()?;
+    options.context = args.model.machine.ctx;
     let mut records = Records::open(&args)?;
     if records.rows.title_rows > 0 {
         terminal::note(format_args!("rows passed over above the header: {}", records.rows.title_rows));
@@ -116,7 +117,11 @@ impl Batch {
 
     fn request(&self, record: &Record) -> Result<Request, String> {
         match record.prompt.as_ref()? {
-            Prompt::Text(text) => Ok(self.text_request(text)),
+            Prompt::Text(text) => {
+                let sources = record.sources.iter().filter(|_| self.options.source.is_none());
+                Ok(sources
+                    .fold(self.text_request(text), |request, (field, text)| request.ground_in(field.as_deref(), text)))
+            }
             Prompt::Messages(_) if self.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
             Prompt::Messages(turns) => Ok(self.engine.chat(turns.iter().map(message)).options(self.options.clone())),
         }

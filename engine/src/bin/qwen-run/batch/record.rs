@@ -1,13 +1,13 @@
 //! From the rows of an input file to the records of one shard, each with its id and its prompt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::rows::{InputFormat, Row, Rows};
+use super::rows::{InputFormat, Row, Rows, tidy};
 use super::template::Template;
 use crate::exit::BadInput;
 
@@ -24,6 +24,8 @@ pub struct Record {
     pub id: Box<RawValue>,
     /// What to ask, or what is wrong with the record.
     pub prompt: Result<Prompt, String>,
+    /// The texts that the prompt was made from, as the input has them. A template's fields have their names.
+    pub sources: Vec<(Option<String>, String)>,
 }
 
 #[derive(Serialize)]
@@ -94,7 +96,8 @@ impl Records {
             let (fields, fault) = self.fields(row);
             let id = fields.get("id").filter(|id| id.get() != "\"\"");
             let id = id.map_or_else(|| to_raw_value(&number), |id| Ok(id.to_owned()))?;
-            return Ok(Some(Record { number, id, prompt: fault.map_or_else(|| self.prompt(&fields), Err) }));
+            let prompt = fault.map_or_else(|| self.prompt(&fields), Err);
+            return Ok(Some(Record { number, id, prompt, sources: self.sources(&fields) }));
         }
         Ok(None)
     }
@@ -105,13 +108,7 @@ impl Records {
             return (Fields::default(), Some("the record is not UTF-8 text; save the file as UTF-8".into()));
         };
         let named = |names: &[String]| {
-            Fields(
-                names
-                    .iter()
-                    .zip(&cells)
-                    .filter_map(|(name, cell)| Some((name.clone(), to_raw_value(cell).ok()?)))
-                    .collect(),
-            )
+            Fields(names.iter().zip(&cells).filter_map(|(name, cell)| Field::of_cell(name, cell)).collect())
         };
         match self.rows.format {
             InputFormat::Lines => (named(&[if self.template.is_some() { TEXT } else { PROMPT }.into()]), None),
@@ -119,13 +116,24 @@ impl Records {
                 let header = &self.rows.header;
                 let columns = header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
                 let fault = "the row has more cells than the header; put quotes around a cell that holds the separator";
-                (named(header), cells.iter().skip(columns).any(|cell| !cell.is_empty()).then(|| fault.into()))
+                (named(header), cells.iter().skip(columns).any(|cell| !cell.trim().is_empty()).then(|| fault.into()))
             }
-            InputFormat::Jsonl => match serde_json::from_str::<BTreeMap<_, _>>(&cells[0]) {
-                Ok(members) => (Fields(members.into_iter().collect()), None),
+            InputFormat::Jsonl => match serde_json::from_str::<BTreeMap<_, _>>(cells[0].trim()) {
+                Ok(members) => {
+                    (Fields(members.into_iter().map(|(name, json)| Field { name, json, cell: None }).collect()), None)
+                }
                 Err(error) => (Fields::default(), Some(format!("the line is not a JSON object: {error}"))),
             },
         }
+    }
+
+    fn sources(&self, fields: &Fields) -> Vec<(Option<String>, String)> {
+        let Some(template) = &self.template else {
+            return fields.as_written(PROMPT).map(|text| (None, text)).into_iter().collect();
+        };
+        let mut seen = BTreeSet::new();
+        let names = template.fields().filter(|name| seen.insert(*name));
+        names.filter_map(|name| Some((Some(name.to_owned()), fields.as_written(name)?))).collect()
     }
 
     fn prompt(&self, fields: &Fields) -> Result<Prompt, String> {
@@ -149,20 +157,38 @@ impl Records {
     }
 }
 
-/// A record's fields. The values stay JSON text, so that a long or decimal number keeps its digits.
+struct Field {
+    name: String,
+    /// The value stays JSON text, so that a long or decimal number keeps its digits.
+    json: Box<RawValue>,
+    /// A cell or a plain line before it was tidied.
+    cell: Option<String>,
+}
+
+impl Field {
+    fn of_cell(name: &str, cell: &str) -> Option<Self> {
+        Some(Self { name: name.into(), json: to_raw_value(&tidy(cell)).ok()?, cell: Some(cell.into()) })
+    }
+}
+
+/// A record's fields.
 #[derive(Default)]
-struct Fields(Vec<(String, Box<RawValue>)>);
+struct Fields(Vec<Field>);
 
 impl Fields {
     /// The fields that have exactly this name or, if none has, this name in another letter case.
-    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a RawValue> {
-        let exact = self.0.iter().any(|(key, _)| key == name);
-        let matches = move |key: &str| if exact { key == name } else { same_name(key, name) };
-        self.0.iter().filter(move |(key, _)| matches(key)).map(|(_, value)| &**value)
+    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Field> {
+        let exact = self.0.iter().any(|field| field.name == name);
+        self.0.iter().filter(move |field| if exact { field.name == name } else { same_name(&field.name, name) })
     }
 
     fn get<'a>(&'a self, name: &'a str) -> Option<&'a RawValue> {
-        self.named(name).next().filter(|value| value.get() != "null")
+        self.named(name).next().map(|field| &*field.json).filter(|value| value.get() != "null")
+    }
+
+    /// The same as [`Self::text`], but a cell keeps its blanks and line ends.
+    fn as_written(&self, name: &str) -> Option<String> {
+        self.named(name).next()?.cell.clone().or_else(|| self.text(name).ok())
     }
 
     fn is_blank(&self, name: &str) -> bool {
@@ -171,7 +197,7 @@ impl Fields {
 
     /// A string's text, nothing for `null`, and any other value as JSON.
     fn text(&self, name: &str) -> Result<String, String> {
-        match self.named(name).map(RawValue::get).collect::<Vec<_>>()[..] {
+        match self.named(name).map(|field| field.json.get()).collect::<Vec<_>>()[..] {
             [] => Err(format!("the record has no field {name:?}")),
             ["null"] => Ok(String::new()),
             [string] if string.starts_with('"') => {

@@ -35,7 +35,7 @@ pub enum InputFormat {
     Lines,
 }
 
-/// The cells of a row, or `None` if it is not UTF-8 text. A line is a row of one cell.
+/// The cells of a row as they are written, or `None` if it is not UTF-8 text. A line is a row of one cell.
 pub type Row = Option<Vec<String>>;
 
 /// The rows that are not empty, after any header.
@@ -106,7 +106,7 @@ impl Rows {
                     "opens a quote that is never closed; close or double it".into()
                 }
                 Ok(_) => match cells(&row, self.format != InputFormat::Csv) {
-                    Some(cells) if cells.iter().all(String::is_empty) => continue,
+                    Some(cells) if cells.iter().all(|cell| cell.trim().is_empty()) => continue,
                     cells => {
                         self.count = number;
                         return Ok(Some((number, cells)));
@@ -150,12 +150,16 @@ fn dialect(separator: u8) -> ReaderBuilder {
     dialect
 }
 
-/// The cells as text, without the blanks around them, and with `\n` for line ends.
+/// A cell without the blanks around it, and with `\n` for line ends.
+pub fn tidy(cell: &str) -> String {
+    cell.trim().replace("\r\n", "\n")
+}
+
 fn cells(row: &ByteRecord, is_line: bool) -> Row {
     let text = |cell| {
         let text = str::from_utf8(cell).ok().filter(|text| !text.contains('\0'))?;
         // Files that were joined have a byte-order mark where each began.
-        Some(text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n"))
+        Some(text.trim_start_matches('\u{feff}').to_owned())
     };
     row.iter().map(text).collect::<Row>().filter(|cells| !is_line || cells.len() == 1)
 }
@@ -175,7 +179,12 @@ fn find_header(head: &[u8], columns: &[&str]) -> Option<Header> {
         let rows = dialect(separator).from_reader(head).into_byte_records().take(HEAD_ROWS);
         rows.zip(1..).filter_map(move |(row, rows)| {
             let row = row.ok()?;
-            Some(Header { separator, rows, offset: row.position()?.byte(), names: cells(&row, false)? })
+            Some(Header {
+                separator,
+                rows,
+                offset: row.position()?.byte(),
+                names: cells(&row, false)?.iter().map(|name| tidy(name)).collect(),
+            })
         })
     };
     let is_header = |row: &Header| columns.iter().all(|column| row.names.iter().any(|name| same_name(name, column)));

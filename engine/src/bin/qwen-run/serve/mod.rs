@@ -35,6 +35,7 @@ use self::pool::{KeepAlive, Pool};
 use self::settings::ReplyDefaults;
 use crate::exit::BadInput;
 use crate::flags::MachineFlags;
+use crate::option_flags::OptionFlags;
 use crate::terminal;
 
 /// One above Ollama's, so that the two can run side by side.
@@ -71,7 +72,20 @@ pub struct Args {
     #[command(flatten)]
     guard: GuardFlags,
     #[command(flatten)]
-    defaults: ReplyDefaults,
+    defaults: DefaultFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Defaults for requests")]
+struct DefaultFlags {
+    /// Make every property that a schema declares required
+    #[arg(long)]
+    require_all: bool,
+    /// Show the schema to the model in the system prompt
+    #[arg(long)]
+    schema_prompt: bool,
+    #[command(flatten)]
+    declared: OptionFlags<true>,
 }
 
 /// What all requests share.
@@ -91,6 +105,10 @@ struct Server {
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { host, models, parallel, max_queue, max_models, keep_alive, machine, guard, defaults } = args;
     qwen_run::internals::load::check(&machine.builder("").parallel(parallel))?;
+    let mut options = defaults.declared.options()?;
+    options.schema_prompt = defaults.schema_prompt;
+    options.check()?;
+    let defaults = ReplyDefaults { options, require_all: defaults.require_all };
     let guard = Guard::new(guard, host)?;
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().max_blocking_threads(max_queue + PREPARING).build()?;

@@ -1,37 +1,26 @@
 //! The settings that both APIs share: thinking, sampling, formats, tools, and this server's own.
 
-use clap::ValueEnum;
+use qwen_run::internals::options::{DECLARATIONS, Declaration, Kind};
 use qwen_run::{Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
 use serde_json::{Value, json};
 
 use super::fault::Result;
 use super::field::Field;
-use crate::flags;
 
 /// What applies where a request is silent.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Defaults for requests")]
 pub struct ReplyDefaults {
-    /// Whether a model that can think does so; auto follows its template
-    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
-    pub think: flags::Think,
-    /// Close the thought after this many tokens
-    #[arg(long, value_name = "N")]
-    think_budget: Option<usize>,
-    /// Make every property that a schema declares required
-    #[arg(long)]
-    require_all: bool,
-    /// At the token limit: fail, or close the answer with a short valid ending
-    #[arg(long, value_name = "WHAT", default_value = "fail", ignore_case = true)]
-    on_limit: flags::OnLimit,
-    /// Show the schema to the model in the system prompt
-    #[arg(long)]
-    schema_prompt: bool,
+    pub options: Options,
+    pub require_all: bool,
 }
 
-/// This server's own fields, each of which Ollama's clients can only pass inside `options`.
-pub const OWN_FIELDS: [&str; 7] =
-    ["think_budget", "require_all", "on_limit", "schema_prompt", "truncate", "tool_choice", "parallel_tool_calls"];
+/// Whether this is a field that the library or this server adds to the APIs.
+pub fn is_own_field(name: &str) -> bool {
+    ["require_all", "truncate", "tool_choice"].contains(&name) || served_options().any(|option| option.name == name)
+}
+
+fn served_options() -> impl Iterator<Item = &'static Declaration> {
+    DECLARATIONS.iter().filter(|option| option.offer.server_field)
+}
 
 /// A request's body, where a setting may stand at the top or in `options`.
 pub struct Settings<'a> {
@@ -51,26 +40,14 @@ impl<'a> Settings<'a> {
 
     /// The options that have one name in every API.
     pub fn common(&self) -> Result<Options> {
-        let mut options = Options::default();
-        options.think_budget = self.get("think_budget").count()?.or(self.defaults.think_budget);
-        options.schema_prompt = self.get("schema_prompt").read()?.unwrap_or(self.defaults.schema_prompt);
-        let on_limit = self.get("on_limit");
-        let parse =
-            |name| flags::OnLimit::from_str(name, true).map_err(|_| on_limit.fault("it must be \"fail\" or \"close\""));
-        options.on_limit = on_limit.read()?.map_or(Ok(self.defaults.on_limit), parse)?.into();
-
-        options.temperature = self.get("temperature").read()?;
-        options.top_k = self.get("top_k").integer()?.map(|k| usize::try_from(k).unwrap_or(0));
-        options.top_p = self.get("top_p").read()?;
-        options.min_p = self.get("min_p").read()?;
-        options.presence_penalty = self.get("presence_penalty").read()?;
-        options.repeat_penalty = self.get("repeat_penalty").read()?;
+        let mut options = self.defaults.options.clone();
+        for option in served_options() {
+            let field = self.get(option.name);
+            if !field.is_absent() {
+                option.set(&mut options, &respelled(option, &field)?).map_err(|why| field.fault(why))?;
+            }
+        }
         self.get("frequency_penalty").only(0.0)?;
-        options.seed =
-            self.get("seed").integer()?.map(|seed| if seed == -1 { fastrand::u32(..).into() } else { seed as u64 });
-        let stop = self.get("stop");
-        options.stop = if stop.value.is_string() { vec![stop.need()?] } else { stop.read()?.unwrap_or_default() };
-        options.stop.retain(|stop| !stop.is_empty());
         options.context = self.get("num_ctx").count()?.filter(|&tokens| tokens > 0);
         // Ollama has several ways to say that there is no limit. Each overrides a limit that came with the model.
         let unless_unlimited =
@@ -81,7 +58,6 @@ impl<'a> Settings<'a> {
         options.logprobs = self.get("logprobs").read()?.unwrap_or(top > 0).then_some(top);
         options.tools = self.body.get("tools").items()?.iter().map(tool).collect::<Result<_>>()?;
         options.tool_choice = tool_choice(&self.get("tool_choice"))?;
-        options.parallel_tool_calls = self.get("parallel_tool_calls").read()?.unwrap_or(true);
         Ok(options)
     }
 
@@ -90,6 +66,21 @@ impl<'a> Settings<'a> {
         let schema = Schema::with_options(field.value.clone(), SchemaOptions::default().require_all(require_all));
         Ok(schema.map_err(|error| field.fault(error).code("invalid_schema"))?.into())
     }
+}
+
+/// An option's value as the library spells it. The APIs' clients have other ways to write some.
+fn respelled(option: &Declaration, field: &Field) -> Result<Value> {
+    Ok(match option.name {
+        "think" => json!(think(field)?),
+        "top_k" => json!(field.integer()?.map(|k| usize::try_from(k).unwrap_or(0))),
+        "seed" => json!(field.integer()?.map(|seed| if seed == -1 { fastrand::u32(..).into() } else { seed as u64 })),
+        "stop" => {
+            let stops: Vec<&str> = if field.value.is_string() { vec![field.need()?] } else { field.need()? };
+            stops.into_iter().filter(|stop| !stop.is_empty()).collect()
+        }
+        _ if option.kind() == Kind::Count => json!(field.count()?),
+        _ => field.value.clone(),
+    })
 }
 
 /// A boolean or a level. Qwen3 has no levels, so each of them only turns thinking on.

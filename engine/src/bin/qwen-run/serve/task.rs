@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use qwen_run::{
-    Alternative, Answer, Engine, Error, Event, Finish, Message, Options, Part, Request, Role, Stream, Think,
+    Alternative, Answer, Engine, Error, Event, Finish, Message, Options, Part, Request, Role, Status, Stream, Think,
     TokenLogprob,
 };
 use serde_json::{Value, json};
@@ -13,7 +13,6 @@ use super::call::Call;
 use super::fault::{Fault, Result};
 use super::pool::{KeepAlive, Lease};
 use super::settings::{self, Settings};
-use crate::flags;
 
 /// Truncation leaves the reply this many tokens, or a quarter of the context or the token limit if that is less.
 const REPLY_ROOM: usize = 1024;
@@ -64,10 +63,9 @@ impl Task {
 
         let caps = [options.context.or(stored.map(|tokens| tokens as usize)), server.context];
         options.context = Some(caps.into_iter().flatten().fold(engine.info().context, usize::min));
-        options.think = think.unwrap_or(match server.defaults.think {
-            flags::Think::On if engine.info().can_think => Think::On,
-            flags::Think::Off => Think::Off,
-            _ => Think::Auto,
+        options.think = think.unwrap_or(match server.defaults.options.think {
+            Think::On if !engine.info().can_think => Think::Auto,
+            default => default,
         });
         let (request, dropped) = match prompt {
             Prompt::Raw(text) => (engine.raw(text).options(options), 0),
@@ -167,7 +165,7 @@ impl Running<'_> {
         };
         match answer.finish {
             Finish::Cancelled => Err(Fault::cancelled()),
-            Finish::Stop if !answer.usable => {
+            Finish::Stop if !answer.usable && answer.status != Some(Status::NeedsHumanReview) => {
                 let reason = answer.attempts.iter().flatten().last().map_or("", |attempt| &attempt.reason);
                 let message = format!("the answer failed its format: {reason}; try again, or loosen the schema");
                 Err(Fault::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
@@ -177,7 +175,7 @@ impl Running<'_> {
     }
 }
 
-/// A reply that is valid, or that reached the token limit.
+/// A reply that is valid, that is held for review, or that reached the token limit.
 pub struct Outcome {
     pub answer: Answer,
     /// The tokens after the last piece.
@@ -204,6 +202,9 @@ impl Outcome {
         let Answer { status, omitted, filled, warnings, .. } = &self.answer;
         if let Some(status) = status {
             reply["answer_status"] = json!(status);
+        }
+        if let Some(fault) = self.answer.fault().filter(|_| *status == Some(Status::NeedsHumanReview)) {
+            reply["review_reason"] = fault.reason.as_str().into();
         }
         if self.notes.dropped > 0 {
             reply["dropped_messages"] = self.notes.dropped.into();

@@ -7,28 +7,12 @@ use super::Route;
 use crate::serve::fault::Result;
 use crate::serve::field::Field;
 use crate::serve::history::{self, TEXT_ONLY};
-use crate::serve::settings::{OWN_FIELDS, ReplyDefaults, Settings};
+use crate::serve::settings::{ReplyDefaults, Settings, is_own_field};
 use crate::serve::task::{Prompt, Task};
 
-/// The options that are honoured, or refused by name.
-const READ: [&str; 16] = [
-    "temperature",
-    "top_k",
-    "top_p",
-    "min_p",
-    "presence_penalty",
-    "repeat_penalty",
-    "frequency_penalty",
-    "repeat_last_n",
-    "seed",
-    "stop",
-    "num_ctx",
-    "num_predict",
-    "mirostat",
-    "typical_p",
-    "tfs_z",
-    "think",
-];
+/// The options that the library has under other names or not at all, and that are honoured or refused by name.
+const READ: [&str; 7] =
+    ["frequency_penalty", "repeat_last_n", "num_ctx", "num_predict", "mirostat", "typical_p", "tfs_z"];
 
 /// The options that only steer Ollama's use of the machine, or that tune something that is off.
 const HINTS: [&str; 17] = [
@@ -94,7 +78,7 @@ pub fn read(body: &Field, route: Route, defaults: &ReplyDefaults) -> Result<Aske
 
     let names = settings.options.value.as_object().into_iter().flat_map(|options| options.keys().map(String::as_str));
     let unknown: Vec<&str> =
-        names.filter(|name| !READ.iter().chain(&HINTS).chain(&OWN_FIELDS).any(|known| known == name)).collect();
+        names.filter(|name| !READ.contains(name) && !HINTS.contains(name) && !is_own_field(name)).collect();
     if !unknown.is_empty() {
         task.warnings.push(format!("unknown options were ignored: {}", unknown.join(", ")));
     }

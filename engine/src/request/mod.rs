@@ -1,10 +1,17 @@
-//! A request under construction.
+//! What is asked: a request under construction, its [`options`] and its [`tool`]s.
+
+mod declaration;
+mod options;
+pub(crate) mod tool;
 
 use serde::de::DeserializeOwned;
 
+pub use self::declaration::{Declaration, Kind};
+pub use self::options::{DECLARATIONS, OnLimit, Options, Think};
+pub use self::tool::{Tool, ToolChoice};
 use crate::prepare::Prepared;
 use crate::prompt::Input;
-use crate::{Answer, Cancel, Engine, Format, OnLimit, Options, Result, Rule, Ruling, Stream, Think, Tool, ToolChoice};
+use crate::{Answer, Cancel, Engine, Format, Result, Rule, Ruling, Stream};
 
 /// A prompt and its options, made by [`Engine::ask`], [`Engine::chat`] or [`Engine::raw`].
 #[derive(Clone)]
@@ -24,17 +31,6 @@ pub struct Rendered {
     pub text: String,
     /// Its length in tokens.
     pub tokens: usize,
-}
-
-/// Methods that each set the option of their name.
-macro_rules! setters {
-    ($($name:ident: $type:ty),* $(,)?) => {$(
-        #[doc = concat!("Sets [`Options::", stringify!($name), "`].")]
-        pub fn $name(mut self, $name: $type) -> Self {
-            self.options.$name = $name.into();
-            self
-        }
-    )*};
 }
 
 impl Request {
@@ -88,27 +84,23 @@ impl Request {
         self
     }
 
-    setters! {
-        think: Think,
-        think_budget: usize,
-        max_tokens: usize,
-        context: usize,
-        temperature: f32,
-        top_k: usize,
-        top_p: f32,
-        min_p: f32,
-        presence_penalty: f32,
-        repeat_penalty: f32,
-        seed: u64,
-        logprobs: usize,
-        shortcuts: bool,
-        schema_prompt: bool,
-        on_limit: OnLimit,
-        allow_refusal: bool,
-        mask: bool,
-        retries: usize,
-        tool_choice: ToolChoice,
-        parallel_tool_calls: bool,
+    /// Sets [`Options::tool_choice`].
+    pub fn tool_choice(mut self, tool_choice: ToolChoice) -> Self {
+        self.options.tool_choice = tool_choice;
+        self
+    }
+
+    /// Sets [`Options::source`].
+    pub fn source(mut self, source: impl Into<String>) -> Self {
+        self.options.source = Some(source.into());
+        self
+    }
+
+    /// Adds a text to ground in that the prompt already has, so that no value is taken from the instructions around it.
+    /// The report's offsets count in `text`, and name `field` if there is one. Call it after [`Self::options`].
+    pub fn ground_in(mut self, field: Option<&str>, text: impl Into<String>) -> Self {
+        self.options.source_fields.push((field.map(str::to_owned), text.into()));
+        self
     }
 
     /// Lets `cancel` end this request from any thread.

@@ -1,0 +1,258 @@
+//! Everything about a request but its text. Each option is declared here, once.
+//!
+//! Batch journals store the names of flags and the serde names of enum values, so neither may change.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::declaration::{self, Declaration, Offer, options};
+use crate::{DateOrder, Format, KeyOrder, Rule, Tool, ToolChoice};
+
+/// Whether the model thinks before it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Think {
+    /// As the model's template and the model itself decide.
+    #[default]
+    #[serde(rename = "auto")]
+    Auto,
+    /// Always. It is an error for a model that cannot think.
+    #[serde(rename = "on")]
+    On,
+    /// Never, even where the template opens a thought.
+    #[serde(rename = "off")]
+    Off,
+}
+
+/// What becomes of a constrained answer that reaches the token limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum OnLimit {
+    /// It is [`Incomplete`](crate::Status::Incomplete).
+    #[default]
+    #[serde(rename = "fail")]
+    Fail,
+    /// The engine writes a short valid ending, and it is [`Repaired`](crate::Status::Repaired).
+    #[serde(rename = "close")]
+    Close,
+}
+
+const FORMAT: &str = "Format";
+const GROUNDING: &str = "Grounding";
+const GENERATION: &str = "Generation";
+const SAMPLING: &str = "Sampling";
+const OUTCOMES: &str = "Outcomes";
+
+options! {
+    /// The options of a request. [`Request`](crate::Request) has a method for each.
+    ///
+    /// A sampling option that is `None` takes the model's own default, or else Qwen's recommendation for the mode.
+    #[derive(Clone, Debug)]
+    #[non_exhaustive]
+    pub struct Options {
+        /// What the answer is held to.
+        pub format: Option<Format>,
+        /// What the answer must satisfy beyond its format, in the order in which it is checked.
+        pub rules: Vec<Rule>,
+        /// The tools that the model may call.
+        pub tools: Vec<Tool>,
+        /// Whether it must call one.
+        pub tool_choice: ToolChoice,
+        /// Texts to ground in that the prompt already has, each with the name of its field, if any.
+        pub(crate) source_fields: Vec<(Option<String>, String)>,
+    }
+
+    /// Show the schema to the model in the system prompt. On by default.
+    schema_prompt(bool): bool = true =>
+        Offer::flag(FORMAT, "Do not show the schema to the model").no_server_flag();
+    /// The order of an object's keys. By default an answer follows its schema, and a tool's arguments come in any order.
+    key_order(KeyOrder): Option<KeyOrder> = None =>
+        Offer::flag(FORMAT, "The order of an object's keys [default: schema, and any for a tool's arguments]")
+            .value("ORDER");
+    /// What becomes of a constrained answer that reaches the token limit.
+    on_limit(OnLimit): OnLimit = OnLimit::Fail =>
+        Offer::flag(FORMAT, "At the token limit: fail, or close the answer with a short valid ending").value("WHAT");
+    /// Give the model a way to decline inside the grammar.
+    allow_refusal(bool): bool = false =>
+        Offer::flag(FORMAT, "Give the model a way to decline inside the grammar").no_server_field();
+
+    /// Take every string and number of the answer from the source. Enums, constants and booleans stay free.
+    ///
+    /// The source is [`Self::source`], or else the texts given to [`Request::ground_in`](crate::Request::ground_in), or
+    /// else the last message from the user.
+    ground(bool): bool = false =>
+        Offer::flag(GROUNDING, "Take every string and number of the answer from the source");
+    /// The text to ground in. It is added to the end of the last message from the user.
+    source: Option<String> = None =>
+        Offer::flag(GROUNDING, "The text to ground in, which also follows the prompt [default: the piped input, \
+            a batch's fields, or the prompt]").file().no_server_flag();
+    /// How the source writes a date such as `04/05/18`. Without it, each possible reading is allowed.
+    date_order(DateOrder): Option<DateOrder> = None =>
+        Offer::flag(GROUNDING, "How the source writes a date such as 04/05/18 [default: any reading is allowed]")
+            .value("ORDER");
+
+    /// The system prompt, for a conversation that does not begin with one.
+    system: Option<String> = None =>
+        Offer::flag(GENERATION, "The system prompt").value("TEXT").no_server_field();
+    /// Whether the model thinks.
+    think(Think): Think = Think::Auto =>
+        Offer::flag(GENERATION, "Whether the model thinks first; auto follows its template").value("WHEN");
+    /// The most tokens of thinking, after which the engine closes the thought.
+    think_budget(usize): Option<usize> = None =>
+        Offer::flag(GENERATION, "Close the thought after this many tokens").value("N");
+    /// The most tokens of thinking and answer together. Thinking is closed in time to leave the answer half of them,
+    /// or 1,024 if that is less. The context is the limit otherwise.
+    max_tokens(usize): Option<usize> = None =>
+        Offer::flag(GENERATION, "The most tokens of thinking and answer together; the answer keeps half, up to 1,024")
+            .value("N").no_server_field();
+    /// The most tokens of prompt and reply together, if fewer than the engine allows.
+    context(usize): Option<usize> = None =>
+        Offer::NO_FLAG.named("ctx").no_server_field();
+    /// Strings that end a free answer. They never cut thinking or a constrained answer.
+    stop: Vec<String> = Vec::new() =>
+        Offer::flag(GENERATION, "End a free answer at this string; may be repeated").value("TEXT");
+    /// End a reply early when it has begun to repeat itself without end. On by default.
+    loop_check(bool): bool = true =>
+        Offer::flag(GENERATION, "Let a reply that is stuck in a loop run on to the token limit");
+    /// Report each token's log probability, with this many of the likeliest tokens, up to 20.
+    logprobs(usize): Option<usize> = None =>
+        Offer::flag(GENERATION, "Report each token's log probability with the N likeliest (up to 20), before the mask \
+            and the temperature").value("N").no_server_field();
+    /// Feed forced tokens together, draft, and compute only the allowed logits. On by default; the answer is the same.
+    shortcuts(bool): bool = true =>
+        Offer::flag(GENERATION, "Take one token a step, with the whole output head; the answer is the same")
+            .no_server_field().not_stored();
+    /// Allow several tool calls in one turn. On by default.
+    parallel_tool_calls(bool): bool = true =>
+        Offer::NO_FLAG;
+
+    /// See [`Sampling::temperature`](crate::Sampling::temperature).
+    temperature(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "0 always takes the likeliest token [default: 0.6 when thinking, else 0.7]").value("T");
+    /// See [`Sampling::top_k`](crate::Sampling::top_k).
+    top_k(usize): Option<usize> = None =>
+        Offer::flag(SAMPLING, "Keep the K likeliest tokens; 0 keeps all [default: 20]").value("K");
+    /// See [`Sampling::top_p`](crate::Sampling::top_p).
+    top_p(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "Keep the fewest tokens that hold this much probability [default: 0.95 when thinking, \
+            else 0.8]").value("P");
+    /// See [`Sampling::min_p`](crate::Sampling::min_p).
+    min_p(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "Drop tokens less likely than this share of the likeliest [default: 0]").value("P");
+    /// See [`Sampling::presence_penalty`](crate::Sampling::presence_penalty).
+    presence_penalty(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "Subtract this from the logits of tokens that the reply already has [default: 0]")
+            .value("X");
+    /// See [`Sampling::repeat_penalty`](crate::Sampling::repeat_penalty).
+    repeat_penalty(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "Divide the logits of tokens that the reply already has by this [default: 1]").value("X");
+    /// The seed. Without one, one is drawn and reported.
+    seed(u64): Option<u64> = None =>
+        Offer::flag(SAMPLING, "Makes the answer repeatable [default: drawn, and reported]").value("N");
+
+    /// Report a confidence from 0 to 1 for each field of the answer.
+    confidence(bool): bool = false =>
+        Offer::flag(OUTCOMES, "Report a confidence from 0 to 1 for each field");
+    /// Hold an answer for review if the confidence of one of its fields is below this, which is from 0 to 1.
+    review_below(f32): Option<f32> = None =>
+        Offer::flag(OUTCOMES, "Hold an answer for review if a field's confidence is below P").value("P");
+    /// How many more attempts may follow a rejected or cut answer, up to 100. Each is told the reason.
+    retries(usize): usize = 0 =>
+        Offer::flag(OUTCOMES, "Answer again up to N times after a rejected or cut answer, telling the model why")
+            .value("N").no_server_field();
+    /// Hold the answer to its format while it is written. On by default; without it, the format is only checked.
+    mask(bool): bool = true =>
+        Offer::flag(OUTCOMES, "Let the model write freely, and check the format afterwards; a code fence or prose \
+            around JSON is taken off").no_server_field();
+    /// Copied into the answer's record: a prompt's version, say, or where the input came from.
+    labels: BTreeMap<String, String> = BTreeMap::new() =>
+        Offer::flag(OUTCOMES, "Add this to the report's labels, as in prompt=v3; may be repeated")
+            .named("label").value("KEY=VALUE").no_server_field();
+}
+
+const MAX_LOGPROBS: usize = 20;
+const MAX_RETRIES: usize = 100;
+const MAX_STOPS: usize = 64;
+const MAX_STOP_BYTES: usize = 1024;
+
+impl Options {
+    /// Refuses what is out of range for any model, so that a caller can find out before loading one.
+    pub fn check(&self) -> crate::Result<()> {
+        crate::Sampling::new(self, false)?;
+        let fault = if self.max_tokens == Some(0) {
+            "the token limit must be at least 1".to_owned()
+        } else if self.context.is_some_and(|context| context < 2) {
+            "the context must hold at least 2 tokens".to_owned()
+        } else if self.logprobs.is_some_and(|top| top > MAX_LOGPROBS) {
+            format!("log probabilities list at most {MAX_LOGPROBS} tokens")
+        } else if self.stop.len() > MAX_STOPS || self.stop.iter().any(|s| !(1..=MAX_STOP_BYTES).contains(&s.len())) {
+            format!("there may be up to {MAX_STOPS} stop strings, each of 1 to {MAX_STOP_BYTES} bytes")
+        } else if self.allow_refusal && self.format.is_none() {
+            "a refusal can be allowed only within a format; give a schema or another constraint".to_owned()
+        } else if let Some(threshold) = self.review_below.filter(|threshold| !(0.0..=1.0).contains(threshold)) {
+            format!("the review threshold must be from 0 to 1, not {threshold}")
+        } else if self.retries > MAX_RETRIES {
+            format!("there may be up to {MAX_RETRIES} retries")
+        } else if !self.mask && self.on_limit == OnLimit::Close {
+            "an answer can be closed at the limit only under the mask; turn the mask on, or let it fail".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(crate::Error::Options(fault))
+    }
+
+    /// Pitfalls of the schema, and options that will have no effect.
+    pub fn warnings(&self) -> Vec<String> {
+        let schema = self.format.as_ref().and_then(Format::schema);
+        let mut warnings = schema.map_or_else(Vec::new, |schema| schema.warnings().to_vec());
+        let free = self.format.is_none();
+        let unchecked = free && self.tools.is_empty();
+        let pitfalls = [
+            (unchecked && self.ground, "grounding has no effect without a format"),
+            (unchecked && self.key_order.is_some(), "the order of keys has no effect without a format"),
+            (
+                unchecked && (self.confidence || self.review_below.is_some()),
+                "only an answer that has a format gets a confidence",
+            ),
+            (!free && !self.stop.is_empty(), "stop strings have no effect on an answer that has a format"),
+            (
+                self.retries > 0 && unchecked && self.rules.is_empty(),
+                "retries have no effect without a format or a rule",
+            ),
+            (free && self.on_limit == OnLimit::Close, "only an answer that has a format can be closed at the limit"),
+            (free && !self.mask, "there is no mask to turn off without a format"),
+            (
+                !free && !self.mask && (schema.is_none() || !self.schema_prompt),
+                "without the mask, only your prompt tells the model the format",
+            ),
+            (self.think == Think::On && self.leaves_no_thought(), "the token limits leave no room to think"),
+        ];
+        warnings.extend(pitfalls.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()));
+        warnings
+    }
+
+    pub(crate) fn leaves_no_thought(&self) -> bool {
+        self.think_budget == Some(0) || self.max_tokens == Some(1)
+    }
+
+    /// Fills what is unset from the parameters that came with a model in Ollama's store.
+    pub(crate) fn or_defaults(mut self, defaults: &qwen_run_models::Defaults) -> Self {
+        let number = |name: &str| defaults.options.get(name).and_then(serde_json::Value::as_f64).map(|n| n as f32);
+        let count = |name: &str| defaults.options.get(name).and_then(serde_json::Value::as_u64);
+        self.system = self.system.or_else(|| defaults.system.clone());
+        self.temperature = self.temperature.or(number("temperature"));
+        self.top_k = self.top_k.or(count("top_k").map(|k| k as usize));
+        self.top_p = self.top_p.or(number("top_p"));
+        self.min_p = self.min_p.or(number("min_p"));
+        self.presence_penalty = self.presence_penalty.or(number("presence_penalty"));
+        self.repeat_penalty = self.repeat_penalty.or(number("repeat_penalty"));
+        self.seed = self.seed.or(count("seed"));
+        self.max_tokens = self.max_tokens.or(count("num_predict").filter(|&n| n > 0).map(|n| n as usize));
+        if self.stop.is_empty() && self.format.is_none() {
+            let stops = defaults.options.get("stop").and_then(serde_json::Value::as_array).into_iter().flatten();
+            self.stop = stops.filter_map(|stop| stop.as_str()).map(str::to_owned).collect();
+        }
+        self
+    }
+}
