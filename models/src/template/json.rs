@@ -50,12 +50,16 @@ impl Formatter for Python<'_> {
         end_object() => "}";
     }
 
-    /// Rust and Python turn to an exponent at the same sizes, but Python gives it a sign and two digits.
     fn write_f64<W: ?Sized + Write>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
-        let text = format!("{value:?}");
-        match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-            Some((digits, exponent)) => write!(out, "{digits}e{exponent:+03}"),
-            None => out.write_all(text.as_bytes()),
-        }
+        out.write_all(python_float(value).as_bytes())
+    }
+}
+
+/// Rust and Python turn to an exponent at the same sizes, but Python gives it a sign and two digits.
+pub(super) fn python_float(value: f64) -> String {
+    let text = format!("{value:?}");
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
     }
 }

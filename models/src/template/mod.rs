@@ -1,10 +1,11 @@
 //! Chat templates, rendered as transformers renders them.
 
 mod conversation;
+mod jinja;
 mod json;
 mod shield;
 
-use minijinja::{AutoEscape, Environment, ErrorKind, syntax::SyntaxConfig, value::Serde};
+use minijinja::{Environment, ErrorKind, value::Serde};
 use qwen_run_kernels::TokenId;
 use serde_json::{Map, Value};
 
@@ -42,17 +43,7 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
-        let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", json::tojson);
-        environment.add_function("raise_exception", |message: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        });
-        // Jinja reads every kind of line end in a template as a line feed.
-        environment.add_template_owned(NAME, source.replace("\r\n", "\n").replace('\r', "\n")).map_err(failed)?;
-        Ok(Self { source: source.to_owned(), environment })
+        Ok(Self { source: source.to_owned(), environment: jinja::compile(NAME, source).map_err(failed)? })
     }
 
     /// Defines a variable such as `bos_token`.
@@ -77,6 +68,8 @@ impl ChatTemplate {
         let knows_thoughts = self.source.contains("reasoning_content");
         let messages_json = messages.iter().map(|turn| shield.cover_json(&turn.to_json(knows_thoughts)));
         context.insert("messages".into(), messages_json.collect());
+        // The first revisions of SmolLM3's template read the tools by this name alone.
+        context.extend(tools.clone().filter(|_| self.source.contains("xml_tools")).map(|it| ("xml_tools".into(), it)));
         context.insert("tools".into(), tools.into());
         context.insert("documents".into(), Value::Null);
         context.insert("add_generation_prompt".into(), true.into());

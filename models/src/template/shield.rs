@@ -11,8 +11,8 @@ use crate::{Result, Tokenizer};
 
 /// Unicode reserves these noncharacters for a program's internal use. Text may hold them all the same, so there each
 /// is replaced by [`QUOTE`] and a digit.
-const BREAK: char = '\u{fdd0}';
-const QUOTE: char = '\u{fdd1}';
+pub(super) const BREAK: char = '\u{fdd0}';
+pub(super) const QUOTE: char = '\u{fdd1}';
 
 pub(super) struct Shield<'a> {
     tokenizer: &'a Tokenizer,

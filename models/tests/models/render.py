@@ -1,19 +1,32 @@
-"""Renders each context on stdin with the template file named, in a Jinja environment set up as transformers' is."""
+"""Renders the contexts on stdin with each template file named, as transformers does. A refusal gives null."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
-from jinja2.ext import loopcontrols
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+import jinja2
+
+# A plain import would have mypy check all of transformers.
+transformers = importlib.import_module("transformers.utils.chat_template_utils")
+
+
+def render(template: str, context: dict[str, Any]) -> str | None:
+    options = {key: value for key, value in context.items() if key != "messages"}
+    try:
+        texts, _ = transformers.render_jinja_template(
+            [context["messages"]], chat_template=template, add_generation_prompt=True, **options
+        )
+    except (jinja2.TemplateError, TypeError):
+        return None
+    return str(texts[0])
 
 
 def main() -> None:
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
-    environment.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
-    template = environment.from_string(Path(sys.argv[1]).read_text(encoding="utf-8"))
     contexts = json.load(sys.stdin.buffer)
-    json.dump([template.render(add_generation_prompt=True, **context) for context in contexts], sys.stdout)
+    templates = [Path(path).read_text(encoding="utf-8") for path in sys.argv[1:]]
+    json.dump([[render(template, context) for context in contexts] for template in templates], sys.stdout)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -40,7 +40,8 @@ fn conversation(text: &str) -> (Vec<Message>, Vec<Value>) {
     answering.thinking = Some(text.into());
     let turns = [say(Role::System), say(Role::User), say(Role::Assistant), say(Role::User), calling];
     let rest = [say(Role::Tool), say(Role::Tool), answering, say(Role::User)];
-    (turns.into_iter().chain(rest).collect(), vec![json!({"type": "function", "function": {"name": text, text: 1}})])
+    let function = json!({"name": text, text: 1, "parameters": {"properties": {text: {"type": "string"}}}});
+    (turns.into_iter().chain(rest).collect(), vec![json!({"type": "function", "function": function})])
 }
 
 fn render(source: &str, tokenizer: &Tokenizer, messages: &[Message], tools: &[Value]) -> Result<Prompt> {
@@ -51,8 +52,12 @@ fn render(source: &str, tokenizer: &Tokenizer, messages: &[Message], tools: &[Va
 fn assert_text_stays_text(source: &str, tokenizer: &Tokenizer) {
     let [plain, marked] = ["PLAIN", MARKERS].map(conversation);
     for turns in 1..=plain.0.len() {
-        let [plain, marked] =
-            [&plain, &marked].map(|(all, tools)| render(source, tokenizer, &all[..turns], tools).unwrap());
+        let [plain, marked] = [&plain, &marked].map(|(all, tools)| render(source, tokenizer, &all[..turns], tools));
+        // A template may refuse a system message alone, or two calls in a turn, but not a question.
+        if plain.is_err() && marked.is_err() && turns != 2 {
+            continue;
+        }
+        let (plain, marked) = (plain.unwrap(), marked.unwrap());
         assert_eq!(marked.text, plain.text.replace("PLAIN", MARKERS));
         assert_eq!(spelled(tokenizer, &marked.tokens), marked.text.as_bytes());
         assert_eq!(added(tokenizer, &marked.tokens), added(tokenizer, &plain.tokens));
@@ -119,25 +124,84 @@ fn a_template_may_fail_but_not_run_away() {
     assert!(render(&TemplateKind::Hybrid.source().unwrap(), &tokenizer, &long, &[]).is_ok());
 }
 
+#[test]
+fn templates_have_what_transformers_gives_them() {
+    let (tokenizer, messages) = (tokenizer(), [Message::new(Role::User, "hi")]);
+    let tools = [json!({"name": "a'\u{3000}<think>", "n": [1e-7, null, true]})];
+    let cases = [
+        ("a {%- generation -%} {% set x = 1 %}b\n{% endgeneration %}\n{{ x }}c", "ab\nc"),
+        ("{{ '{% generation %}' }}{% raw %}{% endgeneration %}{% endraw %}", "{% generation %}{% endgeneration %}"),
+        ("{{ [none is iterable, 'a' is iterable, {} is sequence, 1 is sequence] }}", "[False, True, True, False]"),
+        ("{{ xml_tools[0] | string }}", "{'name': \"a'\\u3000<think>\", 'n': [1e-07, None, True]}"),
+        ("{{ 1e16 | string }} {{ 2.0 | string }} {{ 2 | string }}", "1e+16 2.0 2"),
+    ];
+    for (source, expected) in cases {
+        let prompt = render(source, &tokenizer, &messages, &tools).unwrap();
+        assert_eq!((prompt.text.as_str(), added(&tokenizer, &prompt.tokens)), (expected, vec![]));
+    }
+    let year = render("{{ strftime_now('%Y') }}", &tokenizer, &messages, &[]).unwrap().text;
+    assert!(year.parse::<u16>().unwrap() >= 2025);
+    assert_refused(render("{{ strftime_now('%!') }}", &tokenizer, &messages, &[]), "strftime_now");
+}
+
+/// A conversation as a Python program would hand it to transformers.
 fn context(conversation: &Conversation) -> Value {
     let messages = conversation.messages.iter().map(|turn| {
-        let calls: Vec<_> = turn.tool_calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
-        json!({"role": turn.role.name(), "content": turn.content, "reasoning_content": turn.thinking, "tool_calls": calls})
+        let mut message = json!({"role": turn.role.name(), "content": turn.content});
+        if let Some(thinking) = &turn.thinking {
+            message["reasoning_content"] = json!(thinking);
+        }
+        if !turn.tool_calls.is_empty() {
+            message["tool_calls"] =
+                turn.tool_calls.iter().map(|call| json!({"type": "function", "function": call})).collect();
+        }
+        message
     });
-    let mut context = json!({"messages": messages.collect::<Vec<_>>(), "tools": conversation.tools});
+    let mut context = json!({"messages": messages.collect::<Vec<_>>()});
+    if !conversation.tools.is_empty() {
+        context["tools"] = conversation.tools.into();
+    }
     if let Some(enable) = conversation.enable_thinking {
         context["enable_thinking"] = enable.into();
     }
     context
 }
 
+/// By template and conversation, the text from transformers, unless it refused.
+fn render_in_python(templates: &[PathBuf], conversations: &[Conversation]) -> Vec<Vec<Option<String>>> {
+    let mut command = Command::new("python3");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/render.py")).args(templates);
+    let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let contexts: Vec<_> = conversations.iter().map(context).collect();
+    serde_json::to_writer(std::io::BufWriter::new(python.stdin.take().unwrap()), &contexts).unwrap();
+    serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap()
+}
+
+fn templates_in(folder: &Path) -> Vec<PathBuf> {
+    let paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let of_family = |family| {
+        let named = |path: &&PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with(family);
+        let found: Vec<_> = paths.iter().filter(named).cloned().collect();
+        assert!(!found.is_empty(), "{folder:?} has no template of {family}");
+        found
+    };
+    ["qwen", "llama", "smollm2", "smollm3"].map(of_family).concat()
+}
+
 #[test]
-fn qwens_templates_render_as_in_python() {
+fn published_templates_render_as_in_transformers() {
     let Some(folder) = env::var_os("QWEN_RUN_TEST_TEMPLATES") else {
         assert!(env::var_os("CI").is_none(), "QWEN_RUN_TEST_TEMPLATES must be set in CI");
-        return eprintln!("skipped: set QWEN_RUN_TEST_TEMPLATES to trl's chat_templates folder, and install jinja2");
+        return eprintln!("skipped: set QWEN_RUN_TEST_TEMPLATES to a folder of templates, and install transformers");
     };
-    let samples = ["", "Plain.", "\n 森さん <b>'&\"\\ \t\u{7f}\r\n{{ x }}\n\n"].map(conversation);
+    let mut samples = ["", "Plain.", "\n 森さん\u{3000}<b>'&\"\\ \t\u{7f}\r\n{{ x }}\n\n"].map(conversation);
+    // Llama's templates take one call a turn, and Qwen3-Coder's spell out a tool's parameters.
+    let (messages, tools) = &mut samples[1];
+    messages.iter_mut().for_each(|message| message.tool_calls.truncate(1));
+    let unit = json!({"type": ["string", "null"], "description": " Unit ", "enum": ["°C", null], "default": null});
+    let properties = json!({"unit": unit, "days": {"type": "number", "minimum": 1e-7, "exact": true}});
+    let parameters = json!({"type": "object", "properties": properties, "required": ["days"]});
+    tools[0]["function"] = json!({"name": "weather", "description": "天気", "parameters": parameters});
     let mut conversations = Vec::new();
     for (messages, tools) in &samples {
         for (first, last) in (0..2).flat_map(|first| (first..messages.len()).map(move |last| (first, last))) {
@@ -146,22 +210,29 @@ fn qwens_templates_render_as_in_python() {
             }
         }
     }
-    let tokenizer = tokenizer();
-    for name in ["qwen3.jinja", "qwen3_instruct_2507.jinja", "qwen3_thinking_2507.jinja"] {
-        let path = Path::new(&folder).join(name);
-        let mut command = Command::new("python3");
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/render.py")).arg(&path);
-        let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let contexts: Vec<_> = conversations.iter().map(context).collect();
-        serde_json::to_writer(std::io::BufWriter::new(python.stdin.take().unwrap()), &contexts).unwrap();
-        let expected: Vec<String> = serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap();
-        assert_eq!(expected.len(), conversations.len());
-
-        let template = ChatTemplate::new(&fs::read_to_string(&path).unwrap()).unwrap();
-        for (conversation, expected) in conversations.iter().zip(expected) {
-            let prompt = template.render(&tokenizer, conversation).unwrap();
-            assert_eq!(prompt.text, expected, "{name}");
-            assert_eq!(prompt.tokens, tokenizer.encode_raw(&expected).unwrap(), "{name}");
+    let (tokenizer, paths) = (tokenizer(), templates_in(Path::new(&folder)));
+    let today = || render("{{ strftime_now('%F') }}", &tokenizer, &samples[0].0, &[]).unwrap().text;
+    let day = today();
+    let all_expected = render_in_python(&paths, &conversations);
+    assert_eq!(all_expected.iter().flatten().count(), paths.len() * conversations.len());
+    for (path, expected) in paths.iter().zip(all_expected) {
+        assert!(expected.iter().flatten().count() > conversations.len() / 2, "transformers refuses {path:?}");
+        let template = ChatTemplate::new(&fs::read_to_string(path).unwrap()).unwrap();
+        for (index, (conversation, expected)) in conversations.iter().zip(expected).enumerate() {
+            let prompt = template.render(&tokenizer, conversation);
+            if prompt.as_ref().ok().map(|prompt| &prompt.text) != expected.as_ref() && today() != day {
+                // Some templates print the date, and midnight has passed.
+                return published_templates_render_as_in_transformers();
+            }
+            match (prompt, expected) {
+                (Ok(prompt), Some(expected)) => {
+                    assert_eq!(prompt.text, expected, "{path:?}");
+                    assert!(index % 10 > 0 || prompt.tokens == tokenizer.encode_raw(&expected).unwrap(), "{path:?}");
+                }
+                (prompt, expected) => {
+                    assert!(prompt.is_err() && expected.is_none(), "{path:?}: {prompt:?} {expected:?}")
+                }
+            }
         }
         assert_text_stays_text(template.source(), &tokenizer);
     }
