@@ -130,7 +130,15 @@ impl Loaded {
         Ok(Tensor::stack(&[first, second], axis)?.reshape((rows, heads, width))?)
     }
 
-    fn attend(&self, step: &Step, run: &Run, layer: usize, qk_norm: Option<QkNorm>, qkv: &Tensor) -> Result<Tensor> {
+    fn attend(
+        &self,
+        step: &Step,
+        run: &Run,
+        layer: usize,
+        qk_norm: Option<QkNorm>,
+        rotates: bool,
+        qkv: &Tensor,
+    ) -> Result<Tensor> {
         let dims = self.graph.dims;
         let (rows, end, kv_width) = (run.rows.len(), run.end(), dims.kv_width());
         let qkv = qkv.narrow(0, run.rows.start, rows)?;
@@ -140,7 +148,9 @@ impl Loaded {
         if let Some(norms) = qk_norm {
             (q, k) = (self.norm(norms.q, &q)?, self.norm(norms.k, &k)?);
         }
-        let (q, k) = (self.rotate(run, &q)?, self.rotate(run, &k)?);
+        if rotates {
+            (q, k) = (self.rotate(run, &q)?, self.rotate(run, &k)?);
+        }
 
         let entries = Tensor::cat(&[k.flatten_from(1)?, v], 1)?.to_dtype(DType::F16)?.contiguous()?;
         for row in 0..rows {
@@ -195,8 +205,8 @@ impl Backend for Loaded {
                     let x = self.norm(norm, &hidden)?;
                     qkv = Tensor::cat(&[self.project(q, &x)?, self.project(k, &x)?, self.project(v, &x)?], 1)?;
                 }
-                Op::Attend { layer, qk_norm } => {
-                    let runs = step.runs().iter().map(|run| self.attend(step, run, layer, qk_norm, &qkv));
+                Op::Attend { layer, qk_norm, rotates } => {
+                    let runs = step.runs().iter().map(|run| self.attend(step, run, layer, qk_norm, rotates, &qkv));
                     inner = Tensor::cat(&runs.collect::<Result<Vec<_>>>()?, 0)?;
                 }
                 Op::GateUp { norm, gate, up } => {

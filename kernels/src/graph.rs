@@ -114,9 +114,9 @@ pub enum Op {
     Embed { table: MatrixId },
     /// `qkv = [q; k; v] · rms_norm(hidden, norm)`
     ProjectQkv { norm: VectorId, q: MatrixId, k: MatrixId, v: MatrixId },
-    /// Normalizes and rotates queries and keys, stores keys and values in the cache of `layer`, and sets `inner` to
-    /// causal attention over the row's sequence, with scores scaled by `1 / sqrt(head_dim)`.
-    Attend { layer: usize, qk_norm: Option<QkNorm> },
+    /// Normalizes queries and keys, turns them if the layer `rotates`, stores keys and values in the cache of `layer`,
+    /// and sets `inner` to causal attention over the row's sequence, with scores scaled by `1 / sqrt(head_dim)`.
+    Attend { layer: usize, qk_norm: Option<QkNorm>, rotates: bool },
     /// `inner = silu(gate · x) * (up · x)`, where `x = rms_norm(hidden, norm)`
     GateUp { norm: VectorId, gate: MatrixId, up: MatrixId },
     /// `hidden += matrix · inner`
@@ -180,7 +180,7 @@ impl Graph {
                 [] => break,
                 [
                     Op::ProjectQkv { norm, q, k, v },
-                    Op::Attend { layer, qk_norm },
+                    Op::Attend { layer, qk_norm, .. },
                     Op::ProjectAdd { matrix },
                     ref after @ ..,
                 ] if layer < layers => {

@@ -11,6 +11,8 @@ pub enum Architecture {
     Qwen3,
     /// The Llama decoder.
     Llama,
+    /// The Llama decoder with no RoPE in every fourth layer.
+    SmolLm3,
 }
 
 impl Architecture {
@@ -19,13 +21,19 @@ impl Architecture {
         match self {
             Self::Qwen3 => "qwen3",
             Self::Llama => "llama",
+            Self::SmolLm3 => "smollm3",
         }
+    }
+
+    /// Whether a layer applies RoPE. GGUF has no key for this.
+    pub(crate) fn rotates(self, layer: usize) -> bool {
+        self != Self::SmolLm3 || layer % 4 != 3
     }
 
     /// The architecture with this name, or what is wrong with the name.
     pub(crate) fn named(name: &str) -> Result<Self, String> {
-        [Self::Qwen3, Self::Llama].into_iter().find(|known| known.name() == name).ok_or_else(|| {
-            format!("its architecture is {}; only dense qwen3 and llama models are supported", quoted(name))
+        [Self::Qwen3, Self::Llama, Self::SmolLm3].into_iter().find(|known| known.name() == name).ok_or_else(|| {
+            format!("its architecture is {}; only dense qwen3, llama and smollm3 models are supported", quoted(name))
         })
     }
 }

@@ -92,7 +92,7 @@ impl Declared {
         let &Self { architecture, dims, norm_eps, mut context, tied, .. } = self;
         let pairs = match architecture {
             Architecture::Qwen3 => RopePairs::Halves,
-            Architecture::Llama => RopePairs::Adjacent,
+            Architecture::Llama | Architecture::SmolLm3 => RopePairs::Adjacent,
         };
         let mut rope = Rope::new(pairs, dims.head_dim, self.rope_base);
         match self.rope_scaling {

@@ -1,4 +1,4 @@
-//! The forward pass of Qwen3 and Llama, written once for every back end.
+//! The forward pass of Qwen3, Llama and SmolLM3, written once for every back end.
 
 use qwen_run_kernels::{Dims, Graph, Head, Matrix, MatrixId, Op, QkNorm, VectorId};
 
@@ -23,7 +23,7 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
     for layer in 0..dims.layers {
         let name = |part: &str| format!("blk.{layer}.{part}");
         let qk_norm = match config.architecture {
-            Architecture::Llama => None,
+            Architecture::Llama | Architecture::SmolLm3 => None,
             Architecture::Qwen3 => Some(QkNorm {
                 q: w.vector(&name("attn_q_norm"), head_dim)?,
                 k: w.vector(&name("attn_k_norm"), head_dim)?,
@@ -36,7 +36,7 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
                 k: w.matrix(&name("attn_k"), dims.kv_width(), hidden)?,
                 v: w.matrix(&name("attn_v"), dims.kv_width(), hidden)?,
             },
-            Op::Attend { layer, qk_norm },
+            Op::Attend { layer, qk_norm, rotates: config.architecture.rotates(layer) },
             Op::ProjectAdd { matrix: w.matrix(&name("attn_output"), hidden, dims.q_width())? },
             Op::GateUp {
                 norm: w.vector(&name("ffn_norm"), hidden)?,

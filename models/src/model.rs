@@ -40,7 +40,7 @@ pub struct Model {
 pub struct Summary {
     /// The name in the metadata, or else the file's stem.
     pub name: String,
-    /// `qwen3` or `llama`.
+    /// `qwen3`, `llama` or `smollm3`.
     pub architecture: &'static str,
     /// The values in all tensors.
     pub parameters: u64,

@@ -95,17 +95,20 @@ impl Comparison<'_> {
         kinds.iter().map(product).collect()
     }
 
-    /// Attention as Qwen3 has it and as Llama has it, with steps that cross cache blocks.
+    /// Attention as Qwen3, Llama and SmolLM3 have it, with steps that cross cache blocks.
     pub fn attention(&self) -> Result<Vec<Finding>> {
         use TensorType::{F16, Q4K, Q5_0, Q6K, Q8_0};
         let qwen3 = Sample::new(Q4K, 256, 256, [4, 1, 128], RopePairs::Halves)?.attention(Q4K, F16, true)?;
         let mut yarn = Sample::new(Q6K, 256, 256, [10, 2, 128], RopePairs::Halves)?.attention(Q4K, Q6K, true)?;
         yarn.graph.rope.gain = 1.14;
         let llama = Sample::new(Q8_0, 96, 96, [6, 2, 64], RopePairs::Adjacent)?.attention(Q5_0, Q8_0, false)?;
+        let smollm3 = Sample::new(Q8_0, 96, 96, [4, 1, 128], RopePairs::Adjacent)?.attention(Q8_0, Q8_0, false)?;
+        let smollm3 = smollm3.attention(Q8_0, Q8_0, false)?.without_rope();
         [
             ("attention with QK-norm", qwen3, &[1, 1, 60, 4, 1, 200, 1, 9][..]),
             ("attention in groups of five, with YaRN", yarn, &[70, 1, 3]),
             ("attention with adjacent pairs", llama, &[63, 1, 1, 30, 16]),
+            ("a layer without RoPE after one with it", smollm3, &[40, 1, 3]),
         ]
         .into_iter()
         .map(|(name, sample, widths)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, widths)))

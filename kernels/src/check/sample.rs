@@ -54,12 +54,23 @@ impl Sample {
             Op::Attend {
                 layer,
                 qk_norm: qk_norm.then(|| QkNorm { q: self.vector(dims.head_dim), k: self.vector(dims.head_dim) }),
+                rotates: true,
             },
             Op::ProjectAdd { matrix: self.matrix(kind, dims.hidden, dims.q_width())? },
         ];
         self.graph.ops.extend(ops);
         self.graph.dims.layers = layer + 1;
         Ok(self)
+    }
+
+    /// Takes RoPE out of the last attention block.
+    #[must_use]
+    pub fn without_rope(mut self) -> Self {
+        if let Some(Op::Attend { rotates, .. }) = self.graph.ops.iter_mut().rfind(|op| matches!(op, Op::Attend { .. }))
+        {
+            *rotates = false;
+        }
+        self
     }
 
     /// Adds a feed-forward block, whose down matrix has a type of its own.

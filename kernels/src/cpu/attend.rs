@@ -31,6 +31,13 @@ struct Group {
     segments: usize,
 }
 
+/// What is done to a query or a key before it is used.
+#[derive(Clone, Copy)]
+pub struct Preparation<'a> {
+    pub norm: Option<Norm<'a>>,
+    pub rotates: bool,
+}
+
 /// The places and rotations of a step's rows.
 struct Geometry {
     dims: Dims,
@@ -48,7 +55,7 @@ impl Geometry {
         s: S,
         row: usize,
         head: &[f32],
-        norm: Option<Norm<'_>>,
+        Preparation { norm, rotates }: Preparation<'_>,
         room: &'a mut [f32],
     ) -> &'a [f32] {
         let (prepared, pairs) = (&mut room[..head.len()], head.len() / 2);
@@ -57,6 +64,7 @@ impl Geometry {
             None => prepared.copy_from_slice(head),
         }
         match self.rope.pairs {
+            _ if !rotates => {}
             RopePairs::Halves => rotate_halves(prepared, &self.rotations[row * pairs..][..pairs]),
             RopePairs::Adjacent => rotate_adjacent(prepared, &self.rotations[row * pairs..][..pairs]),
         }
@@ -136,7 +144,7 @@ impl<S: Simd> Attention<S> {
         step: &Step,
         layer: usize,
         [keys, values]: [&[f32]; 2],
-        norm: Option<Norm<'_>>,
+        preparation: Preparation<'_>,
     ) {
         let Self { s, cache, geometry, pages, scratch, .. } = self;
         let (s, dims, blocks) = (*s, geometry.dims, cache.divide());
@@ -152,7 +160,12 @@ impl<S: Simd> Attention<S> {
                     let mut room = [0.0; MAX_HEAD];
                     for (row, slot) in rows.zip(position % PAGE..) {
                         let range = piece(row * dims.kv_heads + head, dims.head_dim, usize::MAX);
-                        store_key(s, key_page, slot, geometry.prepare(s, row, &keys[range.clone()], norm, &mut room));
+                        store_key(
+                            s,
+                            key_page,
+                            slot,
+                            geometry.prepare(s, row, &keys[range.clone()], preparation, &mut room),
+                        );
                         store_value(s, value_page, slot, &values[range]);
                     }
                 },
@@ -167,11 +180,11 @@ impl<S: Simd> Attention<S> {
         step: &Step,
         layer: usize,
         queries: &[f32],
-        norm: Option<Norm<'_>>,
+        preparation: Preparation<'_>,
         out: &mut [f32],
     ) {
         let Self { s, cache, geometry, asking, groups, partials, scratch, .. } = self;
-        let work = Work { s: *s, cache, geometry, asking, step, layer, queries, norm };
+        let work = Work { s: *s, cache, geometry, asking, step, layer, queries, preparation };
         let (kv_heads, out) = (geometry.dims.kv_heads, Divided::new(cast_slice_mut(out)));
         let whole_tasks = kv_heads * groups.len();
         let segments = groups.iter().map(|group| group.segments).max().unwrap_or(0);
@@ -229,7 +242,7 @@ struct Work<'a, S> {
     step: &'a Step,
     layer: usize,
     queries: &'a [f32],
-    norm: Option<Norm<'a>>,
+    preparation: Preparation<'a>,
 }
 
 impl<S: Simd> Work<'_, S> {
@@ -249,7 +262,7 @@ impl<S: Simd> Work<'_, S> {
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let query = &self.queries[index * head_dim..][..head_dim];
-                    scratch.set(self.s, i, self.geometry.prepare(self.s, row, query, self.norm, &mut room));
+                    scratch.set(self.s, i, self.geometry.prepare(self.s, row, query, self.preparation, &mut room));
                 }
             },
         );

@@ -1,6 +1,6 @@
 //! The forward pass, run as it is submitted.
 
-use super::attend::Attention;
+use super::attend::{Attention, Preparation};
 use super::buffer::{Buffer, Divided};
 use super::head::Logits;
 use super::isa::WithSimd;
@@ -106,13 +106,14 @@ impl<S: Simd> Model<S> {
                     let targets = [(q, &mut *self.queries), (k, &mut self.keys), (v, &mut self.values)];
                     self.projector.project(&mut self.pool, targets, Effect::Set);
                 }
-                Op::Attend { layer, qk_norm } => {
+                Op::Attend { layer, qk_norm, rotates } => {
                     let (q_norm, k_norm) = qk_norm.map(|ids| (self.norms.get(ids.q), self.norms.get(ids.k))).unzip();
-                    self.attention.store(&mut self.pool, step, layer, [&self.keys, &self.values], k_norm);
+                    let [q, k] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
+                    self.attention.store(&mut self.pool, step, layer, [&self.keys, &self.values], k);
                     if self.rows == 0 {
                         return;
                     }
-                    self.attention.attend(&mut self.pool, step, layer, &self.queries, q_norm, &mut self.inner);
+                    self.attention.attend(&mut self.pool, step, layer, &self.queries, q, &mut self.inner);
                     inner_width = self.dims.q_width();
                 }
                 Op::GateUp { norm, gate, up } => {

@@ -50,9 +50,9 @@ impl<C: Card> Model<C> {
                     let args = args::Product { values: memory.qkv.address(), ..base };
                     launches.push(self.product(&[q, k, v], Finish::Store, args));
                 }
-                Op::Attend { layer, qk_norm } => {
+                Op::Attend { layer, qk_norm, rotates } => {
                     inner = memory.attended.view;
-                    launches.extend(self.attend(bucket, self.heads(bucket, layer, qk_norm)));
+                    launches.extend(self.attend(bucket, self.heads(bucket, layer, qk_norm, rotates)));
                 }
                 Op::GateUp { gate, up, .. } => {
                     inner = memory.gated.view;
@@ -148,13 +148,13 @@ impl<C: Card> Model<C> {
         Launch::new(grid.kernel, grid.grid, grid.warps, grid.shared_bytes, args)
     }
 
-    fn heads(&self, bucket: &Bucket, layer: usize, qk_norm: Option<QkNorm>) -> args::Heads {
+    fn heads(&self, bucket: &Bucket, layer: usize, qk_norm: Option<QkNorm>, rotates: bool) -> args::Heads {
         let dims @ Dims { layers, heads, kv_heads, head_dim, .. } = self.graph.dims;
         let step = self.memory.step.address();
         args::Heads {
             step,
             rows: word(step, Bucket::ROWS_AT),
-            rotations: word(step, bucket.rotations_at()),
+            rotations: if rotates { word(step, bucket.rotations_at()) } else { Address::NULL },
             qkv: self.memory.qkv.address(),
             query_norm: qk_norm.map_or(Address::NULL, |norm| self.weights.vector(norm.q)),
             key_norm: qk_norm.map_or(Address::NULL, |norm| self.weights.vector(norm.k)),

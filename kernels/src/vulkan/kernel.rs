@@ -56,7 +56,7 @@ pub enum Kernel {
     Normalize { operand: Operand },
     Product { operand: Operand, kinds: usize, mode: Mode, depth: usize },
     CooperativeProduct { kinds: usize, mode: Mode, tiling: Tiling },
-    Rotate { head_dim: usize, adjacent: bool },
+    Rotate { head_dim: usize, adjacent: bool, rotates: bool },
     Attend { head_dim: usize, each: usize },
     CooperativeAttend { head_dim: usize },
     Merge { operand: Operand, head_dim: usize, batch: usize },
@@ -83,7 +83,9 @@ impl Kernel {
                 spirv!("product_cooperative"),
                 vec![(4, kinds), (5, mode as usize), (6, depth), (8, rows), (9, chunk), (10, across)],
             ),
-            Self::Rotate { head_dim, adjacent } => (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into())]),
+            Self::Rotate { head_dim, adjacent, rotates } => {
+                (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into())])
+            }
             Self::Attend { head_dim, each } => (spirv!("attend"), vec![(4, head_dim), (5, each)]),
             Self::CooperativeAttend { head_dim } => (spirv!("attend_cooperative"), vec![(4, head_dim)]),
             Self::Merge { operand, head_dim, batch } => (spirv!("merge"), with(operand, &[(4, head_dim), (5, batch)])),

@@ -24,8 +24,10 @@ struct Settings {
     vocab_size: usize,
     max_position_embeddings: usize,
     rms_norm_eps: f32,
-    #[serde(default)]
-    tie_word_embeddings: bool,
+    tie_word_embeddings: Option<bool>,
+    /// Despite its name, 1 for each layer that applies RoPE and 0 for each that does not.
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<usize>,
     rope_theta: Option<f64>,
     rope_scaling: Option<RopeSettings>,
     /// Where transformers 5 keeps both of the above.
@@ -64,7 +66,7 @@ fn declare(json: &Value) -> Result<Declared, String> {
         (settings.hidden_size, settings.num_attention_heads, settings.max_position_embeddings);
     let usual_head_dim = match architecture {
         Architecture::Qwen3 => 128,
-        Architecture::Llama => hidden / heads.max(1),
+        Architecture::Llama | Architecture::SmolLm3 => hidden / heads.max(1),
     };
     let rope = settings.rope_scaling.as_ref().or(settings.rope_parameters.as_ref());
     let rope_base = settings.rope_parameters.as_ref().and_then(|rope| rope.rope_theta).or(settings.rope_theta);
@@ -77,16 +79,33 @@ fn declare(json: &Value) -> Result<Declared, String> {
         head_dim: settings.head_dim.unwrap_or(usual_head_dim),
         vocab: settings.vocab_size,
     };
-    Declared {
+    let declared = Declared {
         architecture,
         dims,
         norm_eps: settings.rms_norm_eps,
         rope_base: rope_base.unwrap_or(10_000.0),
         rope_scaling: rope.map_or(Ok(Scaling::None), |rope| rope.scaling(context))?,
         context,
-        tied: settings.tie_word_embeddings,
+        tied: settings.tie_word_embeddings.unwrap_or(architecture == Architecture::SmolLm3),
     }
-    .check()
+    .check()?;
+    match (0..dims.layers).find(|&layer| settings.rotates(layer).is_some_and(|it| it != architecture.rotates(layer))) {
+        Some(layer) => Err(format!(
+            "its no_rope_layers differ from {}'s at layer {layer}, which a GGUF file cannot record; use another model",
+            architecture.name()
+        )),
+        None => Ok(declared),
+    }
+}
+
+impl Settings {
+    /// Whether a layer applies RoPE, if the file says.
+    fn rotates(&self, layer: usize) -> Option<bool> {
+        match &self.no_rope_layers {
+            Some(flags) => flags.get(layer).map(|&flag| flag != 0),
+            None => self.no_rope_layer_interval.map(|interval| !(layer + 1).is_multiple_of(interval)),
+        }
+    }
 }
 
 impl RopeSettings {

@@ -9,13 +9,13 @@ use std::{
     sync::Arc,
 };
 
-use qwen_run_kernels::{Matrix, Source, TensorType};
+use qwen_run_kernels::{Matrix, RopePairs, Source, TensorType};
 use rayon::prelude::*;
 use safetensors::{Dtype, tensor::Metadata};
 
 use super::Folder;
 use crate::{
-    Architecture, Config, Error, Mix, Result,
+    Config, Error, Mix, Result,
     decoder::{self, Weights},
     error::{one_line, quoted},
     gguf::OpenFile,
@@ -115,7 +115,7 @@ impl Weights for Safetensors<'_> {
         let kind = self.mix.tensor_type(self.config, name, cols);
         let rotates = name.ends_with(".attn_q.weight") || name.ends_with(".attn_k.weight");
         let interleave =
-            (rotates && self.config.architecture == Architecture::Llama).then_some(self.config.dims.head_dim);
+            (rotates && self.config.rope.pairs == RopePairs::Adjacent).then_some(self.config.dims.head_dim);
         let source = Arc::new(Quantized { name: name.into(), original, kind, interleave });
         Ok(Matrix { kind, rows, cols, source, offset: 0 })
     }

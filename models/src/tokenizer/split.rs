@@ -7,19 +7,22 @@ use regex::Regex;
 pub(crate) enum Scheme {
     Qwen2,
     Llama3,
+    /// Llama 3's words, in a model that has no BOS token: llama.cpp's name for SmolLM3's tokenizer.
+    Smaug,
     Gpt2,
     /// Every digit alone, and GPT-2's words between them.
     SmolLm,
 }
 
 impl Scheme {
-    pub const ALL: [Self; 4] = [Self::Qwen2, Self::SmolLm, Self::Llama3, Self::Gpt2];
+    pub const ALL: [Self; 5] = [Self::Qwen2, Self::SmolLm, Self::Llama3, Self::Smaug, Self::Gpt2];
 
     /// The value of `tokenizer.ggml.pre`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Qwen2 => "qwen2",
             Self::Llama3 => "llama-bpe",
+            Self::Smaug => "smaug-bpe",
             Self::Gpt2 => "gpt-2",
             Self::SmolLm => "smollm",
         }
@@ -33,7 +36,7 @@ impl Scheme {
         };
         match self {
             Self::Qwen2 => with_digits(r"\p{N}"),
-            Self::Llama3 => with_digits(r"\p{N}{1,3}"),
+            Self::Llama3 | Self::Smaug => with_digits(r"\p{N}{1,3}"),
             Self::Gpt2 | Self::SmolLm => {
                 format!(r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|{LOOKAHEAD}\s+")
             }
@@ -76,7 +79,8 @@ impl Splitter {
     fn word_len(&self, text: &str) -> Option<usize> {
         let word = self.word.find(text)?.as_str();
         let (before_last, last) = word.char_indices().next_back()?;
-        let ends_line = matches!(last, '\r' | '\n') && matches!(self.scheme, Scheme::Qwen2 | Scheme::Llama3);
+        let ends_line =
+            matches!(last, '\r' | '\n') && matches!(self.scheme, Scheme::Qwen2 | Scheme::Llama3 | Scheme::Smaug);
         let gives_back = last.is_whitespace() && !ends_line && before_last > 0 && word.len() < text.len();
         Some(if gives_back { before_last } else { word.len() })
     }

@@ -175,6 +175,7 @@ fn build_merges<'a>(scheme: Scheme, spellings: Vocab, merges: impl Iterator<Item
         pair.map(|(left, right)| (left.into(), right.into())).ok_or_else(|| format!("merge {rank} makes no token"))
     });
     let builder = BPE::builder().vocab_and_merges(spellings, pairs.collect::<Result<_, _>>()?);
-    let built = builder.cache_capacity(0).ignore_merges(scheme == Scheme::Llama3).build();
+    // A word that is a token stays whole. llama.cpp merges it under `smaug-bpe`, but SmolLM3's own tokenizer does not.
+    let built = builder.cache_capacity(0).ignore_merges(matches!(scheme, Scheme::Llama3 | Scheme::Smaug)).build();
     built.map_err(|error| format!("its merges do not fit its tokens: {}", quoted(&error.to_string())))
 }

@@ -94,13 +94,16 @@ impl Gguf {
     }
 }
 
-/// Writes a one-layer model as transformers saves one, in two BF16 shards, and returns its weights in F32.
+/// Writes a small model as transformers saves one, in two BF16 shards, and returns its weights in F32.
 pub fn safetensors_folder(folder: &Path, model_type: &str) -> HashMap<String, Tensor> {
+    // SmolLM3 differs from Llama in its fourth layer.
+    let layers = if model_type == "smollm3" { 4 } else { 1 };
     let config = json!({
-        "model_type": model_type, "num_hidden_layers": 1, "hidden_size": 256, "intermediate_size": 96, "head_dim": 64,
+        "model_type": model_type, "num_hidden_layers": layers, "hidden_size": 256, "intermediate_size": 96,
         "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 288, "max_position_embeddings": 64,
         "rms_norm_eps": 1e-5, "rope_theta": 500.0, "tie_word_embeddings": true, "hidden_act": "silu",
-        "attention_bias": false, "max_window_layers": 1, "use_sliding_window": false,
+        "attention_bias": false, "max_window_layers": 1, "use_sliding_window": false, "head_dim": 64,
+        "no_rope_layer_interval": 4,
     });
     put(&folder.join("config.json"), config.to_string());
     let symbols = ('!'..='~').chain('¡'..='¬').chain('®'..='\u{143}').map(String::from);
@@ -128,15 +131,19 @@ pub fn safetensors_folder(folder: &Path, model_type: &str) -> HashMap<String, Te
     if model_type == "qwen3" {
         layer.extend([("self_attn.q_norm", vec![64]), ("self_attn.k_norm", vec![64])]);
     }
-    let shards = [("model.layers.0", layer), ("model", vec![("embed_tokens", vec![288, 256]), ("norm", vec![256])])];
+    let numbered = |index| layer.iter().map(move |(name, shape)| (format!("layers.{index}.{name}"), shape.clone()));
+    let shards = [
+        (0..layers).flat_map(numbered).collect(),
+        vec![("embed_tokens".into(), vec![288, 256]), ("norm".into(), vec![256])],
+    ];
     let (mut rng, mut all, mut index) = (fastrand::Rng::with_seed(3), HashMap::new(), BTreeMap::new());
-    for (number, (prefix, shapes)) in shards.into_iter().enumerate() {
+    for (number, shapes) in shards.into_iter().enumerate() {
         let (file, mut shard) = (format!("model-0000{}-of-00002.safetensors", number + 1), HashMap::new());
         for (name, shape) in shapes {
             let mean = if shape.len() == 1 { 1.0 } else { 0.0 };
             let values = (0..shape.iter().product()).map(|_: usize| mean + (rng.f32() - 0.5) / 4.0).collect();
             let tensor = Tensor::from_vec(values, shape, &Device::Cpu).unwrap().to_dtype(DType::BF16).unwrap();
-            let name = format!("{prefix}.{name}.weight");
+            let name = format!("model.{name}.weight");
             all.insert(name.clone(), tensor.to_dtype(DType::F32).unwrap());
             index.insert(name.clone(), file.clone());
             shard.insert(name, tensor);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use candle_core::{DType, Device, Tensor};
-use candle_transformers::models::{llama, qwen3};
+use candle_transformers::models::{llama, qwen3, smol::smollm3};
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{Conversation, Fetch, Message, Model, Progress, Result, Role, TokenKind};
 
@@ -33,7 +33,7 @@ fn edit(path: &Path, old: &str, new: &str) {
 
 #[test]
 fn a_converted_model_gives_the_logits_of_its_source() {
-    for model_type in ["qwen3", "llama"] {
+    for model_type in ["qwen3", "llama", "smollm3"] {
         let root = tempfile::tempdir().unwrap();
         let weights = safetensors_folder(root.path(), model_type);
         let weights = candle_nn::VarBuilder::from_tensors(weights, DType::F32, &Device::Cpu);
@@ -41,6 +41,10 @@ fn a_converted_model_gives_the_logits_of_its_source() {
         let prompt = Tensor::new(&[PROMPT], &Device::Cpu).unwrap();
         let expected = if model_type == "qwen3" {
             qwen3::ModelForCausalLM::new(&serde_json::from_slice(&config).unwrap(), weights)
+                .unwrap()
+                .forward(&prompt, 0)
+        } else if model_type == "smollm3" {
+            smollm3::ModelForCausalLM::new(&serde_json::from_slice(&config).unwrap(), weights)
                 .unwrap()
                 .forward(&prompt, 0)
         } else {
@@ -85,6 +89,7 @@ fn a_folder_that_cannot_be_converted_says_why() {
         ("config.json", "\"qwen3\"", "\"llama\"", "k_norm"),
         ("config.json", "\"intermediate_size\":96", "\"intermediate_size\":128", "config.json calls for"),
         ("config.json", "\"hidden_size\"", "\"width\"", "hidden_size"),
+        ("config.json", "\"hidden_act\"", "\"no_rope_layers\":[0],\"hidden_act\"", "no_rope_layers"),
         ("tokenizer.json", "ByteLevel", "Metaspace", "pre-tokenizer"),
         ("model.safetensors.index.json", "model-00002", "../model-00002", "not a file of its folder"),
         ("model.safetensors.index.json", "model-00002", "model-00003", "has no model-00003"),

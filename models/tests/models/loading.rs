@@ -82,6 +82,18 @@ fn nonsense_and_unsupported_models_are_refused_by_name() {
 }
 
 #[test]
+fn llama_cpps_name_for_smollm3s_tokenizer_cuts_text_as_llama_3_does() {
+    let (_folder, path) = tiny();
+    let [smaug, llama] = ["smaug-bpe", "llama-bpe"].map(|name| {
+        let mut file = Gguf::read(&path).set("tokenizer.ggml.pre", text(name));
+        file.metadata.remove("tokenizer.ggml.add_bos_token");
+        file.set("tokenizer.ggml.bos_token_id", Value::U32(5)).write(&path);
+        Model::open(&path).unwrap().tokenizer().unwrap().encode_raw("the 12345 です\n\n  x").unwrap()
+    });
+    assert_eq!((llama[0].0, &llama[1..]), (5, &smaug[..]), "only Llama 3 begins with BOS");
+}
+
+#[test]
 fn rope_is_scaled_as_the_file_asks() {
     let (_folder, path) = tiny();
     let plain = Model::open(&path).unwrap().config().rope.frequencies.clone();

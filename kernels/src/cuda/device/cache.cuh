@@ -11,7 +11,7 @@ using Half = unsigned short;
 struct Heads {
     const StepHeader* step;
     const RowRecord* rows;
-    // For each row and pair, [cos, sin].
+    // For each row and pair, [cos, sin]. Null in a layer without RoPE.
     const float* rotations;
     const float* qkv;
     // Both null without QK-norm.
@@ -35,7 +35,7 @@ struct Heads {
     // warp calls it. Queries and keys come out pair by pair, an order that their dot product does not notice.
     DEVICE void prepare(int row, int head, Half* to) const {
         constexpr int PIECES = MAX_HEAD / HEAD_LANES / 4;
-        const bool query = head < heads, value = head >= heads + kv_heads;
+        const bool query = head < heads, value = head >= heads + kv_heads, rotates = rotations && !value;
         const float* from = qkv + (row * (heads + 2 * kv_heads) + head) * width;
         const float* norm = query ? query_norm : value ? nullptr : key_norm;
         const auto pairs = [&](const float* vector, int at) {
@@ -53,7 +53,7 @@ struct Heads {
             pieces[i] = {}, weights[i] = {1, 1, 1, 1}, turns[i] = {1, 0, 1, 0};
             if (to && at < width) pieces[i] = pairs(from, at);
             if (to && at < width && norm) weights[i] = pairs(norm, at);
-            if (to && at < width && !value) turns[i] = *reinterpret_cast<const float4*>(rotations + row * width + at);
+            if (to && at < width && rotates) turns[i] = *reinterpret_cast<const float4*>(rotations + row * width + at);
         }
 #pragma unroll
         for (int i = 0; i < PIECES; i++) squares += total(pieces[i] * pieces[i]);

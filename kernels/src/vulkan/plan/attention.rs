@@ -19,6 +19,7 @@ impl Planner {
         operand: Operand,
         layer: usize,
         norm: Option<QkNorm>,
+        rotates: bool,
     ) -> Vec<Dispatch> {
         let Dims { heads, kv_heads, head_dim, .. } = self.dims;
         let (rows, group) = (bucket.rows, heads / kv_heads);
@@ -40,7 +41,7 @@ impl Planner {
             Dispatch::new(kernel, threads, groups).parameters(&addresses, &words)
         };
 
-        let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent };
+        let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent, rotates };
         let mut plan = vec![dispatch(rotate, 64, [(heads + 2 * kv_heads).div_ceil(64 / 8), rows, 1], 0)];
         // Deep in a context, one layer's attention can be more than a submission should hold.
         let tile_work = (2 * self.tile_rows(rows) * self.dims.q_width()) as u64 * bucket.context as u64;

@@ -126,7 +126,9 @@ impl Planner {
                     plan.extend(normalize);
                 }
                 Op::ProjectQkv { q, k, v, .. } => plan.push(self.product(&[q, k, v], operand, rows, Target::Qkv)),
-                Op::Attend { layer, qk_norm } => plan.extend(self.attention(bucket, operand, layer, qk_norm)),
+                Op::Attend { layer, qk_norm, rotates } => {
+                    plan.extend(self.attention(bucket, operand, layer, qk_norm, rotates))
+                }
                 Op::GateUp { gate, up, .. } => plan.push(self.product(&[gate, up], operand, rows, Target::Inner)),
                 Op::ProjectAdd { matrix } => {
                     let target = Target::Hidden(next_norm.unwrap_or(self.head.norm));

@@ -8,6 +8,8 @@
 
 // Whether RoPE pairs neighbours, rather than the two halves of a head.
 layout(constant_id = 5) const bool ADJACENT = false;
+// False in a layer without RoPE.
+layout(constant_id = 6) const bool ROTATES = true;
 
 layout(buffer_reference, buffer_reference_align = 2, std430) buffer OutHalves { float16_t at[]; };
 
@@ -56,6 +58,8 @@ void main() {
         mat2x4 value = pairs(source, piece);
         if (8 * turn + member < PIECES) squares += dot(value[0], value[0]) + dot(value[1], value[1]);
         if (normed != 0) value = matrixCompMult(value, pairs(Floats4(norm), piece));
+        turned[turn] = value;
+        if (!ROTATES) continue;
         vec4 low = angles.at[2 * piece], high = angles.at[2 * piece + 1];
         vec4 cosines = vec4(low.xz, high.xz), sines = vec4(low.yw, high.yw);
         turned[turn] = mat2x4(value[0] * cosines - value[1] * sines, value[0] * sines + value[1] * cosines);
