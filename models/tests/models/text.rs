@@ -157,7 +157,7 @@ fn context(conversation: &Conversation) -> Value {
         }
         message
     });
-    let mut context = json!({"messages": messages.collect::<Vec<_>>()});
+    let mut context = json!({"messages": messages.collect::<Vec<_>>(), "bos_token": "<s>"});
     if !conversation.tools.is_empty() {
         context["tools"] = conversation.tools.into();
     }
@@ -217,7 +217,8 @@ fn published_templates_render_as_in_transformers() {
     assert_eq!(all_expected.iter().flatten().count(), paths.len() * conversations.len());
     for (path, expected) in paths.iter().zip(all_expected) {
         assert!(expected.iter().flatten().count() > conversations.len() / 2, "transformers refuses {path:?}");
-        let template = ChatTemplate::new(&fs::read_to_string(path).unwrap()).unwrap();
+        let source = "{% set bos_token = '<s>' %}".to_owned() + &fs::read_to_string(path).unwrap();
+        let template = ChatTemplate::new(&source).unwrap();
         for (index, (conversation, expected)) in conversations.iter().zip(expected).enumerate() {
             let prompt = template.render(&tokenizer, conversation);
             if prompt.as_ref().ok().map(|prompt| &prompt.text) != expected.as_ref() && today() != day {
