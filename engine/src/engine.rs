@@ -29,6 +29,8 @@ pub struct ModelInfo {
     pub digest: String,
     /// The most tokens of prompt and reply together.
     pub context: usize,
+    /// The most requests that share a step.
+    pub parallel: usize,
     /// Whether it can think.
     pub can_think: bool,
     /// Whether it can call tools.

@@ -27,6 +27,9 @@ pub enum Error {
         /// The context's length.
         context: usize,
     },
+    /// A batch's input or journal is wrong as a whole.
+    #[error("{0}")]
+    Input(String),
     /// No model has this name.
     #[error("{0}")]
     ModelNotFound(String),

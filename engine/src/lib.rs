@@ -22,7 +22,10 @@
 #![forbid(unsafe_code)]
 
 mod answer;
+#[cfg(feature = "batch")]
+pub mod batch;
 mod cancel;
+mod card;
 mod constraint;
 mod device;
 mod engine;
@@ -37,6 +40,8 @@ mod prompt;
 mod request;
 mod sampling;
 mod schema;
+#[cfg(feature = "serve")]
+pub mod serve;
 mod stream;
 
 pub use answer::{Alternative, Answer, Finish, Part, Timings, TokenLogprob, Usage};
@@ -61,6 +66,11 @@ pub mod internals {
     pub use crate::constraint::{Constraint, Grammars};
 
     pub use crate::load::internals as load;
+
+    /// Describing models.
+    pub mod card {
+        pub use crate::card::{ModelCard, capabilities, parameters, placement};
+    }
 
     /// The options, for code that handles all of them alike.
     pub mod options {

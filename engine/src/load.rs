@@ -23,9 +23,9 @@ pub struct EngineBuilder {
     model: String,
     device: Device,
     threads: Option<usize>,
-    context: Option<usize>,
+    pub(crate) context: Option<usize>,
     parallel: usize,
-    offline: bool,
+    pub(crate) offline: bool,
     progress: Option<OnProgress>,
 }
 
@@ -75,12 +75,12 @@ impl EngineBuilder {
     /// Finds the model, downloading it if need be, and loads it.
     pub fn load(&self) -> Result<Engine> {
         self.check()?;
-        self.load_located(self.locate()?)
+        self.load_located(self.locate_model(&self.model)?)
     }
 
-    pub(crate) fn locate(&self) -> Result<Located> {
+    pub(crate) fn locate_model(&self, model: &str) -> Result<Located> {
         let progress = self.progress.as_deref().map(|progress| progress as _);
-        qwen_run_models::locate(&self.model, &Fetch { offline: self.offline, progress }).map_err(Error::from_model)
+        qwen_run_models::locate(model, &Fetch { offline: self.offline, progress }).map_err(Error::from_model)
     }
 
     pub(crate) fn load_located(&self, located: Located) -> Result<Engine> {
@@ -97,10 +97,11 @@ impl EngineBuilder {
 
         // The vocabulary takes one core for about as long as the weights take the rest.
         let (text, placed) = std::thread::scope(|scope| {
-            let text = scope.spawn(|| read_text_parts(&model));
+            let text = std::thread::Builder::new().spawn_scoped(scope, || read_text_parts(&model));
+            let text = text.map_err(|error| Error::Io(format!("cannot start a thread to load the model: {error}")))?;
             let placed = device::place(&graph, self.device, self.threads);
-            (text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed)
-        });
+            Ok::<_, Error>((text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed))
+        })?;
         let ((vocabulary, prompter), Placed { runner, device, passed_over }) = (text?, placed?);
 
         let info = ModelInfo {
@@ -108,6 +109,7 @@ impl EngineBuilder {
             file: located.path,
             digest: model.digest().map_err(Error::from_model)?,
             context,
+            parallel: self.parallel,
             can_think: prompter.can_think,
             can_call_tools: prompter.can_call_tools(),
             device: device.info().id,
@@ -122,7 +124,7 @@ impl EngineBuilder {
     }
 
     /// Refuses what is wrong for any model, ahead of a download.
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let fault = if !(1..=MAX_OUTPUTS).contains(&self.parallel) {
             format!("from 1 to {MAX_OUTPUTS} requests can run at once, not {}", self.parallel)
         } else if self.context.is_some_and(|context| context < 2) {
@@ -144,9 +146,9 @@ fn read_text_parts(model: &Model) -> Result<(Arc<Vocabulary>, Prompter)> {
     Ok((vocabulary.clone(), Prompter::new(vocabulary, model.template().map_err(Error::from_model)?)))
 }
 
-/// Loading in steps, for a caller that finds its models itself.
+/// What can be known of a model without loading it.
 pub mod internals {
-    use super::{Engine, EngineBuilder, Error, Located, Model, Result};
+    use super::{Model, Result};
 
     /// What a model's vocabulary and template let it do.
     pub struct Abilities {
@@ -160,25 +162,5 @@ pub mod internals {
     pub fn abilities(model: &Model) -> Result<Abilities> {
         let (_, prompter) = super::read_text_parts(model)?;
         Ok(Abilities { can_think: prompter.can_think, can_call_tools: prompter.can_call_tools() })
-    }
-
-    /// Refuses settings that are wrong for any model.
-    pub fn check(settings: &EngineBuilder) -> Result<()> {
-        settings.check()
-    }
-
-    /// Loads `model`, in place of the one that `settings` names, with settings that have passed [`check`].
-    pub fn load_located(settings: &EngineBuilder, model: Located) -> Result<Engine> {
-        settings.load_located(model)
-    }
-
-    /// The system prompt and options that came with the engine's model.
-    pub fn defaults(engine: &Engine) -> &qwen_run_models::Defaults {
-        &engine.loaded().defaults
-    }
-
-    /// The library's error for a fault in finding or reading a model.
-    pub fn model_error(error: qwen_run_models::Error) -> Error {
-        Error::from_model(error)
     }
 }

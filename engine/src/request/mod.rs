@@ -1,6 +1,7 @@
 //! What is asked: a request under construction, its [`options`] and its [`tool`]s.
 
 mod declaration;
+mod history;
 mod options;
 pub(crate) mod tool;
 

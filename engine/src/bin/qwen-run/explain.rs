@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style, truncate_str};
 use qwen_run::{Answer, Field, Part, TokenLogprob};
 
-use crate::terminal::{self, printable};
+use crate::terminal::{self, visible};
 
 const BAR_CELLS: usize = 20;
 const TOKEN_COLUMNS: usize = 14;
@@ -112,8 +112,4 @@ fn bold(text: &str) -> String {
 /// A token with its blanks shown, or its bytes if it is a part of a character.
 fn token_text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string(), |text| visible(text).replace(' ', "␣"))
-}
-
-fn visible(text: &str) -> String {
-    printable(text).replace('\n', "\\n").replace('\t', "\\t")
 }

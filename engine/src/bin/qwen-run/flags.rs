@@ -42,9 +42,8 @@ pub struct MachineFlags {
 }
 
 impl MachineFlags {
-    pub fn builder(&self, model: &str) -> EngineBuilder {
-        let mut builder =
-            Engine::builder(model).device(self.device).offline(self.offline).on_progress(progress::bars());
+    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
+        let mut builder = builder.device(self.device).offline(self.offline).on_progress(progress::bars());
         if let Some(threads) = self.threads {
             if self.device == Device::CandleCpu {
                 terminal::warning("--threads does not reach candle; set CANDLE_NUM_THREADS and RAYON_NUM_THREADS");
@@ -60,15 +59,13 @@ impl MachineFlags {
 
 impl ModelFlags {
     pub fn builder(&self) -> EngineBuilder {
-        self.machine.builder(&self.model)
+        self.machine.apply(Engine::builder(&self.model))
     }
 }
 
 /// Says which file was loaded on which device, and why on no other.
 pub fn announce(engine: &Engine) {
-    let info = engine.info();
-    info.passed_over.iter().for_each(|reason| terminal::note(format_args!("passed over {reason}")));
-    terminal::note(format_args!("{} on {} ({})", info.file.display(), info.device, info.device_name));
+    qwen_run::internals::card::placement(engine.info()).iter().for_each(terminal::note);
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -13,11 +13,6 @@ use crate::exit::BadInput;
 /// The most text in a prompt, schema, grammar or sample: some fifty times the longest context.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
 
-/// `bytes` as UTF-8, whichever byte-order mark they begin with.
-pub fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
-}
-
 /// The text of a file. Line ends become `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(with_plain_line_ends(&read_as_written(path)?))
@@ -36,7 +31,8 @@ pub fn read_as_written(path: &Path) -> Result<String> {
 /// The text of a stream, which errors call `name`, with its own line ends.
 pub fn read_all(bytes: impl Read, name: &str) -> Result<String> {
     let mut text = String::new();
-    let mut reader = decoded(bytes).take(MAX_TEXT_BYTES + 1);
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let mut reader = decoded.take(MAX_TEXT_BYTES + 1);
     let fault = match reader.read_to_string(&mut text) {
         _ if reader.limit() == 0 => format!("{name} is larger than {} MiB; split it", MAX_TEXT_BYTES >> 20),
         Ok(_) if !text.contains('\0') => return Ok(text),

@@ -3,7 +3,6 @@
 mod ask;
 mod batch;
 mod bench;
-mod card;
 mod chat;
 mod check;
 mod doctor;

@@ -4,15 +4,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use console::{Alignment, measure_text_width, pad_str};
 use indicatif::DecimalBytes;
+use qwen_run::internals::card::{self, ModelCard};
 use qwen_run_models::{Fetch, Installed, Model, Origin};
 use serde_json::{Value, json};
 
-use crate::card::{self, Card};
 use crate::flags::DEFAULT_MODEL;
 use crate::progress;
-use crate::terminal::{self, printable};
+use crate::terminal::{self, printable, table};
 
 #[derive(clap::Args)]
 pub struct PullArgs {
@@ -80,7 +79,7 @@ pub fn show(args: ShowArgs) -> Result<ExitCode> {
         let absent = || crate::exit::BadInput(format!("{} has no chat template", located.name));
         return print(model.template()?.ok_or_else(absent)?.source());
     }
-    let (card, capabilities) = (Card::of(&model)?, card::capabilities(&model)?);
+    let (card, capabilities) = (ModelCard::of(&model)?, card::capabilities(&model)?);
     let file = located.path.display().to_string();
     if args.json {
         let facts = json!({
@@ -116,17 +115,6 @@ pub fn show(args: ShowArgs) -> Result<ExitCode> {
 
 fn plain(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
-}
-
-/// Rows of equal length, in columns.
-fn table(rows: Vec<Vec<String>>) -> String {
-    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| pad_str(cell, width + 3, Alignment::Left, None));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn print(text: &str) -> Result<ExitCode> {

@@ -5,14 +5,14 @@ mod request;
 
 use std::time::{Duration, SystemTime};
 
-use qwen_run::{TokenLogprob, ToolCall};
+use crate::{TokenLogprob, ToolCall};
 use serde_json::{Value, json};
 
 use self::request::{Asked, Mode};
-use super::call::{Call, Reply};
-use super::fault::Result;
+use super::error::Result;
+use super::exchange::{Exchange, Reply};
 use super::pool::KeepAlive;
-use super::task::{Outcome, Piece, Task, logprobs_json, new_id};
+use super::task::{Completion, Delta, Task, logprobs_json, new_id};
 
 /// Programs look for Ollama's own words to tell whether the server is up.
 pub const GREETING: &str = "Ollama is running";
@@ -23,62 +23,63 @@ enum Route {
     Generate,
 }
 
-pub fn chat(call: &Call) -> Result<Reply> {
-    answer(call, Route::Chat)
+pub fn chat(exchange: &Exchange) -> Result<Reply> {
+    answer(exchange, Route::Chat)
 }
 
-pub fn generate(call: &Call) -> Result<Reply> {
-    answer(call, Route::Generate)
+pub fn generate(exchange: &Exchange) -> Result<Reply> {
+    answer(exchange, Route::Generate)
 }
 
-fn answer(call: &Call, route: Route) -> Result<Reply> {
-    let Asked { task, mode } = call.read(|body| request::read(body, route, &call.server.defaults))?;
+fn answer(exchange: &Exchange, route: Route) -> Result<Reply> {
+    let Asked { task, mode } = exchange.read(|body| request::read(body, route, &exchange.server.defaults))?;
     let writer = Writer { route, model: task.model.clone() };
     match mode {
         Mode::Load => {
             let mut reply = writer.object("", "", &[]);
             reply["done"] = true.into();
-            reply["done_reason"] = load_or_unload(call, task)?.into();
+            reply["done_reason"] = load_or_unload(exchange, task)?.into();
             Ok(Reply::Whole(reply))
         }
         Mode::Render => {
-            let bound = task.bind(call)?;
-            let rendered = call.prepare(|| Ok(bound.request.render()?))?;
+            let bound = task.bind(exchange)?;
+            let rendered = exchange.prepare(|| Ok(bound.request.render()?))?;
             let mut reply = writer.object("", "", &[]);
             reply["_debug_info"] = json!({ "rendered_template": rendered.text });
             Ok(Reply::Whole(reply))
         }
         Mode::Whole => {
-            let outcome = task.bind(call)?.start(call)?.finish(drop)?;
-            let mut reply = writer.object(&outcome.answer.content, &outcome.answer.thinking, outcome.logprobs());
-            add_calls(&mut reply, &outcome.answer.tool_calls);
-            Ok(Reply::Whole(concluded(reply, &outcome)))
+            let completion = task.bind(exchange)?.start(exchange)?.finish(drop)?;
+            let mut reply =
+                writer.object(&completion.answer.content, &completion.answer.thinking, completion.logprobs());
+            add_calls(&mut reply, &completion.answer.tool_calls);
+            Ok(Reply::Whole(concluded(reply, &completion)))
         }
         Mode::Stream => {
-            let running = task.bind(call)?.start(call)?;
-            call.send_text("");
-            let outcome = running.finish(|Piece { is_thinking, text, logprobs }| {
+            let running = task.bind(exchange)?.start(exchange)?;
+            exchange.send_text("");
+            let completion = running.finish(|Delta { is_thinking, text, logprobs }| {
                 let (content, thinking) = if is_thinking { ("", text.as_str()) } else { (text.as_str(), "") };
-                call.send(&writer.object(content, thinking, &logprobs));
+                exchange.send(&writer.object(content, thinking, &logprobs));
             })?;
-            if !outcome.answer.tool_calls.is_empty() {
+            if !completion.answer.tool_calls.is_empty() {
                 let mut calls = writer.object("", "", &[]);
-                add_calls(&mut calls, &outcome.answer.tool_calls);
-                call.send(&calls);
+                add_calls(&mut calls, &completion.answer.tool_calls);
+                exchange.send(&calls);
             }
-            call.send(&concluded(writer.object("", "", &outcome.last_logprobs), &outcome));
+            exchange.send(&concluded(writer.object("", "", &completion.last_logprobs), &completion));
             Ok(Reply::Streamed)
         }
     }
 }
 
-fn load_or_unload(call: &Call, task: Task) -> Result<&'static str> {
-    let (server, model) = (&call.server, call.server.catalog.find(&task.model)?);
+fn load_or_unload(exchange: &Exchange, task: Task) -> Result<&'static str> {
+    let (server, model) = (&exchange.server, exchange.server.catalog.find(&task.model)?);
     if task.keep_alive == Some(KeepAlive::ZERO) {
         server.pool.unload(&model);
         return Ok("unload");
     }
-    server.pool.lease(model, task.keep_alive, &call.cancel)?;
+    server.pool.lease(model, task.keep_alive, &exchange.cancel)?;
     Ok("load")
 }
 
@@ -116,20 +117,20 @@ fn add_calls(object: &mut Value, calls: &[ToolCall]) {
     }
 }
 
-fn concluded(mut object: Value, outcome: &Outcome) -> Value {
+fn concluded(mut object: Value, completion: &Completion) -> Value {
     // Clients divide by these, so none is 0.
     let nanoseconds = |time: Duration| Value::from((time.as_nanos() as u64).max(1));
     let from_ms = |ms: f64| nanoseconds(Duration::from_secs_f64(ms / 1e3));
     object["done"] = true.into();
-    object["done_reason"] = if outcome.is_cut() { "length" } else { "stop" }.into();
-    object["total_duration"] = nanoseconds(outcome.notes.start.elapsed());
-    object["load_duration"] = nanoseconds(outcome.notes.load_time);
-    object["prompt_eval_count"] = outcome.answer.usage.prompt_tokens.into();
-    object["prompt_cached_count"] = outcome.answer.usage.cached_tokens.into();
-    object["prompt_eval_duration"] = from_ms(outcome.answer.timings.prompt_ms);
-    object["eval_count"] = outcome.reply_tokens().into();
-    object["eval_duration"] = from_ms(outcome.answer.timings.decode_ms);
-    outcome.annotate(&mut object);
+    object["done_reason"] = if completion.is_cut() { "length" } else { "stop" }.into();
+    object["total_duration"] = nanoseconds(completion.notes.start.elapsed());
+    object["load_duration"] = nanoseconds(completion.notes.load_time);
+    object["prompt_eval_count"] = completion.answer.usage.prompt_tokens.into();
+    object["prompt_cached_count"] = completion.answer.usage.cached_tokens.into();
+    object["prompt_eval_duration"] = from_ms(completion.answer.timings.prompt_ms);
+    object["eval_count"] = completion.reply_tokens().into();
+    object["eval_duration"] = from_ms(completion.answer.timings.decode_ms);
+    completion.annotate(&mut object);
     object
 }
 

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use axum::http::StatusCode;
 use qwen_run_models::{Fetch, Installed, Located, Model, Progress};
 
-use super::fault::{Fault, Result};
-use crate::card::Card;
-use crate::exit::BadInput;
-use crate::{progress, terminal};
+use super::error::{ApiError, Result};
+use super::{Level, Log};
+use crate::card::ModelCard;
+use crate::{EngineBuilder, Error};
 
 pub struct Catalog {
     given: Vec<Located>,
@@ -18,18 +18,18 @@ pub struct Catalog {
 }
 
 /// An entry in the list of models.
-pub struct Offer {
+pub struct Listing {
     pub name: String,
     pub path: PathBuf,
     pub size: u64,
     pub modified: SystemTime,
     /// Absent for safetensors, which are converted on their first use, and for a file that has been deleted.
-    pub card: Option<Card>,
+    pub card: Option<ModelCard>,
 }
 
-impl Offer {
+impl Listing {
     pub fn of(model: &Located) -> Self {
-        let card = Card::read(&model.path).ok();
+        let card = ModelCard::read(&model.path).ok();
         let size = card.as_ref().map_or(0, |card| card.summary.file_bytes);
         let modified = model.path.metadata().and_then(|file| file.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
         Self { name: model.name.clone(), path: model.path.clone(), size, modified, card }
@@ -38,18 +38,18 @@ impl Offer {
 
 impl Catalog {
     /// Finds each of `models`, downloading it if need be, and checks that it can be run.
-    pub fn new(models: &[String], offline: bool) -> anyhow::Result<Self> {
+    pub fn new(models: &[String], loader: &EngineBuilder, log: &Log) -> crate::Result<Self> {
         let mut given = Vec::<Located>::new();
         for model in models {
-            let located = qwen_run_models::locate(model, &Fetch { offline, progress: Some(&progress::bars()) })?;
-            Model::open(&located.path)?;
+            let located = loader.locate_model(model)?;
+            Model::open(&located.path).map_err(Error::from_model)?;
             if given.iter().any(|other| same_name(&other.name, &located.name)) {
-                return Err(BadInput(format!("two models would be named {:?}; rename a file", located.name)).into());
+                return Err(Error::Options(format!("two models would be named {:?}; rename a file", located.name)));
             }
-            terminal::note(format_args!("offering {} ({})", located.name, located.path.display()));
+            log(Level::Note, &format!("offering {} ({})", located.name, located.path.display()));
             given.push(located);
         }
-        Ok(Self { given, offline })
+        Ok(Self { given, offline: loader.offline })
     }
 
     /// The model of this name, if it needs no download.
@@ -57,7 +57,7 @@ impl Catalog {
         self.locate(name, &Fetch { offline: true, progress: None }).map_err(|error| match error {
             error if error.is_not_found() => {
                 let message = format!("model {name:?} not found; pull it first, or take one from /api/tags");
-                Fault::new(StatusCode::NOT_FOUND, message).code("model_not_found")
+                ApiError::new(StatusCode::NOT_FOUND, message).code("model_not_found")
             }
             error => error.into(),
         })
@@ -77,11 +77,12 @@ impl Catalog {
         }
     }
 
-    pub fn offers(&self) -> Vec<Offer> {
-        let mut offers: Vec<Offer> = self.given.iter().map(Offer::of).filter(|offer| offer.card.is_some()).collect();
+    pub fn offers(&self) -> Vec<Listing> {
+        let mut offers: Vec<Listing> =
+            self.given.iter().map(Listing::of).filter(|offer| offer.card.is_some()).collect();
         for Installed { name, path, size, modified, .. } in qwen_run_models::installed() {
             if !offers.iter().any(|offer| same_name(&offer.name, &name)) {
-                offers.push(Offer { card: Card::read(&path).ok(), name, path, size, modified });
+                offers.push(Listing { card: ModelCard::read(&path).ok(), name, path, size, modified });
             }
         }
         offers

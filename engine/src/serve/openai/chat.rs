@@ -2,23 +2,24 @@
 
 use std::time::SystemTime;
 
-use qwen_run::{TokenLogprob, ToolCall};
+use crate::{TokenLogprob, ToolCall};
 use serde_json::{Value, json};
 
-use crate::serve::call::{Call, Reply};
-use crate::serve::fault::Result;
-use crate::serve::field::Field;
+use crate::prompt::Input;
+use crate::serve::error::Result;
+use crate::serve::exchange::{Exchange, Reply};
+use crate::serve::field::BodyField;
 use crate::serve::history;
-use crate::serve::settings::{ReplyDefaults, Settings};
-use crate::serve::task::{Outcome, Piece, Prompt, Task, content_logprobs_json, new_id};
+use crate::serve::params::{Params, ReplyDefaults};
+use crate::serve::task::{Completion, Delta, Task, content_logprobs_json, new_id};
 
 enum Mode {
     Whole,
     Stream { include_usage: bool },
 }
 
-fn read(body: &Field, defaults: &ReplyDefaults) -> Result<(Task, Mode)> {
-    let settings = Settings::new(body, defaults)?;
+fn read(body: &BodyField, defaults: &ReplyDefaults) -> Result<(Task, Mode)> {
+    let params = Params::new(body, defaults)?;
     body.get("n").only(1.0)?;
     body.get("logit_bias").unsupported("hold the answer to a schema instead")?;
     body.get("functions").unsupported("use tools")?;
@@ -37,9 +38,9 @@ fn read(body: &Field, defaults: &ReplyDefaults) -> Result<(Task, Mode)> {
     if messages.is_empty() {
         return Err(body.get("messages").fault("it needs at least one message"));
     }
-    let mut task = Task::read(&settings, Prompt::Chat(messages))?;
+    let mut task = Task::read(&params, Input::Chat(messages))?;
     super::read_effort(&mut task, body)?;
-    task.options.format = super::format(&settings, &body.object("response_format")?)?;
+    task.options.format = super::format(&params, &body.object("response_format")?)?;
     let limit = body.get("max_completion_tokens").or(body.get("max_tokens"));
     let limit = if limit.integer()? == Some(-1) { Some(usize::MAX) } else { limit.count()? };
     task.options.max_tokens = limit.or(task.options.max_tokens);
@@ -47,36 +48,36 @@ fn read(body: &Field, defaults: &ReplyDefaults) -> Result<(Task, Mode)> {
     Ok((task, if body.get("stream").flag()? { Mode::Stream { include_usage } } else { Mode::Whole }))
 }
 
-pub fn complete(call: &Call) -> Result<Reply> {
-    let (task, mode) = call.read(|body| read(body, &call.server.defaults))?;
+pub fn complete(exchange: &Exchange) -> Result<Reply> {
+    let (task, mode) = exchange.read(|body| read(body, &exchange.server.defaults))?;
     let writer = Writer {
         id: new_id("chatcmpl-"),
         created: super::seconds(SystemTime::now()),
         model: task.model.clone(),
         logprobs: task.options.logprobs.is_some(),
     };
-    let running = task.bind(call)?.start(call)?;
+    let running = task.bind(exchange)?.start(exchange)?;
     let Mode::Stream { include_usage } = mode else { return Ok(Reply::Whole(writer.whole(&running.finish(drop)?))) };
 
-    call.send(&writer.chunk(json!({ "role": "assistant", "content": "" }), &[], None));
-    let outcome = running.finish(|Piece { is_thinking, text, logprobs }| {
+    exchange.send(&writer.chunk(json!({ "role": "assistant", "content": "" }), &[], None));
+    let completion = running.finish(|Delta { is_thinking, text, logprobs }| {
         let delta = if is_thinking { json!({ "reasoning": text }) } else { json!({ "content": text }) };
-        call.send(&writer.chunk(delta, &logprobs, None));
+        exchange.send(&writer.chunk(delta, &logprobs, None));
     })?;
-    for (index, tool_call) in outcome.answer.tool_calls.iter().enumerate() {
+    for (index, tool_call) in completion.answer.tool_calls.iter().enumerate() {
         let mut tool_call = call_json(tool_call);
         tool_call["index"] = index.into();
-        call.send(&writer.chunk(json!({ "tool_calls": [tool_call] }), &[], None));
+        exchange.send(&writer.chunk(json!({ "tool_calls": [tool_call] }), &[], None));
     }
-    let mut last = writer.chunk(json!({}), &outcome.last_logprobs, Some(finish_reason(&outcome)));
-    outcome.annotate(&mut last);
-    call.send(&last);
+    let mut last = writer.chunk(json!({}), &completion.last_logprobs, Some(finish_reason(&completion)));
+    completion.annotate(&mut last);
+    exchange.send(&last);
     if include_usage {
         let mut totals = writer.object("chat.completion.chunk", Vec::new());
-        totals["usage"] = usage(&outcome);
-        call.send(&totals);
+        totals["usage"] = usage(&completion);
+        exchange.send(&totals);
     }
-    call.send_text("data: [DONE]\n\n");
+    exchange.send_text("data: [DONE]\n\n");
     Ok(Reply::Streamed)
 }
 
@@ -101,8 +102,8 @@ impl Writer {
         self.object("chat.completion.chunk", self.choice(("delta", delta), tokens, finish))
     }
 
-    fn whole(&self, outcome: &Outcome) -> Value {
-        let answer = &outcome.answer;
+    fn whole(&self, completion: &Completion) -> Value {
+        let answer = &completion.answer;
         let content = Some(&answer.content).filter(|content| !content.is_empty() || answer.tool_calls.is_empty());
         let mut message = json!({ "role": "assistant", "content": content });
         if !answer.thinking.is_empty() {
@@ -111,10 +112,10 @@ impl Writer {
         if !answer.tool_calls.is_empty() {
             message["tool_calls"] = answer.tool_calls.iter().map(call_json).collect();
         }
-        let choices = self.choice(("message", message), outcome.logprobs(), Some(finish_reason(outcome)));
+        let choices = self.choice(("message", message), completion.logprobs(), Some(finish_reason(completion)));
         let mut reply = self.object("chat.completion", choices);
-        reply["usage"] = usage(outcome);
-        outcome.annotate(&mut reply);
+        reply["usage"] = usage(completion);
+        completion.annotate(&mut reply);
         reply
     }
 }
@@ -123,20 +124,20 @@ fn call_json(call: &ToolCall) -> Value {
     json!({ "id": new_id("call_"), "type": "function", "function": { "name": call.name, "arguments": call.arguments.to_string() } })
 }
 
-fn finish_reason(outcome: &Outcome) -> &'static str {
-    match outcome.answer.tool_calls.as_slice() {
-        _ if outcome.is_cut() => "length",
+fn finish_reason(completion: &Completion) -> &'static str {
+    match completion.answer.tool_calls.as_slice() {
+        _ if completion.is_cut() => "length",
         [] => "stop",
         _ => "tool_calls",
     }
 }
 
-fn usage(outcome: &Outcome) -> Value {
-    let usage = outcome.answer.usage;
+fn usage(completion: &Completion) -> Value {
+    let usage = completion.answer.usage;
     json!({
         "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": outcome.reply_tokens(),
-        "total_tokens": usage.prompt_tokens + outcome.reply_tokens(),
+        "completion_tokens": completion.reply_tokens(),
+        "total_tokens": usage.prompt_tokens + completion.reply_tokens(),
         "prompt_tokens_details": { "cached_tokens": usage.cached_tokens },
         "completion_tokens_details": { "reasoning_tokens": usage.thinking_tokens },
     })

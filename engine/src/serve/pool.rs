@@ -5,29 +5,37 @@ use std::str::FromStr;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use qwen_run::internals::load::load_located;
-use qwen_run::{Cancel, Engine, EngineBuilder, Error};
+use crate::{Cancel, Engine, EngineBuilder, Error};
 use qwen_run_models::Located;
 
-use super::fault::{Fault, Result};
-use crate::{flags, terminal};
+use super::error::{ApiError, Result};
+use super::{Level, Log};
+use crate::card;
 
 /// How often a request that waits for a model looks whether it has been cancelled.
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 /// How long a model stays in memory after its last request.
+///
+/// It is made from a [`Duration`], or parsed from seconds or a text such as `1h30m`. A negative time is for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeepAlive(Duration);
 
 impl KeepAlive {
-    pub const ZERO: Self = Self(Duration::ZERO);
+    pub(super) const ZERO: Self = Self(Duration::ZERO);
+    pub(super) const USUAL: Self = Self(Duration::from_secs(300));
     /// A century, which can still be added to a time.
     const FOR_EVER: Self = Self(Duration::from_secs(100 * 365 * 24 * 3600));
 }
 
-/// Seconds, or a duration such as `1h30m`. A negative one is for ever.
+impl From<Duration> for KeepAlive {
+    fn from(duration: Duration) -> Self {
+        Self(duration.min(Self::FOR_EVER.0))
+    }
+}
+
 impl FromStr for KeepAlive {
-    type Err = &'static str;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let size = text.strip_prefix('-').unwrap_or(text);
@@ -35,26 +43,29 @@ impl FromStr for KeepAlive {
             Ok(seconds) => Duration::try_from_secs_f64(seconds.clamp(f64::MIN, Self::FOR_EVER.0.as_secs_f64())).ok(),
             Err(_) => humantime::parse_duration(size).ok(),
         };
-        match duration.ok_or("it must be a number of seconds, or a duration such as \"5m\"")? {
+        let wrong = || Error::Options("it must be a number of seconds, or a duration such as \"5m\"".into());
+        match duration.ok_or_else(wrong)? {
             duration if size != text && !duration.is_zero() => Ok(Self::FOR_EVER),
-            duration => Ok(Self(duration.min(Self::FOR_EVER.0))),
+            duration => Ok(duration.into()),
         }
     }
 }
 
-pub struct Pool {
+pub struct ModelPool {
     loader: EngineBuilder,
     capacity: usize,
     keep_alive: KeepAlive,
     state: Mutex<State>,
     changed: Condvar,
+    log: Log,
 }
 
 #[derive(Default)]
 struct State {
     slots: Vec<Slot>,
     /// The requests that have no lease yet, oldest first. Only the first may load a model, and it stays first meanwhile.
-    line: VecDeque<Arc<Located>>,
+    waiting: VecDeque<Arc<Located>>,
+    is_closed: bool,
 }
 
 struct Slot {
@@ -95,46 +106,53 @@ impl State {
     }
 
     /// Unloads the victim if it is idle. Its memory is free on return.
-    fn evict(&mut self) -> bool {
+    fn evict(&mut self, log: &Log) -> bool {
         let idle = self.victim().filter(|&index| self.slots[index].leases == 0);
-        idle.map(|index| unload(self.slots.remove(index))).is_some()
+        idle.map(|index| unload(self.slots.remove(index), log)).is_some()
     }
 
-    fn expire(&mut self) {
-        let Self { slots, line } = self;
-        let is_wanted = |slot: &Slot| slot.leases > 0 || line.iter().any(|model| slot.holds(model));
-        slots.extract_if(.., |slot| slot.time_left().is_zero() && !is_wanted(slot)).for_each(unload);
+    fn expire(&mut self, log: &Log) {
+        let Self { slots, waiting, .. } = self;
+        let is_wanted = |slot: &Slot| slot.leases > 0 || waiting.iter().any(|model| slot.holds(model));
+        slots.extract_if(.., |slot| slot.time_left().is_zero() && !is_wanted(slot)).for_each(|slot| unload(slot, log));
     }
 }
 
-fn unload(slot: Slot) {
-    terminal::note(format_args!("unloaded {}", slot.model.name));
+fn unload(slot: Slot, log: &Log) {
+    log(Level::Note, &format!("unloaded {}", slot.model.name));
 }
 
-impl Pool {
+impl ModelPool {
     /// An empty pool, with a thread that unloads models when their time is up.
-    pub fn start(loader: EngineBuilder, capacity: usize, keep_alive: KeepAlive) -> std::io::Result<Arc<Self>> {
-        let pool = Arc::new(Self { loader, capacity, keep_alive, state: Mutex::default(), changed: Condvar::new() });
+    pub fn start(loader: EngineBuilder, capacity: usize, keep_alive: KeepAlive, log: Log) -> crate::Result<Arc<Self>> {
+        let pool =
+            Arc::new(Self { loader, capacity, keep_alive, state: Mutex::default(), changed: Condvar::new(), log });
         let watched = pool.clone();
-        std::thread::Builder::new().name("keep-alive".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name("keep-alive".into()).spawn(move || {
             let mut state = watched.lock();
-            loop {
-                state.expire();
+            while !state.is_closed {
+                state.expire(&watched.log);
                 let next = state.slots.iter().filter(|slot| slot.leases == 0).map(Slot::time_left).min();
                 state = watched.wait(state, next.unwrap_or(KeepAlive::FOR_EVER.0).max(CANCEL_POLL));
             }
-        })?;
+        });
+        thread.map_err(|error| Error::Io(format!("cannot start the thread that unloads models: {error}")))?;
         Ok(pool)
+    }
+
+    /// Ends the pool's thread, after which its last user frees the models.
+    pub fn close(&self) {
+        self.update(|state| state.is_closed = true);
     }
 
     /// Waits for the model to be in memory, and holds it there. Without `keep_alive` the model keeps the time it has.
     pub fn lease(&self, model: Located, keep_alive: Option<KeepAlive>, cancel: &Cancel) -> Result<Lease<'_>> {
         let model = Arc::new(model);
-        self.lock().line.push_back(model.clone());
-        let _place = Place { pool: self, model: &model };
+        self.lock().waiting.push_back(model.clone());
+        let _place = QueuePlace { pool: self, model: &model };
         let mut state = self.lock();
         while !cancel.is_cancelled() {
-            let mut ahead = state.line.iter().take_while(|other| !Arc::ptr_eq(other, &model)).peekable();
+            let mut ahead = state.waiting.iter().take_while(|other| !Arc::ptr_eq(other, &model)).peekable();
             let is_first = ahead.peek().is_none();
             let is_full = state.slots.len() >= self.capacity;
             // The victim takes no newer requests while an older one needs its room, or it might never fall idle.
@@ -147,7 +165,7 @@ impl Pool {
                     slot.keep_alive = keep_alive.unwrap_or(slot.keep_alive);
                     return Ok(Lease { engine: slot.engine.clone(), hold: Hold { pool: self, model: model.clone() } });
                 }
-                None if is_first && (!is_full || state.evict()) => {
+                None if is_first && (!is_full || state.evict(&self.log)) => {
                     drop(state);
                     let slot = self.load(&model)?;
                     state = self.lock();
@@ -156,18 +174,19 @@ impl Pool {
                 _ => state = self.wait(state, CANCEL_POLL),
             }
         }
-        Err(Fault::cancelled())
+        Err(ApiError::cancelled())
     }
 
     fn load(&self, model: &Located) -> Result<Slot> {
         let engine = loop {
-            match load_located(&self.loader, model.clone()) {
+            match self.loader.load_located(model.clone()) {
                 // The device may only be too full.
-                Err(Error::Device(_)) if self.lock().evict() => {}
+                Err(Error::Device(_) | Error::OutOfMemory(_) | Error::TooLarge { .. })
+                    if self.lock().evict(&self.log) => {}
                 loaded => break loaded?,
             }
         };
-        flags::announce(&engine);
+        card::placement(engine.info()).iter().for_each(|line| (self.log)(Level::Note, line));
         Ok(Slot { model: model.clone(), engine, leases: 0, last_used: Instant::now(), keep_alive: self.keep_alive })
     }
 
@@ -190,7 +209,7 @@ impl Pool {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.lock();
         change(&mut state);
-        state.expire();
+        state.expire(&self.log);
         self.changed.notify_all();
     }
 
@@ -203,15 +222,15 @@ impl Pool {
     }
 }
 
-/// A request's place in the line, which it leaves however it ends.
-struct Place<'a> {
-    pool: &'a Pool,
+/// A request's place among those that wait, which it leaves however it ends.
+struct QueuePlace<'a> {
+    pool: &'a ModelPool,
     model: &'a Arc<Located>,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
-        self.pool.update(|state| state.line.retain(|other| !Arc::ptr_eq(other, self.model)));
+        self.pool.update(|state| state.waiting.retain(|other| !Arc::ptr_eq(other, self.model)));
     }
 }
 
@@ -230,7 +249,7 @@ impl Lease<'_> {
 }
 
 struct Hold<'a> {
-    pool: &'a Pool,
+    pool: &'a ModelPool,
     model: Arc<Located>,
 }
 
@@ -261,7 +280,7 @@ mod tests {
             assert_eq!(seconds(text), Some(expected), "{text}");
         }
         for text in ["-1", "-1m", "1e300", "9999999h"] {
-            assert_eq!(text.parse(), Ok(KeepAlive::FOR_EVER), "{text}");
+            assert_eq!(text.parse().ok(), Some(KeepAlive::FOR_EVER), "{text}");
         }
         for text in ["", "soon", "NaN", "--1", "5 parsecs"] {
             assert_eq!(seconds(text), None, "{text}");

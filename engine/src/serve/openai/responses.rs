@@ -2,15 +2,16 @@
 
 use std::time::SystemTime;
 
-use qwen_run::{Message, Role, ToolCall};
+use crate::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
-use crate::serve::call::{Call, Reply};
-use crate::serve::fault::{Api, Fault, Result};
-use crate::serve::field::Field;
+use crate::prompt::Input;
+use crate::serve::error::{Api, ApiError, Result};
+use crate::serve::exchange::{Exchange, Reply};
+use crate::serve::field::BodyField;
 use crate::serve::history;
-use crate::serve::settings::{ReplyDefaults, Settings};
-use crate::serve::task::{Outcome, Piece, Prompt, Task, content_logprobs_json, new_id};
+use crate::serve::params::{Params, ReplyDefaults};
+use crate::serve::task::{Completion, Delta, Task, content_logprobs_json, new_id};
 
 struct Asked {
     task: Task,
@@ -19,8 +20,8 @@ struct Asked {
     response: Value,
 }
 
-fn read(body: &Field, defaults: &ReplyDefaults) -> Result<Asked> {
-    let settings = Settings::new(body, defaults)?;
+fn read(body: &BodyField, defaults: &ReplyDefaults) -> Result<Asked> {
+    let params = Params::new(body, defaults)?;
     for name in ["previous_response_id", "conversation", "prompt"] {
         body.get(name).unsupported("nothing is stored here, so send the whole conversation as input")?;
     }
@@ -40,9 +41,9 @@ fn read(body: &Field, defaults: &ReplyDefaults) -> Result<Asked> {
     {
         messages.insert(0, Message::new(Role::System, instructions));
     }
-    let mut task = Task::read(&settings, Prompt::Chat(messages))?;
+    let mut task = Task::read(&params, Input::Chat(messages))?;
     super::read_effort(&mut task, body)?;
-    task.options.format = super::format(&settings, &body.object("text")?.object("format")?)?;
+    task.options.format = super::format(&params, &body.object("text")?.object("format")?)?;
     task.options.max_tokens = body.get("max_output_tokens").count()?.or(task.options.max_tokens);
     if body.get("include").items()?.iter().any(|item| item.value == "message.output_text.logprobs") {
         task.options.logprobs.get_or_insert(0);
@@ -76,14 +77,14 @@ fn read(body: &Field, defaults: &ReplyDefaults) -> Result<Asked> {
     Ok(Asked { task, stream: body.get("stream").flag()?, response })
 }
 
-pub fn create(call: &Call) -> Result<Reply> {
-    let Asked { task, stream, response } = call.read(|body| read(body, &call.server.defaults))?;
-    let running = task.bind(call)?.start(call)?;
-    let mut writer = Writer { listener: stream.then_some(call), sent: 0, response, output: Vec::new(), open: None };
+pub fn create(exchange: &Exchange) -> Result<Reply> {
+    let Asked { task, stream, response } = exchange.read(|body| read(body, &exchange.server.defaults))?;
+    let running = task.bind(exchange)?.start(exchange)?;
+    let mut writer = Writer { listener: stream.then_some(exchange), sent: 0, response, output: Vec::new(), open: None };
     writer.tell_state("response.created");
     writer.tell_state("response.in_progress");
     match running.finish(|piece| writer.write(piece)) {
-        Ok(outcome) => writer.conclude(&outcome),
+        Ok(completion) => writer.conclude(&completion),
         Err(fault) if stream => writer.fail(&fault),
         Err(fault) => return Err(fault),
     }
@@ -92,7 +93,7 @@ pub fn create(call: &Call) -> Result<Reply> {
 
 /// Builds the response item by item, and tells a stream's listener of each step.
 struct Writer<'a> {
-    listener: Option<&'a Call>,
+    listener: Option<&'a Exchange>,
     /// The events so far.
     sent: usize,
     response: Value,
@@ -158,7 +159,7 @@ impl Writer<'_> {
         self.tell_item(&format!("response.{family}_{step}"), event);
     }
 
-    fn write(&mut self, Piece { is_thinking, text: delta, logprobs }: Piece) {
+    fn write(&mut self, Delta { is_thinking, text: delta, logprobs }: Delta) {
         let mut text = self.take_text(is_thinking);
         let logprobs = content_logprobs_json(&logprobs);
         self.tell_text(&text, "text.delta", json!({ "delta": delta, "logprobs": logprobs }));
@@ -204,12 +205,12 @@ impl Writer<'_> {
         self.close_item(item("completed", &arguments));
     }
 
-    fn conclude(&mut self, outcome: &Outcome) {
-        let (answer, status) = (&outcome.answer, if outcome.is_cut() { "incomplete" } else { "completed" });
+    fn conclude(&mut self, completion: &Completion) {
+        let (answer, status) = (&completion.answer, if completion.is_cut() { "incomplete" } else { "completed" });
         if answer.tool_calls.is_empty() {
             // Even an empty answer has its message.
             let mut text = self.take_text(false);
-            text.logprobs.extend(content_logprobs_json(&outcome.last_logprobs));
+            text.logprobs.extend(content_logprobs_json(&completion.last_logprobs));
             self.open = Some(text);
         }
         self.close_text(status);
@@ -217,7 +218,7 @@ impl Writer<'_> {
 
         let (usage, response) = (answer.usage, &mut self.response);
         response["status"] = status.into();
-        response["incomplete_details"] = outcome.is_cut().then(|| json!({ "reason": "max_output_tokens" })).into();
+        response["incomplete_details"] = completion.is_cut().then(|| json!({ "reason": "max_output_tokens" })).into();
         response["output"] = std::mem::take(&mut self.output).into();
         response["usage"] = json!({
             "input_tokens": usage.prompt_tokens,
@@ -225,15 +226,15 @@ impl Writer<'_> {
                 "cached_tokens": usage.cached_tokens,
                 "cache_write_tokens": usage.prompt_tokens - usage.cached_tokens,
             },
-            "output_tokens": outcome.reply_tokens(),
+            "output_tokens": completion.reply_tokens(),
             "output_tokens_details": { "reasoning_tokens": usage.thinking_tokens },
-            "total_tokens": usage.prompt_tokens + outcome.reply_tokens(),
+            "total_tokens": usage.prompt_tokens + completion.reply_tokens(),
         });
-        outcome.annotate(response);
+        completion.annotate(response);
         self.tell_state(&format!("response.{status}"));
     }
 
-    fn fail(&mut self, fault: &Fault) {
+    fn fail(&mut self, fault: &ApiError) {
         self.response["status"] = "failed".into();
         self.response["error"] = json!({ "code": "server_error", "message": fault.message });
         self.tell_state("response.failed");

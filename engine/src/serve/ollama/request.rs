@@ -1,14 +1,15 @@
 //! Reads the body of `/api/chat` and `/api/generate`.
 
-use qwen_run::{Format, Message, Options, Role};
+use crate::{Format, Message, Options, Role};
 use serde_json::Value;
 
 use super::Route;
-use crate::serve::fault::Result;
-use crate::serve::field::Field;
+use crate::prompt::Input;
+use crate::serve::error::Result;
+use crate::serve::field::BodyField;
 use crate::serve::history::{self, TEXT_ONLY};
-use crate::serve::settings::{ReplyDefaults, Settings, is_own_field};
-use crate::serve::task::{Prompt, Task};
+use crate::serve::params::{Params, ReplyDefaults, is_own_field};
+use crate::serve::task::Task;
 
 /// The options that the library has under other names or not at all, and that are honoured or refused by name.
 const READ: [&str; 7] =
@@ -52,31 +53,32 @@ pub enum Mode {
     Stream,
 }
 
-pub fn read(body: &Field, route: Route, defaults: &ReplyDefaults) -> Result<Asked> {
-    let settings = Settings::new(body, defaults)?;
+pub fn read(body: &BodyField, route: Route, defaults: &ReplyDefaults) -> Result<Asked> {
+    let params = Params::new(body, defaults)?;
     body.get("images").unsupported(TEXT_ONLY)?;
     let prompt = if route == Route::Chat { conversation(body)? } else { single_turn(body)? };
     let mode = match &prompt {
-        Prompt::Chat(messages) if messages.is_empty() => Mode::Load,
+        Input::Chat(messages) if messages.is_empty() => Mode::Load,
         _ if body.get("_debug_render_only").flag()? => Mode::Render,
         _ if body.get("stream").read()?.unwrap_or(true) => Mode::Stream,
         _ => Mode::Whole,
     };
-    let mut task = Task::read(&settings, prompt)?;
+    let mut task = Task::read(&params, prompt)?;
     if route == Route::Generate {
-        task.options.system = Some(body.get("system").text()?.to_owned()).filter(|system| !system.is_empty());
+        let system = Some(body.get("system").text()?.to_owned()).filter(|system| !system.is_empty());
+        task.options.system = system.or(task.options.system);
     }
     let format = body.get("format");
     task.options.format = match format.value {
         Value::Null => None,
         Value::String(name) if name.is_empty() => None,
         Value::String(name) if name.eq_ignore_ascii_case("json") => Some(Format::json()),
-        Value::Object(_) => Some(settings.schema(&format)?),
+        Value::Object(_) => Some(params.schema(&format)?),
         _ => return Err(format.fault("it must be \"json\" or a JSON Schema, as an object")),
     };
-    other_samplers(&settings, &mut task.options)?;
+    other_samplers(&params, &mut task.options)?;
 
-    let names = settings.options.value.as_object().into_iter().flat_map(|options| options.keys().map(String::as_str));
+    let names = params.options.value.as_object().into_iter().flat_map(|options| options.keys().map(String::as_str));
     let unknown: Vec<&str> =
         names.filter(|name| !READ.contains(name) && !HINTS.contains(name) && !is_own_field(name)).collect();
     if !unknown.is_empty() {
@@ -85,7 +87,7 @@ pub fn read(body: &Field, route: Route, defaults: &ReplyDefaults) -> Result<Aske
     Ok(Asked { task, mode })
 }
 
-fn conversation(body: &Field) -> Result<Prompt> {
+fn conversation(body: &BodyField) -> Result<Input> {
     let field = body.get("messages");
     let mut messages = history::read(&field)?;
     if field.is_absent() {
@@ -96,29 +98,29 @@ fn conversation(body: &Field) -> Result<Prompt> {
         Some(last) if !last.content.is_empty() => {
             Err(field.fault("continuing a last message of the assistant is not supported; use /api/generate with raw"))
         }
-        _ => Ok(Prompt::Chat(messages)),
+        _ => Ok(Input::Chat(messages)),
     }
 }
 
-fn single_turn(body: &Field) -> Result<Prompt> {
+fn single_turn(body: &BodyField) -> Result<Input> {
     body.get("suffix").unsupported("write the whole prompt, with raw")?;
     body.get("template").unsupported("write the whole prompt, with raw")?;
     for name in ["context", "messages", "tools"] {
         body.get(name).unsupported("use /api/chat")?;
     }
     Ok(match body.get("prompt").text()? {
-        "" => Prompt::Chat(Vec::new()),
-        text if body.get("raw").flag()? => Prompt::Raw(text.to_owned()),
-        text => Prompt::Chat(vec![Message::new(Role::User, text)]),
+        "" => Input::Chat(Vec::new()),
+        text if body.get("raw").flag()? => Input::Raw(text.to_owned()),
+        text => Input::Chat(vec![Message::new(Role::User, text)]),
     })
 }
 
 /// Refuses the samplers that Ollama has named and we lack, where they would have an effect.
-fn other_samplers(settings: &Settings, options: &mut Options) -> Result<()> {
-    settings.get("mirostat").only(0.0)?;
-    settings.get("typical_p").only(1.0)?;
-    settings.get("tfs_z").only(1.0)?;
-    let window = settings.get("repeat_last_n");
+fn other_samplers(params: &Params, options: &mut Options) -> Result<()> {
+    params.get("mirostat").only(0.0)?;
+    params.get("typical_p").only(1.0)?;
+    params.get("tfs_z").only(1.0)?;
+    let window = params.get("repeat_last_n");
     let penalizes =
         options.repeat_penalty.is_some_and(|by| by != 1.0) || options.presence_penalty.is_some_and(|by| by != 0.0);
     match window.integer()? {

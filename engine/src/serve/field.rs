@@ -5,20 +5,20 @@ use std::fmt::Display;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::fault::{Fault, Result};
+use super::error::{ApiError, Result};
 
 /// The most entries in any list that is walked: messages, their parts, calls and tools.
 const MAX_ITEMS: usize = 20_000;
 
 /// A place in a request, which may hold nothing.
 #[derive(Clone)]
-pub struct Field<'a> {
+pub struct BodyField<'a> {
     pub value: &'a Value,
     /// Such as `messages[2].content`.
     path: String,
 }
 
-impl<'a> Field<'a> {
+impl<'a> BodyField<'a> {
     pub fn root(value: &'a Value) -> Self {
         Self { value, path: String::new() }
     }
@@ -106,7 +106,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn fault(&self, reason: impl Display) -> Fault {
-        Fault { param: Some(self.path.clone()), ..Fault::bad_request(format_args!("{}: {reason}", self.path)) }
+    pub fn fault(&self, reason: impl Display) -> ApiError {
+        ApiError { param: Some(self.path.clone()), ..ApiError::bad_request(format_args!("{}: {reason}", self.path)) }
     }
 }

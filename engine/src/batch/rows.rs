@@ -5,14 +5,12 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Take};
 use std::path::Path;
 
-use anyhow::Result;
-use clap::ValueEnum;
 use csv::{ByteRecord, Reader, ReaderBuilder};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
 
 use super::record::same_name;
-use crate::exit::BadInput;
-use crate::input;
+use crate::{Error, Result};
 
 /// The most bytes in one record.
 const MAX_ROW_BYTES: u64 = 32 << 20;
@@ -25,13 +23,15 @@ const SEPARATORS: [u8; 5] = [b',', b';', b'\t', b'|', NO_SEPARATOR];
 /// A line that is added after the file. It ends up inside a cell only if a quote was never closed.
 const END: &[u8] = b"\n\xfeend";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+/// How a batch's input is split into records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum InputFormat {
-    /// One JSON object a line
+    /// One JSON object a line.
     Jsonl,
-    /// A table with a header, separated by commas, semicolons, tabs or bars
+    /// A table with a header, separated by commas, semicolons, tabs or bars.
     Csv,
-    /// One record a line, whose field is {text}
+    /// One record a line, whose field is `text`.
     Lines,
 }
 
@@ -46,19 +46,19 @@ pub struct Rows {
     /// How many rows of a title stood above the header.
     pub title_rows: usize,
     name: String,
-    reader: Reader<Source>,
+    reader: Reader<RecordingReader>,
     count: u64,
 }
 
 /// The file's text, with a copy of what has been read since the current row began.
-struct Source {
+struct RecordingReader {
     text: Take<Box<dyn Read + Send>>,
     unparsed: Vec<u8>,
     /// Where that copy begins in the text.
     offset: u64,
 }
 
-impl Read for Source {
+impl Read for RecordingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.text.read(buffer).inspect(|&count| self.unparsed.extend(&buffer[..count]))
     }
@@ -68,10 +68,11 @@ impl Rows {
     /// Opens `path`, or stdin for `-`. A table's header is the first row that has all of `columns`.
     pub fn open(path: &Path, format: Option<InputFormat>, columns: &[&str]) -> Result<Self> {
         let name = path.display().to_string();
-        let unreadable = |error: io::Error| BadInput(format!("cannot read {name}: {error}"));
+        let unreadable = |error: io::Error| Error::Input(format!("cannot read {name}: {error}"));
         let file: Box<dyn Read + Send> =
             if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
-        let (mut text, mut head) = (input::decoded(file), Vec::new());
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
 
         let format = format.map_or_else(|| format_of(path, &head), Ok)?;
@@ -81,9 +82,13 @@ impl Rows {
             false => Header { separator: NO_SEPARATOR, rows: 0, offset: 0, names: Vec::new() },
         };
         let text: Box<dyn Read + Send> = Box::new(Cursor::new(head).chain(text).chain(END));
-        let source = Source { text: text.take(MAX_ROW_BYTES), unparsed: Vec::new(), offset: 0 };
+        let source = RecordingReader { text: text.take(MAX_ROW_BYTES), unparsed: Vec::new(), offset: 0 };
         let mut reader = dialect(header.separator).quoting(is_table).from_reader(source);
-        reader.byte_records().take(header.rows).try_for_each(|row| row.map(drop))?;
+        reader
+            .byte_records()
+            .take(header.rows)
+            .try_for_each(|row| row.map(drop))
+            .map_err(|error| unreadable(error.into()))?;
         Ok(Self { format, header: header.names, title_rows: header.rows.saturating_sub(1), name, reader, count: 0 })
     }
 
@@ -97,7 +102,7 @@ impl Rows {
             source.unparsed.drain(..(start - std::mem::replace(&mut source.offset, start)) as usize);
             source.text.set_limit(MAX_ROW_BYTES);
             let fault = match self.reader.read_byte_record(&mut row) {
-                Err(error) => anyhow::bail!("cannot read {}: {error}", self.name),
+                Err(error) => return Err(Error::Io(format!("cannot read {}: {error}", self.name))),
                 Ok(_) if self.reader.get_ref().text.limit() == 0 => {
                     format!("is over {} MiB; split it", MAX_ROW_BYTES >> 20)
                 }
@@ -113,7 +118,7 @@ impl Rows {
                     }
                 },
             };
-            return Err(BadInput(format!("record {number} of {} {fault}", self.name)).into());
+            return Err(Error::Input(format!("record {number} of {} {fault}", self.name)));
         }
     }
 }
@@ -130,9 +135,9 @@ fn swallows_rows(row: &ByteRecord, written: &[u8]) -> bool {
 }
 
 /// The format that the file's name says, or else the one that its first character does.
-fn format_of(path: &Path, head: &[u8]) -> Result<InputFormat, BadInput> {
+fn format_of(path: &Path, head: &[u8]) -> Result<InputFormat> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let refuse = |what: &str| Err(BadInput(format!("{} is {what}", path.display())));
+    let refuse = |what: &str| Err(Error::Input(format!("{} is {what}", path.display())));
     match (extension.as_str(), head.trim_ascii_start().first()) {
         ("xlsx" | "xls" | "ods" | "numbers", _) => refuse("a workbook; save it as CSV in UTF-8"),
         ("jsonl" | "ndjson" | "json", Some(b'[')) => {
@@ -193,11 +198,11 @@ fn find_header(head: &[u8], columns: &[&str]) -> Option<Header> {
     headers.max_by_key(|header| (Reverse(header.offset), header.names.len()))
 }
 
-fn no_header(name: &str, head: &[u8], columns: &[&str]) -> BadInput {
+fn no_header(name: &str, head: &[u8], columns: &[&str]) -> Error {
     let first_line = head.trim_ascii().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    BadInput(match str::from_utf8(first_line) {
+    Error::Input(match str::from_utf8(first_line) {
         Ok(line) if !line.contains('\0') => format!(
-            "{name} has no header with the columns {columns:?} (it begins {:?}); name its columns in --template",
+            "{name} has no header with the columns {columns:?} (it begins {:?}); name its own columns in --template and --expect",
             &line[..line.floor_char_boundary(200)]
         ),
         _ => format!("{name} is not UTF-8 text; save it as UTF-8"),

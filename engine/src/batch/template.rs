@@ -1,11 +1,16 @@
-//! `--template`: a prompt with `{field}` where a record's text goes.
+//! A prompt with `{field}` where a record's text goes.
 
 use std::str::FromStr;
 
-/// A parsed template. A field's value is inserted as it is, and never read as a template again.
+use crate::Error;
+
+/// A prompt with `{name}` for each field of a record that goes into it, and `{{` and `}}` for braces. Make one with
+/// [`str::parse`].
+///
+/// A field's value is inserted as it is, and never read as a template again.
 #[derive(Clone, Debug)]
 pub struct Template {
-    pub source: String,
+    pub(super) source: String,
     pieces: Vec<Piece>,
 }
 
@@ -17,14 +22,14 @@ enum Piece {
 
 impl Template {
     /// The names of the fields that it inserts.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
         self.pieces.iter().filter_map(|piece| match piece {
             Piece::Field(name) => Some(name.as_str()),
             Piece::Text(_) => None,
         })
     }
 
-    pub fn fill<E>(&self, field: impl Fn(&str) -> Result<String, E>) -> Result<String, E> {
+    pub(super) fn fill<E>(&self, field: impl Fn(&str) -> Result<String, E>) -> Result<String, E> {
         let text = |piece: &Piece| match piece {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Field(name) => field(name),
@@ -34,10 +39,11 @@ impl Template {
 }
 
 impl FromStr for Template {
-    type Err = &'static str;
+    type Err = Error;
 
     fn from_str(source: &str) -> Result<Self, Self::Err> {
-        const STRAY: &str = "a brace does not enclose a field's name; write {{ or }} for a brace of your own";
+        let stray =
+            || Error::Options("a brace does not enclose a field's name; write {{ or }} for a brace of your own".into());
         let mut pieces = Vec::new();
         let mut rest = source;
         while let Some(at) = rest.find(['{', '}']) {
@@ -47,9 +53,9 @@ impl FromStr for Template {
                 rest = &after[1..];
                 continue;
             }
-            let (name, after) = after.split_once('}').filter(|_| brace == "{").ok_or(STRAY)?;
+            let (name, after) = after.split_once('}').filter(|_| brace == "{").ok_or_else(stray)?;
             if name.trim().is_empty() || name.contains(['{', '"']) {
-                return Err(STRAY);
+                return Err(stray());
             }
             pieces.extend([Piece::Text(rest[..at].into()), Piece::Field(name.trim().into())]);
             rest = after;
@@ -57,7 +63,8 @@ impl FromStr for Template {
         pieces.push(Piece::Text(rest.into()));
         let template = Self { source: source.into(), pieces };
         if template.fields().next().is_none() {
-            return Err("it names no field, so every record would get the same prompt; add one, as in {text}");
+            let fault = "the template names no field, so every record would get the same prompt; add one, as in {text}";
+            return Err(Error::Options(fault.into()));
         }
         Ok(template)
     }

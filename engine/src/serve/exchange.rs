@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Cancel;
 use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
@@ -12,16 +13,14 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use futures_util::{StreamExt, stream};
-use qwen_run::Cancel;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::timeout;
 
-use super::Server;
-use super::fault::{Api, Fault, Result};
-use super::field::Field;
-use crate::terminal;
+use super::error::{Api, ApiError, OUT_OF_MEMORY, Result};
+use super::field::BodyField;
+use super::{Level, Shared, Stage};
 
 /// Several times the longest context of any Qwen3, even with every character escaped.
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -33,35 +32,35 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// How a handler answered.
 pub enum Reply {
     Whole(Value),
-    /// It has sent its frames with [`Call::send`].
+    /// It has sent its frames with [`Exchange::send`].
     Streamed,
 }
 
 /// One request, on its own thread. The first thing that it sends decides the status.
-pub struct Call {
-    pub server: Arc<Server>,
+pub struct Exchange {
+    pub server: Arc<Shared>,
     /// Thrown when the client goes away, or the server must stop.
     pub cancel: Cancel,
     api: Api,
     body: Vec<u8>,
-    outlet: mpsc::UnboundedSender<Output>,
+    outlet: mpsc::UnboundedSender<Outgoing>,
 }
 
-enum Output {
+enum Outgoing {
     Whole(Value),
     Frame(String),
-    Fault(Fault),
+    Error(ApiError),
 }
 
-impl Call {
+impl Exchange {
     /// Reads the body, whatever its `Content-Type` says.
-    pub fn read<T>(&self, read: impl FnOnce(&Field) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, read: impl FnOnce(&BodyField) -> Result<T>) -> Result<T> {
         self.prepare(|| {
             let text = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
             match serde_json::from_slice(text) {
-                Ok(body @ Value::Object(_)) => read(&Field::root(&body)),
-                Ok(_) => Err(Fault::bad_request("the body must be a JSON object")),
-                Err(error) => Err(Fault::bad_request(format_args!("the body is not JSON in UTF-8: {error}"))),
+                Ok(body @ Value::Object(_)) => read(&BodyField::root(&body)),
+                Ok(_) => Err(ApiError::bad_request("the body must be a JSON object")),
+                Err(error) => Err(ApiError::bad_request(format_args!("the body is not JSON in UTF-8: {error}"))),
             }
         })
     }
@@ -69,7 +68,7 @@ impl Call {
     /// Does work whose memory grows with the request, of which only a little may go on at once.
     pub fn prepare<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = Handle::current().block_on(self.server.preparing.acquire());
-        if self.cancel.is_cancelled() { Err(Fault::cancelled()) } else { work() }
+        if self.cancel.is_cancelled() { Err(ApiError::cancelled()) } else { work() }
     }
 
     /// Sends one frame of a stream.
@@ -80,7 +79,7 @@ impl Call {
     /// Sends text that is already framed. Empty text only begins the stream.
     pub fn send_text(&self, text: impl Into<String>) {
         // If nobody listens, the request has been cancelled too.
-        let _ = self.outlet.send(Output::Frame(text.into()));
+        let _ = self.outlet.send(Outgoing::Frame(text.into()));
     }
 }
 
@@ -92,20 +91,20 @@ fn frame(api: Api, value: &Value) -> String {
     }
 }
 
-/// The connection's end of a call. It is dropped when the client goes away, which cancels the work.
+/// The connection's end of an exchange. It is dropped when the client goes away, which cancels the work.
 struct Inlet {
-    outputs: mpsc::UnboundedReceiver<Output>,
+    outputs: mpsc::UnboundedReceiver<Outgoing>,
     cancel: Cancel,
-    stopping: watch::Receiver<bool>,
+    stage: watch::Receiver<Stage>,
     /// Shared with the thread: the place is free once the work has ended and its output has been taken.
     _place: Arc<OwnedSemaphorePermit>,
 }
 
 impl Inlet {
-    async fn next(&mut self) -> Option<Output> {
+    async fn next(&mut self) -> Option<Outgoing> {
         tokio::select! {
             output = self.outputs.recv() => return output,
-            _ = self.stopping.wait_for(|stopping| *stopping) => self.cancel.cancel(),
+            _ = self.stage.wait_for(|stage| *stage == Stage::Cancelling) => self.cancel.cancel(),
         }
         self.outputs.recv().await
     }
@@ -113,9 +112,9 @@ impl Inlet {
     fn into_stream(self, api: Api, first: String) -> Response {
         let rest = stream::unfold(self, move |mut inlet| async move {
             let text = match inlet.next().await? {
-                Output::Frame(text) => text,
-                Output::Whole(value) => frame(api, &value),
-                Output::Fault(fault) => frame(api, &fault.body(api)),
+                Outgoing::Frame(text) => text,
+                Outgoing::Whole(value) => frame(api, &value),
+                Outgoing::Error(fault) => frame(api, &fault.body(api)),
             };
             Some((text, inlet))
         });
@@ -131,65 +130,67 @@ impl Drop for Inlet {
     }
 }
 
-type Handler = fn(&Call) -> Result<Reply>;
+type Handler = fn(&Exchange) -> Result<Reply>;
 
 /// A POST route whose requests take a place in the queue.
-pub fn queued(handler: Handler) -> MethodRouter<Arc<Server>> {
-    post(move |State(server): State<Arc<Server>>, request: Request| answer(server, request, handler))
+pub fn queued(handler: Handler) -> MethodRouter<Arc<Shared>> {
+    post(move |State(server): State<Arc<Shared>>, request: Request| answer(server, request, handler))
 }
 
-async fn answer(server: Arc<Server>, request: Request, handler: Handler) -> Response {
+async fn answer(server: Arc<Shared>, request: Request, handler: Handler) -> Response {
     let api = Api::of(request.uri());
     let Ok(place) = server.queue.clone().try_acquire_owned().map(Arc::new) else {
         let message = "the server is busy; try again shortly, or raise --max-queue";
-        return refuse(request, Fault::new(StatusCode::SERVICE_UNAVAILABLE, message).code("server_busy")).await;
+        return refuse(request, ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).code("server_busy")).await;
     };
     let body = match read_body(request.into_body()).await {
         Ok(body) => body,
         Err(fault) => return fault.response(api),
     };
     let ((outlet, outputs), cancel) = (mpsc::unbounded_channel(), Cancel::new());
-    let mut inlet =
-        Inlet { outputs, cancel: cancel.clone(), stopping: server.stopping.subscribe(), _place: place.clone() };
-    let call = Call { server, cancel, api, body, outlet };
+    let mut inlet = Inlet { outputs, cancel: cancel.clone(), stage: server.stage.subscribe(), _place: place.clone() };
+    let exchange = Exchange { server, cancel, api, body, outlet };
     tokio::task::spawn_blocking(move || {
-        let reply = catch_unwind(AssertUnwindSafe(|| handler(&call))).unwrap_or_else(|_| Err(Fault::internal()));
+        let reply = catch_unwind(AssertUnwindSafe(|| handler(&exchange))).unwrap_or_else(|_| Err(ApiError::internal()));
         drop(place);
         let last = match reply {
             Ok(Reply::Streamed) => return,
-            Ok(Reply::Whole(value)) => Output::Whole(value),
-            Err(fault) => Output::Fault(logged(fault)),
+            Ok(Reply::Whole(value)) => Outgoing::Whole(value),
+            Err(fault) => Outgoing::Error(logged(&exchange.server, fault)),
         };
-        let _ = call.outlet.send(last);
+        let _ = exchange.outlet.send(last);
     });
     match inlet.next().await {
-        Some(Output::Whole(value)) => Json(value).into_response(),
-        Some(Output::Frame(first)) => inlet.into_stream(api, first),
-        Some(Output::Fault(fault)) => fault.response(api),
-        None => Fault::internal().response(api),
+        Some(Outgoing::Whole(value)) => Json(value).into_response(),
+        Some(Outgoing::Frame(first)) => inlet.into_stream(api, first),
+        Some(Outgoing::Error(fault)) => fault.response(api),
+        None => ApiError::internal().response(api),
     }
 }
 
 /// A GET route. It stands outside the queue, so that a busy server can still be watched.
-pub fn looked_up(handler: fn(&Server) -> Result<Value>) -> MethodRouter<Arc<Server>> {
-    get(move |State(server): State<Arc<Server>>, uri: Uri| look_up(server, Api::of(&uri), handler))
+pub fn looked_up(handler: fn(&Shared) -> Result<Value>) -> MethodRouter<Arc<Shared>> {
+    get(move |State(server): State<Arc<Shared>>, uri: Uri| look_up(server, Api::of(&uri), handler))
 }
 
 pub async fn look_up(
-    server: Arc<Server>,
+    server: Arc<Shared>,
     api: Api,
-    work: impl FnOnce(&Server) -> Result<Value> + Send + 'static,
+    work: impl FnOnce(&Shared) -> Result<Value> + Send + 'static,
 ) -> Response {
-    match tokio::task::spawn_blocking(move || work(&server)).await.unwrap_or_else(|_| Err(Fault::internal())) {
+    let shared = server.clone();
+    match tokio::task::spawn_blocking(move || work(&shared)).await.unwrap_or_else(|_| Err(ApiError::internal())) {
         Ok(value) => Json(value).into_response(),
-        Err(fault) => logged(fault).response(api),
+        Err(fault) => logged(&server, fault).response(api),
     }
 }
 
 /// Tells the operator of a failure that is not the client's doing.
-fn logged(fault: Fault) -> Fault {
-    if fault.status.is_server_error() && fault.status != StatusCode::SERVICE_UNAVAILABLE {
-        terminal::error(&fault.message);
+fn logged(server: &Shared, fault: ApiError) -> ApiError {
+    if fault.code == Some(OUT_OF_MEMORY) {
+        (server.log)(Level::Warning, &fault.message);
+    } else if fault.status.is_server_error() && fault.status != StatusCode::SERVICE_UNAVAILABLE {
+        (server.log)(Level::Error, &fault.message);
     }
     fault
 }
@@ -198,23 +199,24 @@ async fn read_body(body: Body) -> Result<Vec<u8>> {
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     let reading = async {
         while let Some(chunk) = chunks.next().await {
-            let chunk = chunk.map_err(|error| Fault::bad_request(format_args!("cannot read the body: {error}")))?;
+            let chunk = chunk.map_err(|error| ApiError::bad_request(format_args!("cannot read the body: {error}")))?;
             if bytes.len() + chunk.len() > MAX_BODY_BYTES {
                 drain(&mut chunks).await;
                 let message = format!("the body is larger than {} MiB; send less", MAX_BODY_BYTES >> 20);
-                return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
             }
             bytes.extend_from_slice(&chunk);
         }
         Ok(())
     };
-    let late = |_| Fault::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body took over {BODY_TIME:?} to arrive"));
+    let late =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body took over {BODY_TIME:?} to arrive"));
     timeout(BODY_TIME, reading).await.map_err(late)??;
     Ok(bytes)
 }
 
 /// Turns a request away without keeping its body.
-pub async fn refuse(request: Request, fault: Fault) -> Response {
+pub async fn refuse(request: Request, fault: ApiError) -> Response {
     let api = Api::of(request.uri());
     drain(&mut request.into_body().into_data_stream()).await;
     fault.response(api)

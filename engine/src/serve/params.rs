@@ -1,11 +1,11 @@
 //! The settings that both APIs share: thinking, sampling, formats, tools, and this server's own.
 
-use qwen_run::internals::options::{DECLARATIONS, Declaration, Kind};
-use qwen_run::{Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
+use crate::request::{DECLARATIONS, Declaration, Kind};
+use crate::{Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
 use serde_json::{Value, json};
 
-use super::fault::Result;
-use super::field::Field;
+use super::error::Result;
+use super::field::BodyField;
 
 /// What applies where a request is silent.
 pub struct ReplyDefaults {
@@ -23,18 +23,18 @@ fn served_options() -> impl Iterator<Item = &'static Declaration> {
 }
 
 /// A request's body, where a setting may stand at the top or in `options`.
-pub struct Settings<'a> {
-    pub body: Field<'a>,
-    pub options: Field<'a>,
+pub struct Params<'a> {
+    pub body: BodyField<'a>,
+    pub options: BodyField<'a>,
     defaults: &'a ReplyDefaults,
 }
 
-impl<'a> Settings<'a> {
-    pub fn new(body: &Field<'a>, defaults: &'a ReplyDefaults) -> Result<Self> {
+impl<'a> Params<'a> {
+    pub fn new(body: &BodyField<'a>, defaults: &'a ReplyDefaults) -> Result<Self> {
         Ok(Self { body: body.clone(), options: body.object("options")?, defaults })
     }
 
-    pub fn get(&self, name: &str) -> Field<'a> {
+    pub fn get(&self, name: &str) -> BodyField<'a> {
         self.body.get(name).or(self.options.get(name))
     }
 
@@ -48,20 +48,20 @@ impl<'a> Settings<'a> {
             }
         }
         self.get("frequency_penalty").only(0.0)?;
-        options.context = self.get("num_ctx").count()?.filter(|&tokens| tokens > 0);
+        options.context = self.get("num_ctx").count()?.filter(|&tokens| tokens > 0).or(options.context);
         // Ollama has several ways to say that there is no limit. Each overrides a limit that came with the model.
         let unless_unlimited =
             |tokens: i128| usize::try_from(tokens).ok().filter(|&tokens| tokens > 0).unwrap_or(usize::MAX);
-        options.max_tokens = self.get("num_predict").integer()?.map(unless_unlimited);
+        options.max_tokens = self.get("num_predict").integer()?.map(unless_unlimited).or(options.max_tokens);
 
         let top = self.get("top_logprobs").count()?.unwrap_or(0);
-        options.logprobs = self.get("logprobs").read()?.unwrap_or(top > 0).then_some(top);
+        options.logprobs = self.get("logprobs").read()?.unwrap_or(top > 0).then_some(top).or(options.logprobs);
         options.tools = self.body.get("tools").items()?.iter().map(tool).collect::<Result<_>>()?;
         options.tool_choice = tool_choice(&self.get("tool_choice"))?;
         Ok(options)
     }
 
-    pub fn schema(&self, field: &Field) -> Result<Format> {
+    pub fn schema(&self, field: &BodyField) -> Result<Format> {
         let require_all = self.get("require_all").read()?.unwrap_or(self.defaults.require_all);
         let schema = Schema::with_options(field.value.clone(), SchemaOptions::default().require_all(require_all));
         Ok(schema.map_err(|error| field.fault(error).code("invalid_schema"))?.into())
@@ -69,7 +69,7 @@ impl<'a> Settings<'a> {
 }
 
 /// An option's value as the library spells it. The APIs' clients have other ways to write some.
-fn respelled(option: &Declaration, field: &Field) -> Result<Value> {
+fn respelled(option: &Declaration, field: &BodyField) -> Result<Value> {
     Ok(match option.name {
         "think" => json!(think(field)?),
         "top_k" => json!(field.integer()?.map(|k| usize::try_from(k).unwrap_or(0))),
@@ -84,7 +84,7 @@ fn respelled(option: &Declaration, field: &Field) -> Result<Value> {
 }
 
 /// A boolean or a level. Qwen3 has no levels, so each of them only turns thinking on.
-pub fn think(field: &Field) -> Result<Option<Think>> {
+pub fn think(field: &BodyField) -> Result<Option<Think>> {
     Ok(Some(match field.value {
         Value::Null => return Ok(None),
         Value::Bool(true) => Think::On,
@@ -99,7 +99,7 @@ pub fn think(field: &Field) -> Result<Option<Think>> {
 }
 
 /// The Responses API puts the members of `function` beside `type`.
-fn function<'a>(field: &Field<'a>) -> Result<Field<'a>> {
+fn function<'a>(field: &BodyField<'a>) -> Result<BodyField<'a>> {
     let kind = field.get("type");
     if !matches!(kind.text()?, "" | "function") {
         return Err(kind.fault(format_args!("{} is not supported; only functions are", kind.value)));
@@ -107,7 +107,7 @@ fn function<'a>(field: &Field<'a>) -> Result<Field<'a>> {
     Ok(field.object("function")?.or(field.clone()))
 }
 
-fn tool(field: &Field) -> Result<Tool> {
+fn tool(field: &BodyField) -> Result<Tool> {
     let function = function(field)?;
     let parameters = match function.object("parameters")?.value {
         Value::Null => json!({ "type": "object", "properties": {}, "additionalProperties": false }),
@@ -134,7 +134,7 @@ fn as_json_schema(mut parameters: Value) -> Value {
     parameters
 }
 
-fn tool_choice(field: &Field) -> Result<ToolChoice> {
+fn tool_choice(field: &BodyField) -> Result<ToolChoice> {
     match field.value.as_str() {
         _ if field.value.is_object() => Ok(ToolChoice::Named(function(field)?.get("name").need()?)),
         _ if field.is_absent() => Ok(ToolChoice::Auto),

@@ -10,11 +10,9 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::Result;
-use qwen_run::Cancel;
-
 use super::line::Line;
 use super::record::{Record, Records};
+use crate::{Cancel, Error, Result};
 
 /// No record is begun while this much waits to be written: tens of thousands of usual lines.
 const MAX_WAITING_BYTES: usize = 64 << 20;
@@ -23,42 +21,49 @@ const NAP: Duration = Duration::from_millis(20);
 /// A line and its place among those of this run.
 type Finished = Result<(u64, Line)>;
 
-/// Runs `answer` for each record on `workers` threads, and `write` for each line in order, until the end, the first
+/// Runs `answer` for each record on `threads` threads, and `write` for each line in order, until the end, the first
 /// error, or `cancel`, which an error throws. `answer` gives `None` for a record that was cancelled.
 pub fn run(
     records: Records,
-    workers: usize,
+    threads: usize,
     cancel: &Cancel,
-    answer: impl Fn(&Record) -> Result<Option<Line>> + Sync,
+    answer: impl Fn(Record) -> Result<Option<Line>> + Sync,
     write: impl FnMut(&Line) -> Result<()>,
 ) -> Result<()> {
-    let pool = Pool { queue: Mutex::new((0, records)), waiting_bytes: AtomicUsize::new(0), cancel };
+    let workers = Workers { queue: Mutex::new((0, records)), waiting_bytes: AtomicUsize::new(0), cancel };
     let (sender, finished) = mpsc::channel();
     thread::scope(|scope| {
-        for sender in std::iter::repeat_n(sender, workers) {
-            let (pool, answer) = (&pool, &answer);
-            scope.spawn(move || {
+        let start = |sender: Sender<Finished>| {
+            let (workers, answer) = (&workers, &answer);
+            let work = move || {
                 let _guard = CancelOnPanic(cancel);
-                if let Err(error) = pool.work(answer, &sender) {
+                if let Err(error) = workers.work(answer, &sender) {
                     let _ = sender.send(Err(error));
                 }
-            });
-        }
-        pool.write_in_order(finished, write).inspect_err(|_| cancel.cancel())
+            };
+            let started = thread::Builder::new().spawn_scoped(scope, work).map(drop);
+            let remedy = "raise the limit on memory or processes, or lower --parallel";
+            started.map_err(|error| Error::Io(format!("cannot start the batch's {threads} threads: {error}; {remedy}")))
+        };
+        // No record is taken until all have started, so none is begun in what little memory a failure leaves.
+        let gate = workers.queue.lock();
+        let started = std::iter::repeat_n(sender, threads).try_for_each(start).inspect_err(|_| cancel.cancel());
+        drop(gate);
+        started.and_then(|()| workers.write_in_order(finished, write)).inspect_err(|_| cancel.cancel())
     })
 }
 
-struct Pool<'a> {
+struct Workers<'a> {
     /// How many records have been taken, and the rest.
     queue: Mutex<(u64, Records)>,
     waiting_bytes: AtomicUsize,
     cancel: &'a Cancel,
 }
 
-impl Pool<'_> {
-    fn work(&self, answer: impl Fn(&Record) -> Result<Option<Line>>, finished: &Sender<Finished>) -> Result<()> {
+impl Workers<'_> {
+    fn work(&self, answer: impl Fn(Record) -> Result<Option<Line>>, finished: &Sender<Finished>) -> Result<()> {
         while let Some((place, record)) = self.take()? {
-            let Some(line) = answer(&record)? else { break };
+            let Some(line) = answer(record)? else { break };
             self.waiting_bytes.fetch_add(line.bytes.len(), Relaxed);
             // The writer leaves early only after an error, which it reports.
             let _ = finished.send(Ok((place, line)));

@@ -1,23 +1,29 @@
-//! What there is to say about a model without running it.
+//! What there is to say about a model.
 
 use std::path::Path;
 
 use qwen_run_models::{Defaults, Model, Result, Summary};
 use serde_json::Value;
 
+use crate::ModelInfo;
+
 /// A model as the header of its file describes it.
-pub struct Card {
+pub struct ModelCard {
+    /// Its architecture, size and metadata.
     pub summary: Summary,
+    /// See [`ModelInfo::digest`].
     pub digest: String,
+    /// The most tokens that it can hold.
     pub context: usize,
 }
 
-impl Card {
+impl ModelCard {
     /// Fails for a file that could not be run.
     pub fn read(path: &Path) -> Result<Self> {
         Self::of(&Model::open(path)?)
     }
 
+    /// Reads no weights.
     pub fn of(model: &Model) -> Result<Self> {
         Ok(Self { summary: model.summary(), digest: model.digest()?, context: model.config().context })
     }
@@ -32,8 +38,8 @@ impl Card {
 }
 
 /// What a model can do, in Ollama's words.
-pub fn capabilities(model: &Model) -> qwen_run::Result<Vec<&'static str>> {
-    let abilities = qwen_run::internals::load::abilities(model)?;
+pub fn capabilities(model: &Model) -> crate::Result<Vec<&'static str>> {
+    let abilities = crate::internals::load::abilities(model)?;
     let all = [("completion", true), ("tools", abilities.can_call_tools), ("thinking", abilities.can_think)];
     Ok(all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect())
 }
@@ -45,4 +51,10 @@ pub fn parameters(defaults: &Defaults) -> Vec<String> {
         values.iter().map(|value| format!("{name:30} {value}")).collect::<Vec<_>>()
     };
     defaults.options.iter().flat_map(lines).collect()
+}
+
+/// Which file was loaded on which device, and why on no other.
+pub fn placement(info: &ModelInfo) -> Vec<String> {
+    let passed_over = info.passed_over.iter().map(|reason| format!("passed over {reason}"));
+    passed_over.chain([format!("{} on {} ({})", info.file.display(), info.device, info.device_name)]).collect()
 }

@@ -2,16 +2,18 @@
 
 use std::fmt::Display;
 
+use crate::Error;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use qwen_run::Error;
 use serde_json::{Value, json};
 
 /// A message may quote the request, so only this many characters of each of its ends are kept.
 const END_CHARS: usize = 400;
 
-pub type Result<T, E = Fault> = std::result::Result<T, E>;
+pub const OUT_OF_MEMORY: &str = "out_of_memory";
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 /// Whose conventions a route follows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +29,7 @@ impl Api {
 }
 
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
     /// The field at fault.
@@ -36,7 +38,7 @@ pub struct Fault {
     pub code: Option<&'static str>,
 }
 
-impl Fault {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
         let mut message = message.to_string();
         let head = message.char_indices().nth(END_CHARS).map(|(at, _)| at);
@@ -92,22 +94,24 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
             Error::ModelNotFound(_) => Self::new(StatusCode::NOT_FOUND, error).code("model_not_found"),
             Error::PromptTooLong { .. } => Self::bad_request(error).code("context_length_exceeded"),
+            Error::TooLarge { .. } => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error).code("request_too_large"),
+            Error::OutOfMemory(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(OUT_OF_MEMORY),
             error if error.is_input() => Self::bad_request(error),
             error => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
         }
     }
 }
 
-impl From<qwen_run_models::Error> for Fault {
+impl From<qwen_run_models::Error> for ApiError {
     fn from(error: qwen_run_models::Error) -> Self {
         match error {
             qwen_run_models::Error::Download { .. } => Self::new(StatusCode::BAD_GATEWAY, error),
-            error => qwen_run::internals::load::model_error(error).into(),
+            error => Error::from_model(error).into(),
         }
     }
 }

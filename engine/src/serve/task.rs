@@ -2,30 +2,20 @@
 
 use std::time::{Duration, Instant};
 
+use crate::prompt::Input;
+use crate::{Alternative, Answer, Error, Event, Finish, Options, Part, Request, Status, Stream, Think, TokenLogprob};
 use axum::http::StatusCode;
-use qwen_run::{
-    Alternative, Answer, Engine, Error, Event, Finish, Message, Options, Part, Request, Role, Status, Stream, Think,
-    TokenLogprob,
-};
 use serde_json::{Value, json};
 
-use super::call::Call;
-use super::fault::{Fault, Result};
+use super::error::{ApiError, Result};
+use super::exchange::Exchange;
+use super::params::{self, Params};
 use super::pool::{KeepAlive, Lease};
-use super::settings::{self, Settings};
-
-/// Truncation leaves the reply this many tokens, or a quarter of the context or the token limit if that is less.
-const REPLY_ROOM: usize = 1024;
-
-pub enum Prompt {
-    Chat(Vec<Message>),
-    Raw(String),
-}
 
 pub struct Task {
     /// As the request spelled it, which is how the reply names it.
     pub model: String,
-    pub prompt: Prompt,
+    pub prompt: Input,
     pub options: Options,
     pub think: Option<Think>,
     pub keep_alive: Option<KeepAlive>,
@@ -35,30 +25,30 @@ pub struct Task {
 
 impl Task {
     /// Reads what has one name in every API.
-    pub fn read(settings: &Settings, prompt: Prompt) -> Result<Self> {
-        let keep_alive = settings.get("keep_alive");
+    pub fn read(params: &Params, prompt: Input) -> Result<Self> {
+        let keep_alive = params.get("keep_alive");
         let time = keep_alive.value.as_str().map_or_else(|| keep_alive.value.to_string(), str::to_owned);
         Ok(Self {
-            model: settings.body.get("model").need()?,
+            model: params.body.get("model").need()?,
             prompt,
-            options: settings.common()?,
-            think: settings::think(&settings.get("think"))?,
+            options: params.common()?,
+            think: params::think(&params.get("think"))?,
             keep_alive: (!keep_alive.is_absent())
                 .then(|| time.parse().map_err(|why| keep_alive.fault(why)))
                 .transpose()?,
-            truncate: settings.get("truncate").flag()?,
+            truncate: params.get("truncate").flag()?,
             warnings: Vec::new(),
         })
     }
 
     /// Gets the model, and fits the request to it.
-    pub fn bind(self, call: &Call) -> Result<Bound<'_>> {
+    pub fn bind(self, exchange: &Exchange) -> Result<Leased<'_>> {
         let Self { model, prompt, mut options, think, keep_alive, truncate, mut warnings } = self;
-        let (server, start) = (&call.server, Instant::now());
+        let (server, start) = (&exchange.server, Instant::now());
         options.check()?;
         let located = server.catalog.find(&model)?;
         let stored = located.defaults.options.get("num_ctx").and_then(Value::as_u64).filter(|&tokens| tokens > 0);
-        let lease = server.pool.lease(located, keep_alive, &call.cancel)?;
+        let lease = server.pool.lease(located, keep_alive, &exchange.cancel)?;
         let (engine, load_time) = (&lease.engine, start.elapsed());
 
         let caps = [options.context.or(stored.map(|tokens| tokens as usize)), server.context];
@@ -67,38 +57,17 @@ impl Task {
             Think::On if !engine.info().can_think => Think::Auto,
             default => default,
         });
-        let (request, dropped) = match prompt {
-            Prompt::Raw(text) => (engine.raw(text).options(options), 0),
-            Prompt::Chat(messages) if truncate => call.prepare(|| Ok(fit(engine, &messages, &options)))?,
-            Prompt::Chat(messages) => (engine.chat(messages).options(options), 0),
-        };
+        let request = Request::new(engine.clone(), prompt).options(options);
+        let (request, dropped) =
+            if truncate { exchange.prepare(|| Ok(request.truncate_history()))? } else { (request, 0) };
         if dropped > 0 {
             warnings.push(format!(
                 "the prompt was truncated: its {dropped} oldest messages were dropped to fit the context"
             ));
         }
         let notes = Notes { start, load_time, dropped, warnings };
-        Ok(Bound { request: request.cancel_on(&call.cancel), lease, notes })
+        Ok(Leased { request: request.cancel_on(&exchange.cancel), lease, notes })
     }
-}
-
-/// The request with as few of its oldest turns dropped as leaves room to reply, and how many messages went. System
-/// messages and the last turn of the user always stay, so it may still be too long, and will then be refused.
-fn fit(engine: &Engine, messages: &[Message], options: &Options) -> (Request, usize) {
-    let is_kept = |cut: usize, index: usize| index >= cut || messages[index].role == Role::System;
-    let request = |cut: usize| {
-        let kept = (0..messages.len()).filter(|&index| is_kept(cut, index));
-        engine.chat(kept.map(|index| messages[index].clone())).options(options.clone())
-    };
-    let context = options.context.unwrap_or(engine.info().context);
-    let longest = context - REPLY_ROOM.min(context / 4).min(options.max_tokens.unwrap_or(usize::MAX));
-    let is_too_long = |&cut: &usize| !request(cut).render().is_ok_and(|prompt| prompt.tokens <= longest);
-    let turns: Vec<usize> = (0..messages.len()).filter(|&index| messages[index].role == Role::User).collect();
-    let cut = match turns.split_last() {
-        Some((_, earlier)) if is_too_long(&0) => turns[earlier.partition_point(is_too_long)],
-        _ => 0,
-    };
-    (request(cut), (0..messages.len()).filter(|&index| !is_kept(cut, index)).count())
 }
 
 /// What the server has to add to an answer.
@@ -111,21 +80,21 @@ pub struct Notes {
 }
 
 /// A request whose model is in memory.
-pub struct Bound<'a> {
+pub struct Leased<'a> {
     pub request: Request,
     lease: Lease<'a>,
     pub notes: Notes,
 }
 
-impl<'a> Bound<'a> {
+impl<'a> Leased<'a> {
     /// Whatever is wrong with the request is refused here, while a status can still be sent.
-    pub fn start(self, call: &Call) -> Result<Running<'a>> {
-        let stream = call.prepare(|| self.request.stream().map_err(|error| failed(&self.lease, error)))?;
+    pub fn start(self, exchange: &Exchange) -> Result<Running<'a>> {
+        let stream = exchange.prepare(|| self.request.stream().map_err(|error| failed(&self.lease, error)))?;
         Ok(Running { stream, lease: self.lease, notes: self.notes })
     }
 }
 
-fn failed(lease: &Lease, error: Error) -> Fault {
+fn failed(lease: &Lease, error: Error) -> ApiError {
     if matches!(error, Error::Device(_)) {
         lease.discard();
     }
@@ -139,7 +108,7 @@ pub struct Running<'a> {
 }
 
 /// Text as it is written, with the tokens since the last piece.
-pub struct Piece {
+pub struct Delta {
     pub is_thinking: bool,
     pub text: String,
     pub logprobs: Vec<TokenLogprob>,
@@ -148,42 +117,42 @@ pub struct Piece {
 impl Running<'_> {
     /// Hands each piece to `write`. An answer that ended by itself and yet fails its format is a fault, so no client can
     /// take it for a success.
-    pub fn finish(mut self, mut write: impl FnMut(Piece)) -> Result<Outcome> {
+    pub fn finish(mut self, mut write: impl FnMut(Delta)) -> Result<Completion> {
         let mut logprobs = Vec::new();
         let answer = loop {
-            match self.stream.next().ok_or_else(Fault::internal)?.map_err(|error| failed(&self.lease, error))? {
+            match self.stream.next().ok_or_else(ApiError::internal)?.map_err(|error| failed(&self.lease, error))? {
                 Event::Logprob(logprob) => logprobs.push(logprob),
                 Event::Thinking(text) => {
-                    write(Piece { is_thinking: true, text, logprobs: std::mem::take(&mut logprobs) })
+                    write(Delta { is_thinking: true, text, logprobs: std::mem::take(&mut logprobs) })
                 }
                 Event::Content(text) => {
-                    write(Piece { is_thinking: false, text, logprobs: std::mem::take(&mut logprobs) })
+                    write(Delta { is_thinking: false, text, logprobs: std::mem::take(&mut logprobs) })
                 }
                 Event::Done(answer) => break *answer,
                 _ => {}
             }
         };
         match answer.finish {
-            Finish::Cancelled => Err(Fault::cancelled()),
+            Finish::Cancelled => Err(ApiError::cancelled()),
             Finish::Stop if !answer.usable && answer.status != Some(Status::NeedsHumanReview) => {
                 let reason = answer.attempts.iter().flatten().last().map_or("", |attempt| &attempt.reason);
                 let message = format!("the answer failed its format: {reason}; try again, or loosen the schema");
-                Err(Fault::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
+                Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
             }
-            _ => Ok(Outcome { answer, last_logprobs: logprobs, notes: self.notes }),
+            _ => Ok(Completion { answer, last_logprobs: logprobs, notes: self.notes }),
         }
     }
 }
 
 /// A reply that is valid, that is held for review, or that reached the token limit.
-pub struct Outcome {
+pub struct Completion {
     pub answer: Answer,
     /// The tokens after the last piece.
     pub last_logprobs: Vec<TokenLogprob>,
     pub notes: Notes,
 }
 
-impl Outcome {
+impl Completion {
     pub fn is_cut(&self) -> bool {
         self.answer.finish != Finish::Stop
     }

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use qwen_run::{Message, Role, ToolCall};
+use crate::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
-use super::fault::Result;
-use super::field::Field;
+use super::error::Result;
+use super::field::BodyField;
 
 pub const TEXT_ONLY: &str = "Qwen3 reads only text";
 
 /// A list of messages, or of the Responses API's items.
-pub fn read(list: &Field) -> Result<Vec<Message>> {
+pub fn read(list: &BodyField) -> Result<Vec<Message>> {
     let mut history = History::default();
     for item in list.items()? {
         let kind = item.get("type");
@@ -40,7 +40,7 @@ struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    fn message(&mut self, item: &Field<'a>) -> Result<()> {
+    fn message(&mut self, item: &BodyField<'a>) -> Result<()> {
         item.get("images").unsupported(TEXT_ONLY)?;
         item.get("audio").unsupported(TEXT_ONLY)?;
         item.get("function_call").unsupported("use tool_calls")?;
@@ -68,7 +68,7 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    fn call(&mut self, function: &Field, id: &'a str) -> Result<()> {
+    fn call(&mut self, function: &BodyField, id: &'a str) -> Result<()> {
         let field = function.get("arguments");
         let arguments = match field.value {
             Value::Null => json!({}),
@@ -118,11 +118,11 @@ impl<'a> History<'a> {
 }
 
 /// Content, as a string or as parts, which become lines.
-fn text(content: &Field) -> Result<String> {
+fn text(content: &BodyField) -> Result<String> {
     if !content.value.is_array() {
         return Ok(content.text()?.to_owned());
     }
-    let part = |part: &Field| match part.get("type").need()? {
+    let part = |part: &BodyField| match part.get("type").need()? {
         "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need::<String>(),
         "refusal" => part.get("refusal").need(),
         other => Err(part.fault(format_args!("a part of type {other:?} is not supported; {TEXT_ONLY}"))),

@@ -14,24 +14,17 @@ use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::Server;
-use super::call::refuse;
-use super::fault::{Fault, Result};
-use crate::exit::BadInput;
-use crate::terminal;
+use super::error::{ApiError, Result};
+use super::exchange::refuse;
+use super::{Level, Log, Shared};
+use crate::Error;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Access")]
-pub struct GuardFlags {
-    /// Require `Authorization: Bearer KEY`; the variable keeps it out of the process list
-    #[arg(long, env = "QWEN_RUN_API_KEY", value_name = "KEY", hide_env_values = true)]
-    api_key: Option<String>,
-    /// Let web pages of this origin, such as https://app.example, call the server; may be repeated
-    #[arg(long, value_name = "ORIGIN")]
-    allow_origin: Vec<String>,
-    /// Accept this name in the Host header on loopback, as a proxy may send it; may be repeated
-    #[arg(long, value_name = "NAME")]
-    allow_host: Vec<String>,
+/// Who is let in, as the operator wrote it.
+#[derive(Default)]
+pub struct Access {
+    pub key: Option<String>,
+    pub origins: Vec<String>,
+    pub hosts: Vec<String>,
 }
 
 pub struct Guard {
@@ -43,26 +36,23 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(flags: GuardFlags, address: SocketAddr) -> Result<Self, BadInput> {
-        let GuardFlags { api_key, allow_origin, allow_host } = flags;
-        let key = api_key.as_deref().map(str::trim);
+    pub fn new(access: Access, address: SocketAddr, log: &Log) -> crate::Result<Self> {
+        let Access { key, origins, hosts } = access;
+        let key = key.as_deref().map(str::trim);
         if key.is_some_and(|key| key.is_empty() || !key.is_ascii()) {
-            return Err(BadInput("the API key must be ASCII text, and not empty".into()));
+            return Err(Error::Options("the API key must be ASCII text, and not empty".into()));
         }
-        if let Some(origin) = allow_origin.iter().find(|origin| !origin.contains("://") || origin.contains('*')) {
-            return Err(BadInput(format!("{origin:?} is not an origin; write one such as https://app.example")));
+        if let Some(origin) = origins.iter().find(|origin| !origin.contains("://") || origin.contains('*')) {
+            return Err(Error::Options(format!("{origin:?} is not an origin; write one such as https://app.example")));
         }
         let on_loopback = address.ip().to_canonical().is_loopback();
         if !on_loopback && key.is_none() {
-            terminal::warning(format_args!("anyone who can reach {address} can use this server; set --api-key"));
+            log(Level::Warning, &format!("anyone who can reach {address} can use this server; set --api-key"));
         }
-        let name = |host: &String| host_name(host).ok_or_else(|| BadInput(format!("{host:?} is not a host name")));
-        let hosts = allow_host.iter().map(name).collect::<Result<_, _>>()?;
-        Ok(Self {
-            key: key.map(|key| Sha256::digest(key).into()),
-            origins: allow_origin,
-            hosts: on_loopback.then_some(hosts),
-        })
+        let name =
+            |host: &String| host_name(host).ok_or_else(|| Error::Options(format!("{host:?} is not a host name")));
+        let hosts = hosts.iter().map(name).collect::<crate::Result<_>>()?;
+        Ok(Self { key: key.map(|key| Sha256::digest(key).into()), origins, hosts: on_loopback.then_some(hosts) })
     }
 
     fn check_source(&self, headers: &HeaderMap) -> Result<()> {
@@ -74,7 +64,7 @@ impl Guard {
         } else {
             return Ok(());
         };
-        Err(Fault::new(StatusCode::FORBIDDEN, message))
+        Err(ApiError::new(StatusCode::FORBIDDEN, message))
     }
 
     fn allows_host(&self, host: &str) -> bool {
@@ -97,7 +87,7 @@ impl Guard {
             return Ok(());
         }
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
-        Err(Fault::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key"))
+        Err(ApiError::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key"))
     }
 }
 
@@ -113,7 +103,7 @@ fn is_local(name: &str) -> bool {
 }
 
 /// Stands before every route. It also answers a browser's preflight, which never carries the key.
-pub async fn check(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+pub async fn check(State(server): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     if let Err(fault) = server.guard.check_source(headers) {
         return refuse(request, fault).await;
@@ -137,10 +127,10 @@ pub async fn check(State(server): State<Arc<Server>>, request: Request, next: Ne
 
 pub async fn no_route(uri: Uri, request: Request) -> Response {
     let message = format!("there is no route {}; to generate, use /api/chat or /v1/chat/completions", uri.path());
-    refuse(request, Fault::new(StatusCode::NOT_FOUND, message)).await
+    refuse(request, ApiError::new(StatusCode::NOT_FOUND, message)).await
 }
 
 pub async fn wrong_method(method: Method, uri: Uri, request: Request) -> Response {
     let message = format!("{} does not take {method}", uri.path());
-    refuse(request, Fault::new(StatusCode::METHOD_NOT_ALLOWED, message)).await
+    refuse(request, ApiError::new(StatusCode::METHOD_NOT_ALLOWED, message)).await
 }

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::timestamp;
-use crate::card::{self, Card};
-use crate::serve::Server;
-use crate::serve::call::{Call, Reply};
-use crate::serve::catalog::Offer;
-use crate::serve::fault::Result;
-use crate::serve::field::Field;
+use crate::card::{self, ModelCard};
+use crate::serve::Shared;
+use crate::serve::catalog::Listing;
+use crate::serve::error::Result;
+use crate::serve::exchange::{Exchange, Reply};
+use crate::serve::field::BodyField;
 use crate::serve::pool::Resident;
 
 /// The release of Ollama whose protocol this is. Clients compare it to decide whether to send schemas and tools.
@@ -21,17 +21,17 @@ const PROTOCOL_VERSION: &str = "0.24.0";
 /// The least time between two lines about one download.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
-pub fn version(_: &Server) -> Result<Value> {
+pub fn version(_: &Shared) -> Result<Value> {
     Ok(json!({ "version": PROTOCOL_VERSION, "qwen_run_version": env!("CARGO_PKG_VERSION") }))
 }
 
-pub fn tags(server: &Server) -> Result<Value> {
+pub fn tags(server: &Shared) -> Result<Value> {
     Ok(json!({ "models": server.catalog.offers().iter().map(entry).collect::<Value>() }))
 }
 
-pub fn ps(server: &Server) -> Result<Value> {
+pub fn ps(server: &Shared) -> Result<Value> {
     let running = |Resident { model, device, time_left }: Resident| {
-        let offer = Offer::of(&model);
+        let offer = Listing::of(&model);
         let mut entry = entry(&offer);
         entry["expires_at"] = timestamp(SystemTime::now() + time_left).into();
         entry["size_vram"] = if device.contains("cpu") { 0 } else { offer.size }.into();
@@ -42,7 +42,7 @@ pub fn ps(server: &Server) -> Result<Value> {
     Ok(json!({ "models": server.pool.residents().into_iter().map(running).collect::<Value>() }))
 }
 
-fn entry(offer: &Offer) -> Value {
+fn entry(offer: &Listing) -> Value {
     let of_path = || hex::encode(Sha256::digest(offer.path.as_os_str().as_encoded_bytes()));
     json!({
         "name": offer.name,
@@ -54,7 +54,7 @@ fn entry(offer: &Offer) -> Value {
     })
 }
 
-fn details(card: &Card) -> Value {
+fn details(card: &ModelCard) -> Value {
     json!({
         "parent_model": "",
         "format": "gguf",
@@ -66,16 +66,16 @@ fn details(card: &Card) -> Value {
 }
 
 /// Older clients say `name`. Those written in Go then send an empty `model` too.
-fn model_name(body: &Field) -> Result<String> {
+fn model_name(body: &BodyField) -> Result<String> {
     let (model, name) = (body.get("model"), body.get("name"));
     if model.text()?.is_empty() && !name.is_absent() { name.need() } else { model.need() }
 }
 
-pub fn show(call: &Call) -> Result<Reply> {
-    let located = call.server.catalog.find(&call.read(model_name)?)?;
-    call.prepare(|| {
+pub fn show(exchange: &Exchange) -> Result<Reply> {
+    let located = exchange.server.catalog.find(&exchange.read(model_name)?)?;
+    exchange.prepare(|| {
         let model = Model::open(&located.path)?;
-        let card = Card::of(&model)?;
+        let card = ModelCard::of(&model)?;
         let mut info = card.summary.metadata.clone();
         let template = info.shift_remove("tokenizer.chat_template").unwrap_or_else(|| "".into());
         info.insert("general.parameter_count".into(), card.summary.parameters.into());
@@ -91,22 +91,22 @@ pub fn show(call: &Call) -> Result<Reply> {
     })
 }
 
-pub fn pull(call: &Call) -> Result<Reply> {
-    let (name, stream) = call.read(|body| Ok((model_name(body)?, body.get("stream").read()?.unwrap_or(true))))?;
+pub fn pull(exchange: &Exchange) -> Result<Reply> {
+    let (name, stream) = exchange.read(|body| Ok((model_name(body)?, body.get("stream").read()?.unwrap_or(true))))?;
     let last_line = Mutex::new(None::<Instant>);
-    call.server.catalog.pull(&name, &|Progress { what, done, total, .. }| {
+    exchange.server.catalog.pull(&name, &|Progress { what, done, total, .. }| {
         let mut last_line = last_line.lock().unwrap_or_else(PoisonError::into_inner);
         if stream && (done == total || last_line.is_none_or(|time| time.elapsed() >= PROGRESS_INTERVAL)) {
             *last_line = Some(Instant::now());
             // Clients draw one bar for each digest.
             let digest = format!("sha256:{}", hex::encode(Sha256::digest(&what)));
-            call.send(&json!({ "status": what, "digest": digest, "total": total, "completed": done }));
+            exchange.send(&json!({ "status": what, "digest": digest, "total": total, "completed": done }));
         }
     })?;
     let success = json!({ "status": "success" });
     if !stream {
         return Ok(Reply::Whole(success));
     }
-    call.send(&success);
+    exchange.send(&success);
     Ok(Reply::Streamed)
 }

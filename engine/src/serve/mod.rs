@@ -1,0 +1,193 @@
+//! Ollama's and OpenAI's HTTP APIs, over a pool of models that are loaded when a request names them.
+//!
+//! ```no_run
+//! use qwen_run::serve::Server;
+//!
+//! let server = Server::builder().model("qwen3:1.7b").bind(([127, 0, 0, 1], 11435).into())?;
+//! let shutdown = server.shutdown();
+//! let serving = std::thread::spawn(|| server.run());
+//! // …
+//! shutdown.begin();
+//! # Ok::<(), qwen_run::Error>(())
+//! ```
+
+// A request passes the `guard`, takes a place in the queue, and becomes an `exchange` on a thread of its own. There its
+// API's module reads it into a `task`, which leases an engine from the `pool` and runs.
+mod builder;
+mod catalog;
+mod error;
+mod exchange;
+mod field;
+mod guard;
+mod history;
+mod ollama;
+mod openai;
+mod params;
+mod pool;
+mod task;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use tokio::sync::{Semaphore, watch};
+
+pub use self::builder::ServerBuilder;
+use self::catalog::Catalog;
+use self::exchange::{looked_up, queued};
+use self::guard::Guard;
+use self::params::ReplyDefaults;
+pub use self::pool::KeepAlive;
+use self::pool::ModelPool;
+use crate::{Error, Result};
+
+/// How many requests compile schemas or tokenize at once. That work takes memory in proportion to the request.
+const PREPARING: usize = 8;
+/// How long running requests may take to finish once a shutdown has begun.
+const GRACE: Duration = Duration::from_secs(10);
+/// How long cancelled requests may then take to say so.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// A server that has its address, and is ready to run.
+pub struct Server {
+    listener: std::net::TcpListener,
+    address: SocketAddr,
+    max_queue: usize,
+    shared: Arc<Shared>,
+}
+
+impl Server {
+    /// Settings for a server.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::new()
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// A handle that stops it from another thread.
+    pub fn shutdown(&self) -> Shutdown {
+        Shutdown(self.shared.stage.clone())
+    }
+
+    /// Serves until a [`Shutdown`]. It blocks, and has an async runtime of its own, so call it on a plain thread.
+    pub fn run(self) -> Result<()> {
+        let failed = |error| Error::Io(format!("cannot serve on {}: {error}", self.address));
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().max_blocking_threads(self.max_queue + PREPARING).build().map_err(failed)?;
+        let served = runtime.block_on(serve(self.listener, self.shared));
+        // A download or a load cannot be cancelled, and is safe to abandon.
+        runtime.shutdown_background();
+        served.map_err(failed)
+    }
+}
+
+/// Stops a [`Server`]. Clones stop the same one.
+#[derive(Clone, Debug)]
+pub struct Shutdown(watch::Sender<Stage>);
+
+impl Shutdown {
+    /// Stops listening, and gives the running requests 10 seconds to finish.
+    pub fn begin(&self) {
+        self.0.send_modify(|stage| *stage = Stage::Draining.max(*stage));
+    }
+
+    /// Stops listening, and ends the running requests with an error.
+    pub fn now(&self) {
+        self.0.send_replace(Stage::Cancelling);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Serving,
+    Draining,
+    Cancelling,
+}
+
+/// How much a line of the server's log matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Level {
+    /// A model was offered, loaded or unloaded.
+    Note,
+    /// The server is open to anyone, or is short of memory.
+    Warning,
+    /// A request failed, and not by its client's doing.
+    Error,
+}
+
+type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
+
+/// What all requests share.
+struct Shared {
+    guard: Guard,
+    catalog: Catalog,
+    pool: Arc<ModelPool>,
+    defaults: ReplyDefaults,
+    /// The cap on every request's context.
+    context: Option<usize>,
+    queue: Arc<Semaphore>,
+    preparing: Semaphore,
+    stage: watch::Sender<Stage>,
+    log: Log,
+}
+
+impl Shared {
+    /// Waits until a shutdown has come this far.
+    async fn reaches(&self, stage: Stage) {
+        // It cannot fail, as `self` has a sender.
+        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.pool.close();
+    }
+}
+
+fn routes(server: Arc<Shared>) -> Router {
+    Router::new()
+        .route("/", get(ollama::GREETING))
+        .route("/api/version", looked_up(ollama::models::version))
+        .route("/api/tags", looked_up(ollama::models::tags))
+        .route("/api/ps", looked_up(ollama::models::ps))
+        .route("/api/show", queued(ollama::models::show))
+        .route("/api/pull", queued(ollama::models::pull))
+        .route("/api/chat", queued(ollama::chat))
+        .route("/api/generate", queued(ollama::generate))
+        .route("/v1/models", looked_up(openai::models))
+        .route("/v1/models/{*name}", get(openai::model))
+        .route("/v1/chat/completions", queued(openai::chat::complete))
+        .route("/v1/responses", queued(openai::responses::create))
+        .fallback(guard::no_route)
+        .method_not_allowed_fallback(guard::wrong_method)
+        .layer(axum::middleware::from_fn_with_state(server.clone(), guard::check))
+        .with_state(server)
+}
+
+async fn serve(listener: std::net::TcpListener, server: Arc<Shared>) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    // Without this a streamed token would wait for the last one's acknowledgement. It only costs time if it fails.
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let watched = server.clone();
+    let closing = async move { watched.reaches(Stage::Draining).await };
+    let serving = axum::serve(listener, routes(server.clone())).with_graceful_shutdown(closing);
+    let winding_down = async {
+        server.reaches(Stage::Draining).await;
+        let _ = tokio::time::timeout(GRACE, server.reaches(Stage::Cancelling)).await;
+        server.stage.send_replace(Stage::Cancelling);
+        tokio::time::sleep(LAST_WORDS).await;
+    };
+    tokio::select! {
+        served = serving => served,
+        () = winding_down => Ok(()),
+    }
+}
