@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
 use qwen_run::internals::device::find;
 
-use crate::extraction::{self, Mode};
+use crate::extraction::{self, Mode, Thinking};
 use crate::results::{Results, model_name};
 use crate::throughput::{self, plan::Plan};
 use crate::{chart, table};
@@ -50,8 +51,17 @@ pub struct Args {
     #[arg(long, value_delimiter = ',')]
     skip: Vec<String>,
     /// The modes of the extraction suite
-    #[arg(long, value_delimiter = ',', default_value = "prompt-only,json,schema,schema-bare,schema-shown")]
+    #[arg(long, value_delimiter = ',', default_value = "prompt-only,json,schema,schema-bare,schema-shown,grounded")]
     pub modes: Vec<Mode>,
+    /// Whether the model thinks in the extraction suite. One that cannot is only run with `off`
+    #[arg(long, value_delimiter = ',', default_value = "off,on")]
+    pub thinking: Vec<Thinking>,
+    /// How many of the extraction suite's sentences to take, from the first
+    #[arg(long, default_value_t = extraction::CASES, value_parser = RangedU64ValueParser::<usize>::new().range(1..=extraction::CASES as u64))]
+    pub cases: usize,
+    /// Leave out the extraction suite's extra run with qwen-run's shortcuts off
+    #[arg(long)]
+    pub no_shortcut_check: bool,
     #[command(flatten)]
     pub plan: Plan,
 }

@@ -15,14 +15,8 @@ use tempfile::TempDir;
 /// The name under which the file is imported. It is deleted afterwards.
 const MODEL: &str = "qwen-run-bench";
 
-/// Ollama ignores a GGUF's own template. These render ChatML as Qwen3's does; `{thought}` and `{no_thought}` are for
-/// models that think.
-const TEMPLATE: &str = "{{ range $i, $m := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}\
-    <|im_start|>{{ .Role }}\n{thought}{{ .Content }}\
-    {{ if not (and $last (eq .Role \"assistant\")) }}<|im_end|>\n{{ if $last }}<|im_start|>assistant\n{no_thought}{{ end }}{{ end }}\
-    {{ end }}";
-const THOUGHT: &str = "{{ if and $last .Thinking }}<think>{{ .Thinking }}</think>\n\n{{ end }}";
-const NO_THOUGHT: &str = "{{ if and $.IsThinkSet (not $.Think) }}<think>\n\n</think>\n\n{{ end }}";
+/// Ollama ignores a GGUF's own template, so it is only ever sent prompts that are already rendered.
+const TEMPLATE: &str = "{{ .Prompt }}";
 
 pub struct Ollama {
     agent: ureq::Agent,
@@ -61,7 +55,7 @@ impl Ollama {
         Ok(())
     }
 
-    pub fn import(&self, file: &Path, thinks: bool) -> Result<()> {
+    pub fn import(&self, file: &Path) -> Result<()> {
         let (mut hash, mut reader, mut buffer) = (Sha256::new(), File::open(file)?, vec![0; 1 << 20]);
         while let read @ 1.. = reader.read(&mut buffer)? {
             hash.update(&buffer[..read]);
@@ -69,9 +63,7 @@ impl Ollama {
         let digest = format!("sha256:{}", hex::encode(hash.finalize()));
         let sent = self.agent.post(format!("{}/api/blobs/{digest}", self.url)).send(File::open(file)?)?;
         ensure!(sent.status().is_success(), "Ollama refused the file: {}", sent.status());
-        let [thought, no_thought] = if thinks { [THOUGHT, NO_THOUGHT] } else { ["", ""] };
-        let template = TEMPLATE.replace("{thought}", thought).replace("{no_thought}", no_thought);
-        self.post("create", json!({ "files": { "model.gguf": digest }, "template": template })).map(drop)
+        self.post("create", json!({ "files": { "model.gguf": digest }, "template": TEMPLATE })).map(drop)
     }
 
     /// Calls `/api/{route}` for the imported model, without streaming.

@@ -51,9 +51,9 @@ fn throughput(results: &Results, model: &String, out: &mut String) -> Result {
 fn extraction(results: &Results, out: &mut String) -> Result {
     writeln!(
         out,
-        "\n| Model | Mode | Engine | Parse | Valid | Exact | Exact fields | Runs agree | Seconds a call | Steps a token | \
-         Same without shortcuts |\n|---|---|---|{}",
-        "--:|".repeat(8)
+        "\n| Model | Mode | Engine | Parse | Valid | Exact | Exact fields | Runs agree | Seconds a call | \
+         Right answers a minute | Steps a token | Same without shortcuts |\n|---|---|---|{}",
+        "--:|".repeat(9)
     )?;
     for score in &results.extraction {
         let mode = score.mode.name() + if score.thinking { ", thinking" } else { "" };
@@ -65,6 +65,7 @@ fn extraction(results: &Results, out: &mut String) -> Result {
             format!("{}/{}", score.exact_fields, 3 * score.cases),
             if score.seconds_a_call.len() > 1 { of(score.agreeing) } else { String::new() },
             figure(&score.seconds_a_call),
+            if score.exact == 0 { "0".into() } else { figure(&score.right_a_minute()) },
             score.steps_a_token.map(|steps| format!("{steps:.2}")).unwrap_or_default(),
             score.same_without_shortcuts.map(of).unwrap_or_default(),
         ];

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+pub const COUNT: usize = WITH_AMOUNT + WITHOUT_AMOUNT;
 const WITH_AMOUNT: usize = 40;
 const WITHOUT_AMOUNT: usize = 4;
 
@@ -30,6 +31,7 @@ const MONTHS: [&str; 12] = [
     "November",
     "December",
 ];
+const HONORIFICS: &str = r"さん|さま|様|氏|殿|くん|君|ちゃん|^(Mr|Mrs|Ms|Dr)[. ]";
 /// The year before the first of the Reiwa era.
 const REIWA: u32 = 2018;
 
@@ -42,7 +44,11 @@ pub fn schema() -> Value {
     json!({
         "type": "object",
         "properties": {
-            "person": { "type": "string", "description": "Who paid or ordered, without an honorific" },
+            "person": {
+                "type": "string",
+                "not": { "pattern": HONORIFICS },
+                "description": "Who paid or ordered, without an honorific",
+            },
             "date": { "type": "string", "format": "date", "description": "The day of it" },
             "amount": { "type": ["integer", "null"], "description": "The total in yen" },
         },
@@ -54,7 +60,7 @@ pub fn schema() -> Value {
 /// The same cases every time, in Japanese and English by turns.
 pub fn all() -> Vec<Case> {
     let mut rng = fastrand::Rng::with_seed(2026);
-    (0..WITH_AMOUNT + WITHOUT_AMOUNT).map(|index| case(index, &mut rng)).collect()
+    (0..COUNT).map(|index| case(index, &mut rng)).collect()
 }
 
 fn case(index: usize, rng: &mut fastrand::Rng) -> Case {
@@ -109,5 +115,14 @@ mod tests {
         for style in ["令和", "万円", "¥", "/", " yen", "未定", "not yet known"] {
             assert!(cases.iter().any(|case| case.text.contains(style)), "{style}");
         }
+    }
+
+    #[test]
+    fn the_mask_forbids_honorifics() {
+        let format = qwen_run::Format::from(qwen_run::Schema::new(schema()).unwrap());
+        let allows =
+            |person| format.can_produce(&json!({ "person": person, "date": "2025-03-05", "amount": 1 }).to_string());
+        assert_eq!(["森", "Drew Moore"].map(allows), [true; 2]);
+        assert_eq!(["森さん", "森様", "森氏は", "Dr. Moore"].map(allows), [false; 4]);
     }
 }

@@ -7,10 +7,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use qwen_run::{Engine, Finish, Format, Schema, Think};
+use qwen_run::{Engine, Finish, Format, Request, Schema, Think};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::cases::COUNT as CASES;
 use self::cases::Case;
 use crate::results::{OURS, Results, model_name};
 use crate::{compare::Args, ollama::Ollama};
@@ -35,6 +36,14 @@ pub enum Mode {
     SchemaBare,
     /// The same, with the schema shown to the model
     SchemaShown,
+    /// As `schema`, and held to the sentence too. Ollama cannot do that, and runs `schema` beside it
+    Grounded,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Thinking {
+    Off,
+    On,
 }
 
 /// How one engine did in one mode.
@@ -58,6 +67,16 @@ pub struct Score {
     pub steps_a_token: Option<f64>,
     /// qwen-run alone: the cases whose answer is the same with the shortcuts off.
     pub same_without_shortcuts: Option<usize>,
+    /// Each sentence that the first run got wrong, with its answer.
+    #[serde(default)]
+    pub mistakes: Vec<(String, String)>,
+}
+
+impl Score {
+    /// One figure for each run.
+    pub fn right_a_minute(&self) -> Vec<f64> {
+        self.seconds_a_call.iter().map(|seconds| 60.0 * self.exact as f64 / (seconds * self.cases as f64)).collect()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -68,14 +87,15 @@ struct Setting<'a> {
 }
 
 impl Setting<'_> {
-    /// The system prompt and the user's, which are the same for every engine.
-    fn prompts(&self, case: &Case) -> (String, String) {
+    /// The request without its format, which adds nothing to the prompt.
+    fn request(&self, engine: &Engine, case: &Case) -> Request {
         let system = match self.mode {
-            Mode::PromptOnly | Mode::Json | Mode::Schema => format!("{SYSTEM} {INSTRUCTION}"),
+            Mode::PromptOnly | Mode::Json | Mode::Schema | Mode::Grounded => format!("{SYSTEM} {INSTRUCTION}"),
             Mode::SchemaBare => SYSTEM.to_owned(),
             Mode::SchemaShown => format!("{SYSTEM}\n\n{}", self.schema.prompt()),
         };
-        (system, case.text.clone())
+        let request = engine.ask(&case.text).system(system).schema_prompt(false).temperature(0.0);
+        request.think(if self.thinking { Think::On } else { Think::Off }).max_tokens(self.max_tokens())
     }
 
     fn max_tokens(&self) -> usize {
@@ -91,33 +111,42 @@ struct Run {
 }
 
 pub fn run(args: &Args, model: &Path, results: &mut Results) -> Result<()> {
-    let (cases, schema) = (cases::all(), Schema::new(cases::schema())?);
+    let (cases, schema) = (&cases::all()[..args.cases], Schema::new(cases::schema())?);
     let builder = Engine::builder(model.to_string_lossy()).device(args.device.parse()?).threads(args.threads);
     let can_think = builder.load()?.info().can_think;
     let ollama = (!args.skips("Ollama")).then(|| -> Result<_> {
         let ollama = Ollama::open(args.ollama.as_deref(), args.threads)?;
-        ollama.import(model, can_think)?;
+        ollama.import(model)?;
         results.versions.insert("Ollama".into(), ollama.version.clone());
         Ok(ollama)
     });
     let ollama = ollama.and_then(|opened| opened.map_err(|reason| results.note_absent("Ollama", model, &reason)).ok());
 
-    for thinking in [false, true].into_iter().filter(|&thinking| can_think || !thinking) {
+    let thinkings = args.thinking.iter().map(|&thinking| thinking == Thinking::On);
+    for thinking in thinkings.filter(|&thinking| can_think || !thinking) {
         for &mode in &args.modes {
             let setting = Setting { mode, thinking, schema: &schema };
+            let their_setting = Setting { mode: if mode == Mode::Grounded { Mode::Schema } else { mode }, ..setting };
+            let ollama = ollama.as_ref().filter(|_| mode != Mode::Grounded || !args.modes.contains(&Mode::Schema));
             let (mut ours, mut theirs) = (Vec::new(), Vec::new());
             for number in 1..=args.runs {
                 eprintln!("{}, {}, thinking {thinking}, run {number}", model.display(), mode.name());
                 // Each run has an engine of its own, so that it cannot draft from the answers of the run before.
-                ours.push(in_qwen_run(&builder.load()?, setting, &cases, true)?);
-                theirs.extend(ollama.as_ref().map(|ollama| in_ollama(ollama, setting, &cases, can_think)).transpose()?);
+                let engine = builder.load()?;
+                ours.push(in_qwen_run(&engine, setting, cases, true)?);
+                let render = |case| Ok(setting.request(&engine, case).render()?.text);
+                let prompts = cases.iter().map(render).collect::<Result<Vec<_>>>()?;
+                drop(engine);
+                theirs.extend(ollama.map(|ollama| in_ollama(ollama, their_setting, &prompts)).transpose()?);
             }
-            let plain = in_qwen_run(&builder.load()?, setting, &cases, false)?;
-            let same = plain.answers.iter().zip(&ours[0].answers).filter(|(a, b)| a == b).count();
-            results
-                .extraction
-                .push(Score { same_without_shortcuts: Some(same), ..score(model, OURS, setting, &cases, &ours) });
-            results.extraction.extend(ollama.is_some().then(|| score(model, "Ollama", setting, &cases, &theirs)));
+            let mut our_score = score(model, OURS, setting, cases, &ours);
+            if !args.no_shortcut_check {
+                let plain = in_qwen_run(&builder.load()?, setting, cases, false)?;
+                let same = plain.answers.iter().zip(&ours[0].answers).filter(|(a, b)| a == b).count();
+                our_score.same_without_shortcuts = Some(same);
+            }
+            results.extraction.push(our_score);
+            results.extraction.extend(ollama.map(|_| score(model, "Ollama", their_setting, cases, &theirs)));
         }
     }
     Ok(())
@@ -133,10 +162,7 @@ fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: boo
     let start = Instant::now();
     let (mut answers, mut steps, mut tokens) = (Vec::new(), 0, 0);
     for case in cases {
-        let (system, user) = setting.prompts(case);
-        let request = engine.ask(user).system(system).schema_prompt(false).shortcuts(shortcuts).temperature(0.0);
-        let request =
-            request.think(if setting.thinking { Think::On } else { Think::Off }).max_tokens(setting.max_tokens());
+        let request = setting.request(engine, case).shortcuts(shortcuts).ground(setting.mode == Mode::Grounded);
         let answer = match setting.mode {
             Mode::PromptOnly => request,
             Mode::Json => request.format(Format::json()),
@@ -157,26 +183,33 @@ fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: boo
     })
 }
 
-fn in_ollama(ollama: &Ollama, setting: Setting, cases: &[Case], can_think: bool) -> Result<Run> {
-    let options =
-        json!({ "temperature": 0, "repeat_penalty": 1, "num_predict": setting.max_tokens(), "num_ctx": 4096 });
+/// Ollama gets the prompts as the model's own template renders them, so both engines read the same tokens.
+fn in_ollama(ollama: &Ollama, setting: Setting, prompts: &[String]) -> Result<Run> {
+    let options = |tokens: usize, stop: &[&str]| json!({ "temperature": 0, "repeat_penalty": 1, "num_predict": tokens, "num_ctx": 4096, "stop": stop });
     let format = match setting.mode {
         Mode::PromptOnly => Value::Null,
         Mode::Json => "json".into(),
         _ => cases::schema(),
     };
-    // Loading is not timed, for either engine.
-    ollama.post("chat", json!({ "options": options }))?;
-    let start = Instant::now();
-    let answer = |case| {
-        let (system, user) = setting.prompts(case);
-        let messages = json!([{ "role": "system", "content": system }, { "role": "user", "content": user }]);
-        let think = can_think.then_some(setting.thinking);
-        let reply = ollama
-            .post("chat", json!({ "messages": messages, "format": format, "think": think, "options": options }))?;
-        Ok(reply["message"]["content"].as_str().unwrap_or_default().to_owned())
+    let generate = |prompt: &str, format: &Value, options: Value| -> Result<String> {
+        let reply =
+            ollama.post("generate", json!({ "prompt": prompt, "raw": true, "format": format, "options": options }))?;
+        Ok(reply["response"].as_str().unwrap_or_default().to_owned())
     };
-    let answers = cases.iter().map(answer).collect::<Result<_>>()?;
+    let answer = |prompt: &String| {
+        if !setting.thinking {
+            return generate(prompt, &format, options(setting.max_tokens(), &[]));
+        }
+        // Ollama's chat route also takes two passes: the thought, and then the answer under its format.
+        let half = setting.max_tokens() / 2;
+        let prompt = if prompt.trim_end().ends_with("<think>") { prompt.clone() } else { format!("{prompt}<think>") };
+        let thought = generate(&prompt, &Value::Null, options(half, &["</think>"]))?;
+        generate(&format!("{prompt}{thought}</think>\n\n"), &format, options(half, &[]))
+    };
+    // Loading is not timed, for either engine.
+    ollama.post("generate", json!({ "options": options(1, &[]) }))?;
+    let start = Instant::now();
+    let answers = prompts.iter().map(answer).collect::<Result<_>>()?;
     Ok(Run { answers, seconds: start.elapsed().as_secs_f64(), steps_a_token: None })
 }
 
@@ -186,6 +219,8 @@ fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[R
         let fields = case.expected.as_object().into_iter().flatten();
         fields.filter(|&(key, expected)| value.as_ref().and_then(|value| value.get(key)) == Some(expected)).count()
     };
+    let is_right = |index: &usize| values[*index].as_ref() == Some(&cases[*index].expected);
+    let wrong = (0..cases.len()).filter(|index| !is_right(index));
     Score {
         model: model_name(model),
         engine: engine.into(),
@@ -194,12 +229,13 @@ fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[R
         cases: cases.len(),
         parsed: values.iter().flatten().count(),
         valid: values.iter().flatten().filter(|value| setting.schema.validate(value).is_ok()).count(),
-        exact: values.iter().zip(cases).filter(|(value, case)| value.as_ref() == Some(&case.expected)).count(),
+        exact: (0..cases.len()).filter(is_right).count(),
         exact_fields: values.iter().zip(cases).map(right_fields).sum(),
         agreeing: (0..cases.len()).filter(|&i| runs.iter().all(|run| run.answers[i] == runs[0].answers[i])).count(),
         seconds_a_call: runs.iter().map(|run| run.seconds / cases.len() as f64).collect(),
         steps_a_token: runs[0].steps_a_token,
         same_without_shortcuts: None,
+        mistakes: wrong.map(|index| (cases[index].text.clone(), runs[0].answers[index].clone())).collect(),
     }
 }
 
@@ -219,5 +255,6 @@ mod tests {
             score(Path::new("m"), "e", Setting { mode: Mode::Json, thinking: false, schema: &schema }, cases, &runs);
         assert_eq!((found.parsed, found.valid, found.exact, found.exact_fields, found.agreeing), (3, 2, 1, 5, 3));
         assert_eq!(found.seconds_a_call, [0.5, 1.0]);
+        assert_eq!((found.right_a_minute(), found.mistakes.len()), (vec![30.0, 15.0], 3));
     }
 }

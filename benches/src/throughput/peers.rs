@@ -29,7 +29,7 @@ pub enum Peer {
 impl Peer {
     /// Gets ready to run `model`.
     pub fn take_model(&self, model: &Path) -> Result<()> {
-        if let Self::Ollama(ollama) = self { ollama.import(model, false) } else { Ok(()) }
+        if let Self::Ollama(ollama) = self { ollama.import(model) } else { Ok(()) }
     }
 
     /// The engine's version and one sample of each metric that it can give.

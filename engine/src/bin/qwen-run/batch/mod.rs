@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     drop(display);
     terminal::to_stderr(format_args!("{summary}\n"));
     match summary.score().as_ref().map(score::describe) {
-        Some(text) if args.output.is_file() => writeln!(io::stdout(), "{text}")?,
+        Some(text) if args.output.is_file() && !args.output.starts_with("/dev") => writeln!(io::stdout(), "{text}")?,
         // The reports themselves may be going to stdout.
         Some(text) => terminal::to_stderr(format_args!("{text}\n")),
         None => {}
