@@ -39,6 +39,18 @@ pub enum Error {
     /// A download, or reading or writing a file, failed.
     #[error("{0}")]
     Io(String),
+    /// The request needs more memory than there is, even with nothing else running.
+    #[error("the request needs {} MB of memory, but {} MB are available; shorten it", .needed.div_ceil(1_000_000), .available / 1_000_000)]
+    #[non_exhaustive]
+    TooLarge {
+        /// The bytes that it needs.
+        needed: u64,
+        /// The most bytes that it could have.
+        available: u64,
+    },
+    /// Memory ran out for this request. The engine can still be used.
+    #[error("{0}")]
+    OutOfMemory(String),
     /// The device is absent, too small, wrong in its self-check, or lost.
     #[error("{0}")]
     Device(String),
@@ -53,7 +65,7 @@ pub enum Error {
 impl Error {
     /// Whether the input is wrong, so that trying again unchanged cannot help.
     pub fn is_input(&self) -> bool {
-        !matches!(self, Self::Io(_) | Self::Device(_) | Self::Rule(_) | Self::Unusable(_))
+        !matches!(self, Self::Io(_) | Self::OutOfMemory(_) | Self::Device(_) | Self::Rule(_) | Self::Unusable(_))
     }
 
     pub(crate) fn from_model(error: qwen_run_models::Error) -> Self {
@@ -75,6 +87,9 @@ impl Error {
 
 impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
-        Self::Format(error.into())
+        match error {
+            FormatError::Thread { reason } => Self::Io(reason),
+            error => Self::Format(error.into()),
+        }
     }
 }

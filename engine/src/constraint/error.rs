@@ -24,6 +24,13 @@ pub enum FormatError {
         /// What is wrong.
         reason: String,
     },
+    /// The system would not start the thread that compiles it. The format itself may be fine.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Thread {
+        /// The system's cause.
+        reason: String,
+    },
 }
 
 impl FormatError {
@@ -31,14 +38,14 @@ impl FormatError {
     pub fn pointer(&self) -> Option<&str> {
         match self {
             Self::Schema { pointer, .. } => Some(pointer),
-            Self::Grammar { .. } => None,
+            Self::Grammar { .. } | Self::Thread { .. } => None,
         }
     }
 
     /// What is wrong, without the place.
     pub fn reason(&self) -> &str {
         match self {
-            Self::Schema { reason, .. } | Self::Grammar { reason } => reason,
+            Self::Schema { reason, .. } | Self::Grammar { reason } | Self::Thread { reason } => reason,
         }
     }
 
@@ -68,7 +75,8 @@ pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<
     const STACK_BYTES: usize = 128 << 20;
     thread::scope(|scope| {
         let worker = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let worker = worker.map_err(|error| FormatError::grammar(format!("cannot start a thread: {error}")))?;
+        let worker =
+            worker.map_err(|error| FormatError::Thread { reason: format!("cannot start a thread: {error}") })?;
         worker.join().map_err(|_| parser_fault())
     })
 }

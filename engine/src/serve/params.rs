@@ -1,7 +1,7 @@
 //! The settings that both APIs share: thinking, sampling, formats, tools, and this server's own.
 
 use crate::request::{DECLARATIONS, Declaration, Kind};
-use crate::{Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
+use crate::{Error, Format, Options, Schema, SchemaOptions, Think, Tool, ToolChoice};
 use serde_json::{Value, json};
 
 use super::error::Result;
@@ -64,7 +64,10 @@ impl<'a> Params<'a> {
     pub fn schema(&self, field: &BodyField) -> Result<Format> {
         let require_all = self.get("require_all").read()?.unwrap_or(self.defaults.require_all);
         let schema = Schema::with_options(field.value.clone(), SchemaOptions::default().require_all(require_all));
-        Ok(schema.map_err(|error| field.fault(error).code("invalid_schema"))?.into())
+        schema.map(Format::from).map_err(|error| match Error::from(error) {
+            error if error.is_input() => field.fault(error).code("invalid_schema"),
+            error => error.into(),
+        })
     }
 }
 

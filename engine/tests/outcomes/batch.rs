@@ -1,6 +1,7 @@
 //! What a batch writes.
 
-use qwen_run::{Format, Think};
+use qwen_run::batch::Batch;
+use qwen_run::{Cancel, Error, Format, Options, Rule, Ruling, Think};
 use qwen_run_models::synthetic::Script;
 use serde_json::{Value, json};
 
@@ -114,5 +115,68 @@ fn free_answers_that_were_cut_are_counted() {
     for _run_and_resume in 0..2 {
         let ran = model.batch("in.txt", "out", &["--think", "off", "--temperature", "0", "--max-tokens", "3"]);
         assert!(ran.code == 0 && ran.stderr.ends_with("2 records: 2 cut at the token limit\n"), "{ran:?}");
+    }
+}
+
+#[test]
+fn the_library_and_the_command_resume_each_other() {
+    let model = responder(&[("", "a")]);
+    model.write("in.txt", "?\n");
+    assert_eq!(model.batch("in.txt", "out", &["--template", "Say {text}", "--seed", "1"]).code, 0);
+    model.write("in.txt", "?\n?\n?\n");
+    let mut options = Options::default();
+    options.seed = Some(1);
+    let batch = Batch::builder(model.folder.path().join("in.txt"), model.folder.path().join("out"));
+    let batch = batch.template("Say {text}".parse().unwrap()).options(options);
+
+    let (engine, cancel, mut seen) = (model.engine(), Cancel::new(), Vec::new());
+    cancel.cancel();
+    let summary = batch.clone().cancel_on(&cancel).open().unwrap().run(&engine, |_| {}).unwrap();
+    assert_eq!((summary.cancelled, summary.to_string()), (true, "1 of 3 records: 1 answered".into()));
+    let summary = batch.clone().open().unwrap().run(&engine, |so_far| seen.push(so_far.done)).unwrap();
+    assert_eq!((summary.cancelled, summary.usable, seen), (false, 3, vec![1, 2, 3]));
+    let refusal = batch.setting("rules", &2).open().unwrap().run(&engine, |_| {}).unwrap_err();
+    assert!(refusal.is_input() && refusal.to_string().contains("rules was unset"), "{refusal}");
+    assert_eq!(model.batch("in.txt", "out", &["--template", "Say {text}", "--seed", "1"]).code, 0);
+}
+
+#[test]
+fn lack_of_memory_fails_one_record_and_a_lost_device_ends_the_run() {
+    let model = responder(&[("first", "memory"), ("last", "device"), ("", "a")]);
+    let mut options = Options::default();
+    options.rules.push(Rule::fallible("fault", |answer, _| match answer {
+        "memory" => Err(Error::OutOfMemory("no memory".into())),
+        "device" => Err(Error::Device("lost".into())),
+        _ => Ok(Ruling::Accept),
+    }));
+    let batch = Batch::builder(model.folder.path().join("in.txt"), model.folder.path().join("out")).options(options);
+    let run = |input: &str| {
+        model.write("in.txt", input);
+        batch.clone().open().unwrap().run(&model.engine(), |_| {})
+    };
+    assert_eq!(run("first\n?\n").unwrap().to_string(), "2 records: 1 valid, 1 error");
+    assert!(matches!(run("first\n?\nlast\n"), Err(Error::Device(_))));
+    assert_eq!(model.column("out", "/error"), [json!("no memory"), Value::Null]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_thread_that_cannot_start_is_a_failure_with_its_cause() {
+    let model = responder(&[("", "a")]);
+    model.write("in.txt", "?\n");
+    let usual = model.command();
+    // Each thread's stack takes 1 GiB of the limit, so each of these limits lets one more start.
+    let limits = (1..=5).map(|gibibytes| (gibibytes << 20, ""));
+    for (kibibytes, format) in limits.chain([(100 << 10, "--regex a")]) {
+        let script = format!("ulimit -d {kibibytes}; exec \"$0\" batch in.txt -o out --threads 1 {format}");
+        let mut limited = std::process::Command::new("sh");
+        limited.args(["-c", &script]).arg(usual.get_program()).env("RUST_MIN_STACK", (1 << 30).to_string());
+        limited
+            .current_dir(model.folder.path())
+            .envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let output = limited.output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains("cannot start"), "{kibibytes}: {output:?}");
+        assert_eq!(model.read("out"), "");
     }
 }

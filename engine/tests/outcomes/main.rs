@@ -10,6 +10,7 @@ mod inputs;
 mod options;
 mod resume;
 mod retries;
+mod score;
 mod typed;
 #[cfg(unix)]
 mod validate;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use qwen_run_models::synthetic::Script;
 use serde_json::{Value, json};
 
 use crate::common::TestModel;
@@ -154,6 +155,30 @@ fn a_line_of_format_version_1_is_resumed() {
         &["--template", "Say {text}", "--seed", "1", "--temperature", "0.7", "--think", "off"],
     );
     assert_eq!((ran.code, model.column("out", "/content")), (0, vec![json!("old"), json!("a")]), "{ran:?}");
+}
+
+/// Release 0.1.0 wrote these journals for the first two records. Between them they have every setting that it stored.
+#[cfg(unix)]
+#[test]
+fn journals_of_the_first_release_are_resumed() {
+    let model = TestModel::scripted(&Script::thinker());
+    model.write("in.csv", "id,text\r\na,\" 森\r\nさん \"\r\nb,\r\nc,two\r\n");
+    let masked = r#"--template=Say:{text} --schema={"type":"object","properties":{"ok":{"type":"boolean"}}} --require-all
+        --no-schema-prompt --on-limit=close --allow-refusal --retries=2 --label=b=2 --label=a=1 --system=Brief --think=on
+        --think-budget=3 --max-tokens=50 --stop=x --stop=y --logprobs=0 --temperature=0.7 --top-k=5 --top-p=1 --min-p=0.05
+        --presence-penalty=-0.1 --repeat-penalty=1.1 --seed=18446744073709551615 --ctx=1000 --validate=true"#;
+    let raw = "--template={text} --raw --no-mask --choice=a,b --think=off --max-tokens=2 --shard=1/2";
+    for (journal, args, ids) in [
+        (include_str!("journals/masked.jsonl"), masked, &["a", "b", "c"][..]),
+        (include_str!("journals/raw.jsonl"), raw, &["a", "c"]),
+    ] {
+        // The scripted model's bytes are no part of what a release promises.
+        let journal = journal.replace("e87aa103e7118961", &model.engine().info().digest[..16]);
+        model.write("out", &journal);
+        let ran = model.batch("in.csv", "out", &args.split_whitespace().collect::<Vec<_>>());
+        assert!(ran.code == 3 && model.read("out").starts_with(&journal), "{ran:?}");
+        assert_eq!(model.column("out", "/id"), ids);
+    }
 }
 
 #[cfg(unix)]

@@ -6,6 +6,7 @@
 mod common;
 
 mod access;
+mod embedded;
 mod failures;
 mod harness;
 mod limits;

@@ -30,7 +30,9 @@ pub fn report(error: anyhow::Error) -> ExitCode {
     }
     terminal::error(format_args!("{error:#}"));
     let input = error.is::<BadInput>()
-        || error.is::<qwen_run::FormatError>()
+        || error
+            .downcast_ref::<qwen_run::FormatError>()
+            .is_some_and(|error| qwen_run::Error::from(error.clone()).is_input())
         || error.downcast_ref::<qwen_run::Error>().is_some_and(qwen_run::Error::is_input)
         || error.downcast_ref::<qwen_run_models::Error>().is_some_and(qwen_run_models::Error::is_input);
     if input { BAD_INPUT } else { FAILED }.into()
