@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use qwen_run::Schema;
 use qwen_run::internals::Grammars;
+use qwen_run::{Format, Schema};
 use qwen_run_models::{Model, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;
@@ -76,7 +76,7 @@ fn time_case(
     times: &mut Times,
 ) -> Result<()> {
     let Ok(format) = timed(&mut times.compiles, || {
-        let format = Schema::new(case.schema.clone())?.into();
+        let format = Format::from(Schema::new(case.schema.clone())?);
         grammars.start(&format).map(|_| format)
     }) else {
         times.compiles.pop();

@@ -21,7 +21,6 @@
 
 #![forbid(unsafe_code)]
 
-mod answer;
 #[cfg(feature = "batch")]
 pub mod batch;
 mod cancel;
@@ -30,11 +29,13 @@ mod constraint;
 mod device;
 mod engine;
 mod error;
-mod explain;
+mod format;
 mod generate;
+mod ground;
 mod load;
 mod order;
 mod outcome;
+mod pointer;
 mod prepare;
 mod prompt;
 mod request;
@@ -44,16 +45,17 @@ mod schema;
 pub mod serve;
 mod stream;
 
-pub use answer::{Alternative, Answer, Finish, Part, Timings, TokenLogprob, Usage};
 pub use cancel::Cancel;
-pub use constraint::{Format, FormatError, Violation};
+pub use constraint::FormatError;
 pub use device::Device;
 pub use engine::{Engine, ModelInfo};
 pub use error::{Error, Result};
-pub use explain::Field;
+pub use format::{Format, Violation};
+pub use generate::{Alternative, Finish, Loop, Part, Timings, TokenLogprob, Usage};
+pub use ground::Span;
 pub use load::EngineBuilder;
 pub use order::{DateOrder, KeyOrder};
-pub use outcome::{Action, Attempt, Check, Decision, Failure, FormatId, Outcome, Rule, Ruling, Status};
+pub use outcome::{Action, Answer, Attempt, Check, Decision, Failure, Field, FormatId, Outcome, Rule, Ruling, Status};
 pub use qwen_run_models::{Message, Progress, Role, ToolCall};
 pub use request::{OnLimit, Options, Rendered, Request, Think, Tool, ToolChoice};
 pub use sampling::Sampling;

@@ -5,11 +5,10 @@ use std::sync::mpsc::Sender;
 use qwen_run_models::Prompt;
 
 use crate::engine::Loaded;
-use crate::generate::{Guide, Job, Limits, Order, Phase, Transcript, Update};
-use crate::outcome::Formats;
+use crate::generate::{Decoding, Guide, Job, JobOptions, Limits, Phase, Reply, Scoring, Transcript, Update};
 use crate::prompt::Input;
 use crate::request::tool;
-use crate::{Cancel, Error, Options, Result, Sampling, Think};
+use crate::{Cancel, Error, Format, Message, OnLimit, Options, Result, Sampling, Think};
 
 /// The most tokens that thinking must leave to the answer.
 const ANSWER_RESERVE: usize = 1024;
@@ -18,18 +17,30 @@ const MAX_BYTES_A_TOKEN: usize = 32;
 /// Shorter texts are always read, so that a refusal can give their length in tokens.
 const ALWAYS_READ_BYTES: usize = 2 << 20;
 
-/// A request that is fit to run.
-pub struct Prepared {
-    pub prompt: Prompt,
-    pub options: Options,
+/// The formats that a reply is held to.
+pub struct Formats {
+    pub answer: Option<Format>,
+    pub calls: Option<Format>,
+}
+
+/// What a request's options came to, with the model's defaults and the source.
+pub struct Resolved {
     pub sampling: Sampling,
     pub formats: Formats,
     pub warnings: Vec<String>,
+}
+
+/// A request that is fit to run.
+pub struct Prepared {
+    pub prompt: Prompt,
+    pub resolved: Resolved,
+    options: Options,
     guide: Guide,
 }
 
 impl Prepared {
-    pub fn new(model: &Loaded, input: &Input, options: &Options) -> Result<Self> {
+    /// `retry` has the turns that follow the conversation in a further attempt.
+    pub fn new(model: &Loaded, input: &Input, retry: &[Message], options: &Options) -> Result<Self> {
         let raw = matches!(input, Input::Raw(_));
         check(model, input, options)?;
         let mut warnings = options.warnings();
@@ -39,16 +50,17 @@ impl Prepared {
         let options = options.clone().or_defaults(&model.defaults);
         options.check()?;
         let context = options.context.map_or(model.info.context, |context| context.min(model.info.context));
-        if input.bytes() > ALWAYS_READ_BYTES.max(context * MAX_BYTES_A_TOKEN) {
+        let whole = input.extended(options.source.as_deref(), retry);
+        if whole.bytes() > ALWAYS_READ_BYTES.max(context * MAX_BYTES_A_TOKEN) {
             let message = format!(
                 "the prompt has {} bytes, far beyond the context of {context} tokens; shorten it",
-                input.bytes()
+                whole.bytes()
             );
             return Err(Error::Options(message));
         }
 
         let think = if options.leaves_no_thought() { Think::Off } else { options.think };
-        let (prompt, phase) = model.prompter.render(input, &options, think)?;
+        let (prompt, phase) = model.prompter.render(&whole, &options, think)?;
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
             tokens if tokens >= context => return Err(Error::PromptTooLong { tokens, context }),
@@ -64,16 +76,19 @@ impl Prepared {
             room,
         };
 
-        let answer = match &options.format {
-            Some(format) if options.allow_refusal => Some(format.or_refusal()?),
-            format => format.clone(),
-        };
+        let answer = answer_format(input, &options)?;
+        warnings.extend(answer.iter().filter_map(Format::grounding).flat_map(|it| it.warnings()).cloned());
         let calls = tool::calls(&options)?;
         let formats = Formats { answer, calls: calls.as_ref().map(|calls| calls.format.clone()) };
         let masked = formats.answer.as_ref().filter(|_| options.mask);
-        let guide = Guide::new(model.vocabulary.clone(), phase, masked, calls, limits, raw)?;
+        let scoring = match options.logprobs {
+            Some(_) => Scoring::Everything,
+            None if options.wants_confidence() && formats.answer.is_some() => Scoring::Answer,
+            None => Scoring::Values,
+        };
+        let guide = Guide::new(model.vocabulary.clone(), phase, masked, calls, limits, raw, scoring)?;
         let sampling = Sampling::new(&options, thinking)?;
-        Ok(Self { prompt, warnings, options, sampling, formats, guide })
+        Ok(Self { prompt, resolved: Resolved { sampling, formats, warnings }, options, guide })
     }
 
     /// The job, and what its caller needs to judge the reply.
@@ -83,24 +98,43 @@ impl Prepared {
         caller: Sender<Update>,
         streaming: bool,
         cancels: Vec<Cancel>,
-    ) -> (Job, Terms) {
-        let Self { prompt, options, sampling, formats, warnings, guide } = self;
-        let Options { logprobs, shortcuts, on_limit, stop, .. } = options;
-        let stops = if formats.answer.is_some() { Vec::new() } else { stop };
-        let transcript = Transcript::new(caller, streaming, stops, formats.calls.is_some() && formats.answer.is_none());
-        let format = formats.answer.as_ref().map(|format| format.digest().to_owned());
-        let order = Order { prompt: prompt.tokens, sampling, logprobs, shortcuts, on_limit, format, cancels };
-        let job = Job::new(order, model.vocabulary.clone(), guide, transcript);
-        (job, Terms { sampling, formats, warnings, logprobs: logprobs.is_some() })
+    ) -> (Job, Resolved) {
+        let Self { prompt, options, resolved, guide } = self;
+        let Formats { answer, calls } = &resolved.formats;
+        let decoding = Decoding {
+            sampling: resolved.sampling,
+            shortcuts: options.shortcuts,
+            loop_check: options.loop_check && (answer.is_some() || calls.is_some()),
+            compares_choices: options.wants_confidence() && answer.as_ref().is_some_and(|it| it.choices().is_some()),
+        };
+        let stops = if answer.is_some() { Vec::new() } else { options.stop };
+        let transcript = Transcript::new(caller, streaming, stops, calls.is_some() && answer.is_none());
+        let job = JobOptions {
+            top_logprobs: options.logprobs.unwrap_or(0),
+            closes: options.on_limit == OnLimit::Close,
+            format: answer.as_ref().map(|format| format.digest().to_owned()),
+            cancels,
+        };
+        (Job::new(Reply::new(prompt.tokens, decoding, model.vocabulary.clone(), guide, transcript), job), resolved)
     }
 }
 
-/// The terms on which a job runs.
-pub struct Terms {
-    pub sampling: Sampling,
-    pub formats: Formats,
-    pub warnings: Vec<String>,
-    pub logprobs: bool,
+/// The request's format, with its source and the way to refuse.
+fn answer_format(input: &Input, options: &Options) -> Result<Option<Format>> {
+    let Some(mut format) = options.format.clone() else { return Ok(None) };
+    if options.grounds() {
+        let texts = match (&options.source, &options.source_fields[..]) {
+            (Some(source), _) => vec![(None, source.clone())],
+            (None, [_, ..]) => options.source_fields.clone(),
+            (None, []) => {
+                let fault =
+                    || Error::Options("there is no text to ground in; give a source or a message from the user".into());
+                vec![(None, input.last_user_text().ok_or_else(fault)?.to_owned())]
+            }
+        };
+        format = format.grounded(texts, options.ground, options.date_order)?;
+    }
+    Ok(Some(if options.allow_refusal { format.or_refusal()? } else { format }))
 }
 
 fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
@@ -113,6 +147,9 @@ fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
             format!("{name} cannot call tools; use a Qwen3 model")
         }
         Input::Raw(_) if options.system.is_some() => "a raw prompt has no system prompt; write it into the text".into(),
+        Input::Raw(_) if options.source.is_some() => {
+            "a source cannot follow a raw prompt; write it into the text".into()
+        }
         Input::Chat(messages) if messages.is_empty() => "the conversation has no messages".into(),
         _ => return Ok(()),
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use qwen_run_kernels::TokenId;
-use qwen_run_models::{ChatTemplate, Conversation, Prompt};
+use qwen_run_models::{ChatTemplate, Conversation, Prompt, TokenKind};
 
 use crate::constraint::REFUSAL_PROMPT;
 use crate::generate::{Phase, Vocabulary};
@@ -22,6 +22,28 @@ impl Input {
         matches!(self, Self::Chat(messages) if messages.first().is_some_and(|first| first.role == Role::System))
     }
 
+    pub fn last_user_text(&self) -> Option<&str> {
+        match self {
+            Self::Chat(messages) => messages.iter().rfind(|it| it.role == Role::User).map(|it| it.content.as_str()),
+            Self::Raw(text) => Some(text),
+        }
+    }
+
+    /// A conversation with `source` at the end of its last message from the user, and then `turns`.
+    pub fn extended(&self, source: Option<&str>, turns: &[Message]) -> Self {
+        let Self::Chat(messages) = self else { return self.clone() };
+        let mut messages = messages.clone();
+        if let Some(source) = source.map(|source| source.replace("\r\n", "\n")) {
+            match messages.iter_mut().rfind(|message| message.role == Role::User) {
+                Some(last) if last.content.is_empty() => last.content = source,
+                Some(last) => last.content = format!("{}\n\n{source}", last.content),
+                None => messages.push(Message::new(Role::User, source)),
+            }
+        }
+        messages.extend_from_slice(turns);
+        Self::Chat(messages)
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
@@ -35,6 +57,8 @@ pub struct Prompter {
     vocabulary: Arc<Vocabulary>,
     template: Option<ChatTemplate>,
     pub can_think: bool,
+    /// Whether the template has a system text of its own, which a system message would replace.
+    has_default_system: bool,
 }
 
 /// How a prompt ends.
@@ -47,12 +71,31 @@ enum Ending {
 
 impl Prompter {
     pub fn new(vocabulary: Arc<Vocabulary>, template: Option<ChatTemplate>) -> Self {
-        let mut prompter = Self { can_think: vocabulary.think.is_some(), vocabulary, template };
-        // A template that knows of thinking opens a thought, or closes one when asked to.
-        if let Ok(prompt) = prompter.chat(&[Message::new(Role::User, "?")], &[], Some(false)) {
-            prompter.can_think = !matches!(prompter.ending(&prompt.tokens), Ending::Other);
+        let mut prompter =
+            Self { can_think: vocabulary.think.is_some(), has_default_system: false, vocabulary, template };
+        let question = Message::new(Role::User, "?");
+        if let Ok(prompt) = prompter.chat(std::slice::from_ref(&question), &[], Some(false)) {
+            prompter.can_think &= prompter.allows_thought(&prompt.tokens);
+        }
+        let plain = prompter.chat(std::slice::from_ref(&question), &[], None);
+        let instructed = prompter.chat(&[Message::new(Role::System, "!"), question], &[], None);
+        if let (Ok(plain), Ok(instructed)) = (plain, instructed) {
+            prompter.has_default_system = plain.text.split_whitespace().any(|word| !instructed.text.contains(word));
         }
         prompter
+    }
+
+    /// Judges the template by a prompt that asks for no thinking.
+    ///
+    /// One that knows of thinking opens a thought, or closes one when asked to. One that does neither but knows the
+    /// model's other tags is that of a model trained not to think. A generic one leaves it to the model, unless it
+    /// writes the start of the answer.
+    fn allows_thought(&self, prompt: &[TokenId]) -> bool {
+        let tokenizer = &self.vocabulary.tokenizer;
+        let is_text = |&token: &TokenId| {
+            tokenizer.kind(token) == TokenKind::Text && !tokenizer.bytes(token).trim_ascii().is_empty()
+        };
+        !matches!(self.ending(prompt), Ending::Other) || !(self.can_call_tools() || prompt.last().is_some_and(is_text))
     }
 
     pub fn template(&self) -> Option<&ChatTemplate> {
@@ -75,7 +118,7 @@ impl Prompter {
             Input::Chat(messages) => {
                 let tools: Vec<_> = options.tools.iter().map(|tool| tool.definition().clone()).collect();
                 let enable_thinking = (think != Think::Auto).then_some(think == Think::On);
-                self.chat(&with_instructions(messages, options), &tools, enable_thinking)?
+                self.chat(&with_instructions(messages, options, self.has_default_system), &tools, enable_thinking)?
             }
         };
         let phase = match (self.ending(&prompt.tokens), think) {
@@ -128,16 +171,20 @@ impl Prompter {
     }
 }
 
-/// The conversation with the system prompt, the schema and the way to refuse in its first turn, where they are a
-/// prefix that every request with the same options shares.
-fn with_instructions(messages: &[Message], options: &Options) -> Vec<Message> {
-    let (system, rest) = match messages {
-        [first, rest @ ..] if first.role == Role::System => (Some(first.content.as_str()), rest),
-        _ => (options.system.as_deref(), messages),
+/// The conversation with the system prompt, the schema and the way to refuse at its start, where they are a prefix
+/// that every request with the same options shares. `in_user_turn` keeps the last two out of the system message.
+fn with_instructions(messages: &[Message], options: &Options, in_user_turn: bool) -> Vec<Message> {
+    let (system, mut rest) = match messages {
+        [first, rest @ ..] if first.role == Role::System => (Some(first.content.as_str()), rest.to_vec()),
+        _ => (options.system.as_deref(), messages.to_vec()),
     };
     let schema = options.format.as_ref().and_then(Format::schema).filter(|_| options.schema_prompt);
-    let parts = [system, schema.map(|schema| schema.prompt()), options.allow_refusal.then_some(REFUSAL_PROMPT)];
-    let parts: Vec<&str> = parts.into_iter().flatten().collect();
+    let ours = [schema.map(|schema| schema.prompt()), options.allow_refusal.then_some(REFUSAL_PROMPT)];
+    let mut parts: Vec<&str> = ours.into_iter().flatten().collect();
+    if let Some(first) = rest.iter_mut().find(|message| in_user_turn && message.role == Role::User) {
+        first.content.insert_str(0, &parts.drain(..).map(|part| format!("{part}\n\n")).collect::<String>());
+    }
+    parts.splice(..0, system);
     let first = (!parts.is_empty()).then(|| Message::new(Role::System, parts.join("\n\n")));
-    first.into_iter().chain(rest.iter().cloned()).collect()
+    first.into_iter().chain(rest).collect()
 }

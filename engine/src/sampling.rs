@@ -61,8 +61,16 @@ impl Sampling {
         }
     }
 
+    /// How far below the best logit another can still be drawn, apart from a negligible tail.
+    pub(crate) fn margin(&self) -> f32 {
+        const NEGLIGIBLE: f32 = 0.002;
+        let least = self.min_p.max((1.0 - self.top_p) / 4.0).max(NEGLIGIBLE);
+        if self.candidates() == 1 { 0.0 } else { -self.temperature * least.ln() }
+    }
+
     /// Draws the reply's token at `position` from `candidates`, which are best first.
     pub(crate) fn choose(&self, candidates: &[Candidate], position: usize) -> Option<TokenId> {
+        let candidates = &candidates[..candidates.len().min(self.candidates())];
         let best = candidates.first()?;
         if self.temperature == 0.0 {
             return Some(best.token);

@@ -5,12 +5,12 @@ use std::sync::mpsc::{self, Receiver};
 
 use crate::generate::{Generated, Update};
 use crate::outcome::{Judge, Retries};
-use crate::prepare::{Prepared, Terms};
-use crate::{Answer, Attempt, Cancel, Error, Request, Result, TokenLogprob, explain};
+use crate::prepare::{Prepared, Resolved};
+use crate::{Answer, Attempt, Cancel, Error, Request, Result, TokenLogprob};
 
 /// A piece of a reply. Text comes in whole characters.
 ///
-/// With rules, with retries or without the mask, `Content` and `Logprob` are held back until the answer is final. So
+/// With rules, retries or grounding, or without the mask, `Content` and `Logprob` are held back until the answer is final. So
 /// the pieces of content always add up to [`Answer::content`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -35,7 +35,7 @@ pub struct Stream {
     streaming: bool,
     on_drop: Cancel,
     /// The attempt that is being written, until the last has ended.
-    running: Option<(Receiver<Update>, Terms)>,
+    running: Option<(Receiver<Update>, Resolved)>,
     retries: Retries,
     /// Events that are due before any update.
     ready: VecDeque<Event>,
@@ -44,7 +44,7 @@ pub struct Stream {
 impl Stream {
     pub(crate) fn start(request: &Request, streaming: bool) -> Result<Self> {
         let prepared = request.prepare()?;
-        let request = request.clone().seed(prepared.sampling.seed);
+        let request = request.clone().seed(prepared.resolved.sampling.seed);
         let (on_drop, running, retries, ready) = Default::default();
         let mut stream = Self { request, streaming, on_drop, running, retries, ready };
         stream.submit(prepared)?;
@@ -63,9 +63,9 @@ impl Stream {
         let Request { engine, cancel, .. } = &self.request;
         let (caller, updates) = mpsc::channel();
         let cancels = cancel.iter().chain([&self.on_drop]).cloned().collect();
-        let (job, terms) = prepared.into_job(engine.loaded(), caller, self.streaming, cancels);
+        let (job, resolved) = prepared.into_job(engine.loaded(), caller, self.streaming, cancels);
         engine.submit(job)?;
-        self.running = Some((updates, terms));
+        self.running = Some((updates, resolved));
         Ok(())
     }
 
@@ -73,22 +73,21 @@ impl Stream {
     fn holds_back(&self) -> bool {
         let options = &self.request.options;
         let can_fail = options.format.is_some() || !options.tools.is_empty();
-        !options.rules.is_empty() || !options.mask || (options.retries > 0 && can_fail)
+        !options.rules.is_empty() || options.grounds() || !options.mask || (options.retries > 0 && can_fail)
     }
 
     /// Judges an attempt, and begins another or ends the stream.
-    fn conclude(&mut self, mut reply: Generated, terms: Terms) -> Result<()> {
+    fn conclude(&mut self, reply: &Generated, resolved: Resolved) -> Result<()> {
         let Request { engine, input, options, cancel } = &self.request;
-        let mut answer = Answer::unjudged(&mut reply, &terms, engine.info(), options);
+        let mut answer = Answer::unjudged(reply, &resolved, engine.info(), options);
         let cancel = cancel.as_ref().unwrap_or(&self.on_drop);
-        Judge { formats: &terms.formats, options, cancel }.judge(&mut answer, &reply)?;
+        Judge { formats: &resolved.formats, options, cancel }.judge(&mut answer, reply)?;
         if let Some((prepared, fault)) = self.retries.after(&mut answer, engine.loaded(), input, options)? {
             self.ready.push_back(Event::Retry(fault));
             return self.submit(prepared);
         }
         self.retries.conclude(&mut answer);
         answer.sampling.seed = options.seed.unwrap_or(answer.sampling.seed);
-        answer.fields = options.format.as_ref().and_then(|format| explain::fields(&answer, format));
 
         if self.streaming && self.holds_back() {
             self.ready.extend(answer.logprobs.iter().flatten().cloned().map(Event::Logprob));
@@ -106,11 +105,14 @@ impl Iterator for Stream {
         while self.ready.is_empty() {
             let (updates, _) = self.running.as_ref()?;
             match updates.recv().unwrap_or_else(|_| Update::Done(Err(crate::engine::stopped()))) {
-                Update::Event(Event::Content(_) | Event::Logprob(_)) if self.holds_back() => {}
-                Update::Event(event) => return Some(Ok(event)),
+                Update::Thinking(text) => return Some(Ok(Event::Thinking(text))),
+                Update::Content(_) | Update::Logprob(_) if self.holds_back() => {}
+                Update::Content(text) => return Some(Ok(Event::Content(text))),
+                Update::Logprob(_) if self.request.options.logprobs.is_none() => {}
+                Update::Logprob(logprob) => return Some(Ok(Event::Logprob(logprob))),
                 Update::Done(reply) => {
-                    let (_, terms) = self.running.take()?;
-                    if let Err(error) = reply.and_then(|reply| self.conclude(reply, terms)) {
+                    let (_, resolved) = self.running.take()?;
+                    if let Err(error) = reply.and_then(|reply| self.conclude(&reply, resolved)) {
                         self.ready.clear();
                         return Some(Err(error));
                     }

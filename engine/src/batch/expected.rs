@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Number, Value};
 
-use crate::schema::child;
+use crate::pointer::child;
 
 /// The right answer, or as much of it as the record gives.
 #[derive(Clone, Debug)]

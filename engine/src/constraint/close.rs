@@ -1,6 +1,6 @@
 //! Finds a short text that finishes a cut answer.
 //!
-//! The answer is parsed again, top down, to find the cheapest list of rules that are still owed; each of their lexemes
+//! The answer is parsed again, top down, to find the cheapest list of rules that must still be written; each of their lexemes
 //! is then spelled by a breadth-first search. Lark grammars have no rules of ours, so there we try seeded walks.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
@@ -57,9 +57,9 @@ fn walk(cursor: &mut Cursor, seed: u64) -> Result<(), FormatError> {
     Ok(())
 }
 
-/// What is still owed at the end of the text.
+/// What must still be written at the end of the text.
 #[derive(Clone)]
-struct Debt {
+struct Suffix {
     cost: u64,
     /// The lexer's state in a lexeme that was cut.
     cut: Option<StateID>,
@@ -71,7 +71,7 @@ struct Debt {
 struct Reach {
     ends: BTreeSet<usize>,
     /// The cheapest way to finish it, if it can run into the end of the text.
-    debt: Option<Debt>,
+    suffix: Option<Suffix>,
 }
 
 struct Closer<'a> {
@@ -86,10 +86,11 @@ struct Closer<'a> {
 
 impl<'a> Closer<'a> {
     fn new(program: &'a Program, text: Vec<u8>) -> Option<Self> {
-        let grammar = program.source.grammar()?;
-        let mut lexer = program.parser.grammar().lexer_spec().to_regex_vec(&mut limits()).ok()?;
-        lexer.set_fuel(4 * limits().step_lexer_fuel);
-        lexer.set_max_states(limits().max_lexer_states);
+        let grammar = program.language.grammar()?;
+        let limits = limits(Some(grammar));
+        let mut lexer = program.parser.grammar().lexer_spec().to_regex_vec(&mut limits.clone()).ok()?;
+        lexer.set_fuel(4 * limits.step_lexer_fuel);
+        lexer.set_max_states(limits.max_lexer_states);
         let cheapest = grammar.rules.cheapest();
         Some(Self { program, grammar, cheapest, lexer, starts: HashMap::new(), text, reached: HashMap::new() })
     }
@@ -99,21 +100,24 @@ impl<'a> Closer<'a> {
         if cursor.is_complete() {
             return Some(());
         }
-        let debt =
-            self.reach(self.grammar.start, 0, 0)?.debt.clone().filter(|debt| debt.cost <= MAX_COMPLETION_BYTES)?;
-        if let Some(state) = debt.cut {
+        let suffix = self
+            .reach(self.grammar.start, 0, 0)?
+            .suffix
+            .clone()
+            .filter(|suffix| suffix.cost <= MAX_COMPLETION_BYTES)?;
+        if let Some(state) = suffix.cut {
             self.write(state, cursor)?;
         }
-        let mut owed: Vec<RuleId> = debt.rules.into_iter().rev().collect();
-        while let Some(rule) = owed.pop() {
+        let mut pending: Vec<RuleId> = suffix.rules.into_iter().rev().collect();
+        while let Some(rule) = pending.pop() {
             match self.grammar.rules.get(rule) {
                 Rule::Lexeme(_) => {
                     let state = self.start(rule)?;
                     self.write(state, cursor)?;
                 }
-                Rule::Choice(options) => owed.extend(options[self.cheapest[rule.index()]?.alternative].iter().rev()),
+                Rule::Choice(options) => pending.extend(options[self.cheapest[rule.index()]?.alternative].iter().rev()),
                 Rule::Star(_) => {}
-                Rule::Distinct(list) => owed.extend(list.missing(0).skip(1).collect::<Vec<_>>().iter().rev()),
+                Rule::Distinct(list) => pending.extend(list.missing(0).skip(1).collect::<Vec<_>>().iter().rev()),
             }
         }
         Some(())
@@ -174,7 +178,9 @@ impl<'a> Closer<'a> {
         }
         let mut reach = Reach::default();
         match self.grammar.rules.get(rule) {
-            _ if at == self.text.len() => self.owe(&mut reach, &Debt { cost: 0, cut: None, rules: vec![] }, &[rule]),
+            _ if at == self.text.len() => {
+                self.offer(&mut reach, &Suffix { cost: 0, cut: None, rules: vec![] }, &[rule])
+            }
             Rule::Lexeme(_) => reach = self.reach_lexeme(rule, at)?,
             Rule::Choice(alternatives) => {
                 for parts in alternatives {
@@ -187,7 +193,7 @@ impl<'a> Closer<'a> {
                 while let Some(at) = pending.pop() {
                     if reach.ends.insert(at) {
                         let step = self.reach(*item, at, depth + 1)?;
-                        step.debt.iter().for_each(|debt| self.owe(&mut reach, debt, &[]));
+                        step.suffix.iter().for_each(|suffix| self.offer(&mut reach, suffix, &[]));
                         pending.extend(&step.ends);
                     }
                 }
@@ -201,7 +207,7 @@ impl<'a> Closer<'a> {
         for (index, &part) in parts.iter().enumerate() {
             for at in std::mem::take(&mut offsets) {
                 let step = self.reach(part, at, depth + 1)?;
-                step.debt.iter().for_each(|debt| self.owe(reach, debt, &parts[index + 1..]));
+                step.suffix.iter().for_each(|suffix| self.offer(reach, suffix, &parts[index + 1..]));
                 offsets.extend(&step.ends);
             }
         }
@@ -218,7 +224,9 @@ impl<'a> Closer<'a> {
             for (index, &item) in unused {
                 let (mut step, used) = (Reach::default(), used | 1 << index);
                 self.reach_sequence(&[list.separator, item][usize::from(count == 0)..], at, depth, &mut step)?;
-                step.debt.iter().for_each(|debt| self.owe(reach, debt, &list.missing(used).collect::<Vec<_>>()));
+                step.suffix
+                    .iter()
+                    .for_each(|suffix| self.offer(reach, suffix, &list.missing(used).collect::<Vec<_>>()));
                 pending.extend(step.ends.iter().map(|&end| (end, used)));
             }
         }
@@ -234,17 +242,17 @@ impl<'a> Closer<'a> {
             }
             reach.ends.extend(self.accepts(state).then_some(at + 1));
         }
-        reach.debt =
-            self.spell(state, &[]).map(|rest| Debt { cost: rest.len() as u64, cut: Some(state), rules: vec![] });
+        reach.suffix =
+            self.spell(state, &[]).map(|rest| Suffix { cost: rest.len() as u64, cut: Some(state), rules: vec![] });
         Some(reach)
     }
 
-    /// Records `debt` followed by `then`, if that is the cheapest so far.
-    fn owe(&self, reach: &mut Reach, debt: &Debt, then: &[RuleId]) {
+    /// Records `suffix` follpending by `then`, if that is the cheapest so far.
+    fn offer(&self, reach: &mut Reach, suffix: &Suffix, then: &[RuleId]) {
         let costs = then.iter().map(|rule| self.cheapest[rule.index()].map_or(u64::MAX, |cheapest| cheapest.cost));
-        let cost = costs.fold(debt.cost, u64::saturating_add);
-        if reach.debt.as_ref().is_none_or(|best| cost < best.cost) {
-            reach.debt = Some(Debt { cost, cut: debt.cut, rules: [&debt.rules, then].concat() });
+        let cost = costs.fold(suffix.cost, u64::saturating_add);
+        if reach.suffix.as_ref().is_none_or(|best| cost < best.cost) {
+            reach.suffix = Some(Suffix { cost, cut: suffix.cut, rules: [&suffix.rules, then].concat() });
         }
     }
 }

@@ -6,7 +6,7 @@ use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
 use llguidance::toktrie::{INVALID_TOKEN, Recognizer, SimpleVob, TokTrie};
 
 use super::FormatError;
-use super::program::{NO_VOCABULARY, Program, Source, too_complex};
+use super::program::{Language, NO_VOCABULARY, Program, too_complex};
 use super::rules::Keys;
 use super::scanner::{Place, Scanner};
 
@@ -18,7 +18,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn new(program: Arc<Program>, parser: Parser) -> Self {
-        let place = if matches!(program.source, Source::Json(_)) { Place::BeforeValue } else { Place::Prose };
+        let place = if matches!(program.language, Language::Json(_)) { Place::BeforeValue } else { Place::Prose };
         let mut cursor = Self { program, parser, scanner: Scanner::new(place) };
         cursor.refuel();
         cursor

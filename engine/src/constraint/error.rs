@@ -9,7 +9,7 @@ use std::thread;
 #[non_exhaustive]
 pub enum FormatError {
     /// The JSON Schema is malformed, unsatisfiable, too large, or refers outside itself.
-    #[error("the schema is refused at {}: {reason}", crate::schema::place(pointer))]
+    #[error("the schema is refused at {}: {reason}", crate::pointer::place(pointer))]
     #[non_exhaustive]
     Schema {
         /// A JSON pointer into the schema; empty for the whole of it.

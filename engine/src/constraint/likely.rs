@@ -2,7 +2,7 @@
 
 use super::FormatError;
 use super::cursor::Cursor;
-use super::program::Source;
+use super::program::Language;
 use super::rules::Rules;
 use super::scanner::{Place, Scanner};
 
@@ -12,7 +12,7 @@ const SAMPLE_BYTES: usize = 256;
 
 /// Pushes the guess onto the cursor.
 pub(super) fn extend(cursor: &mut Cursor, answer: &[u8]) -> Result<(), FormatError> {
-    let Source::Json(grammar) = cursor.program.source.clone() else { return Ok(()) };
+    let Language::Json(grammar) = cursor.program.language.clone() else { return Ok(()) };
     let spacing = Spacing::of(&answer[..answer.len().min(SAMPLE_BYTES)]);
     let end = cursor.text().len() + MAX_GUESS_BYTES;
     while cursor.text().len() < end

@@ -10,8 +10,8 @@ use qwen_run_models::{TokenKind, Tokenizer};
 
 use super::cursor::Cursor;
 use super::error::contain;
-use super::vocabulary::{Encode, MaskCache, Vocabulary};
-use super::{Format, FormatError, Program, close, likely};
+use super::token_index::{Encode, MaskCache, TokenIndex};
+use super::{Compiled, FormatError, Program, close, likely};
 
 const WARM_FORMATS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 /// A lexer that has grown past this is dropped, which bounds memory and leaves each answer room below the hard limit.
@@ -21,7 +21,7 @@ const MAX_FORCED_BYTES: usize = 256;
 
 /// Starts constraints over one model's vocabulary.
 pub struct Grammars {
-    vocabulary: Arc<Vocabulary>,
+    vocabulary: Arc<TokenIndex>,
     warm: Mutex<LruCache<String, Warm>>,
 }
 
@@ -57,17 +57,13 @@ impl Grammars {
 
     /// Takes the bytes of each logit's token, empty where it is not text, and the tokenizer's encoding.
     pub(super) fn of_words(words: Vec<Vec<u8>>, encode: Encode) -> Result<Self, FormatError> {
-        let vocabulary = contain(|| Ok(Arc::new(Vocabulary::new(words, encode))))?;
+        let vocabulary = contain(|| Ok(Arc::new(TokenIndex::new(words, encode))))?;
         Ok(Self { vocabulary, warm: Mutex::new(LruCache::new(WARM_FORMATS)) })
     }
 
     /// A constraint at the start of an answer.
-    pub fn start(&self, format: &Format) -> Result<Constraint, FormatError> {
-        let mut cache = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = cache.pop(format.digest()).filter(Warm::is_usable);
-        let warm = kept.unwrap_or_else(|| Warm::new(format.program().clone()));
-        cache.put(format.digest().into(), warm.clone());
-        drop(cache);
+    pub fn start(&self, format: &impl AsRef<Compiled>) -> Result<Constraint, FormatError> {
+        let warm = self.warm(format.as_ref());
         contain(|| {
             let (cursor, vocabulary) = (Cursor::new(warm.program, warm.parser), self.vocabulary.clone());
             let mut constraint = Constraint { cursor, vocabulary, masks: warm.masks, forced: vec![], past: vec![] };
@@ -75,14 +71,22 @@ impl Grammars {
             Ok(constraint)
         })
     }
+
+    fn warm(&self, Compiled { program, cache_key }: &Compiled) -> Warm {
+        let Some(key) = cache_key else { return Warm::new(program.clone()) };
+        let mut cache = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
+        let warm = cache.pop(key).filter(Warm::is_usable).unwrap_or_else(|| Warm::new(program.clone()));
+        cache.put(key.clone(), warm.clone());
+        warm
+    }
 }
 
 /// One answer's progress through its format. Everything it says depends only on the tokens that stand pushed.
 pub struct Constraint {
-    cursor: Cursor,
-    vocabulary: Arc<Vocabulary>,
+    pub(super) cursor: Cursor,
+    vocabulary: Arc<TokenIndex>,
     masks: Arc<MaskCache>,
-    forced: Vec<TokenId>,
+    pub(super) forced: Vec<TokenId>,
     /// The text's length and the forced tokens before each pushed token.
     past: Vec<(usize, Vec<TokenId>)>,
 }

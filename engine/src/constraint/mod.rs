@@ -1,13 +1,13 @@
 //! Holds an answer to a format, token by token.
 //!
-//! A [`Format`] is compiled once, with no tokenizer: to `rules` (or a Lark grammar), then to a `program` for
+//! A format is compiled once, with no tokenizer: to `rules` (or a Lark grammar), then to a `program` for
 //! llguidance's parser. [`Grammars`] pairs programs with a model's vocabulary and starts a [`Constraint`] for each
 //! answer. Underneath, a `cursor` follows the answer's bytes, and everything else is a question put to the cursor.
 
+mod automaton;
 mod close;
 mod cursor;
 mod error;
-mod format;
 mod likely;
 mod matcher;
 mod program;
@@ -15,14 +15,17 @@ pub(crate) mod rules;
 pub(crate) mod scanner;
 #[cfg(test)]
 pub(crate) mod tests;
-mod vocabulary;
+mod token_index;
+mod value;
 
+pub(crate) use automaton::Automaton;
 pub use error::FormatError;
 pub(crate) use error::on_deep_stack;
-pub use format::{Format, Violation};
 pub use matcher::{Constraint, Grammars};
-pub(crate) use program::Program;
+pub use program::Compiled;
+pub(crate) use program::{Language, Program, REFUSAL_START};
+pub(crate) use value::{OpenValue, Region, ValueKind};
 
-/// Tells the model how to decline, under a format made by [`Format::or_refusal`].
+/// Tells the model how to decline, under a format that allows a refusal.
 pub const REFUSAL_PROMPT: &str = "If you cannot or should not answer, write only one line instead: \
     \"REFUSED: \" followed by a short reason.";

@@ -10,9 +10,10 @@ use llguidance::toktrie::{ApproximateTokEnv, INVALID_TOKEN, TokEnv, TokRxInfo, T
 
 use super::FormatError;
 use super::cursor::Cursor;
-use super::rules::{Breadth, Distinct, Grammar, Keys, Rule, RuleId};
+use super::error::contain;
+use super::rules::{Breadth, Distinct, Grammar, Keys, Role, Rule, RuleId};
 
-pub(super) const REFUSAL_START: &str = "REFUSED: ";
+pub(crate) const REFUSAL_START: &str = "REFUSED: ";
 const REFUSAL_REASON: &str = r"[^\x00-\x20\x7F][^\x00-\x1F\x7F]{0,199}";
 /// Text that needs no escape in a JSON string. The lexer can prove that a state allows all of it.
 const PLAIN_TEXT: &str = r#"[^"\\\x00-\x1F\x7F]+"#;
@@ -24,12 +25,15 @@ pub(super) static NO_VOCABULARY: LazyLock<TokEnv> = LazyLock::new(|| {
     Arc::new(ApproximateTokEnv::new(TokTrie::from(&TokRxInfo::new(1, INVALID_TOKEN), &[b" ".to_vec()])))
 });
 
-/// Fuel is about 100 ns a unit.
-pub(super) fn limits() -> ParserLimits {
+/// Fuel is about 100 ns a unit. A grounded grammar gets more, in step with its source.
+pub(super) fn limits(grammar: Option<&Grammar>) -> ParserLimits {
+    const FUEL_PER_EXPRESSION: u64 = 2_000;
+    let expressions = grammar.and_then(|grammar| grammar.expressions.as_ref()).map_or(0, |it| it.exprset().len());
+    let fuel = 5_000_000 + FUEL_PER_EXPRESSION * expressions as u64;
     ParserLimits {
         max_items_in_row: 50_000,
-        initial_lexer_fuel: 5_000_000,
-        step_lexer_fuel: 5_000_000,
+        initial_lexer_fuel: fuel,
+        step_lexer_fuel: fuel,
         step_max_items: 2_000_000,
         max_lexer_states: 500_000,
         max_grammar_size: MAX_SYMBOLS,
@@ -39,7 +43,7 @@ pub(super) fn limits() -> ParserLimits {
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum Language {
     /// Every text is JSON.
     Json(Arc<Grammar>),
     /// A single lexeme.
@@ -47,8 +51,8 @@ pub(crate) enum Source {
     Lark(Arc<str>),
 }
 
-impl Source {
-    pub(super) fn grammar(&self) -> Option<&Grammar> {
+impl Language {
+    pub(crate) fn grammar(&self) -> Option<&Grammar> {
         match self {
             Self::Json(grammar) | Self::Text(grammar) => Some(grammar),
             Self::Lark(_) => None,
@@ -56,27 +60,36 @@ impl Source {
     }
 }
 
+/// A program, as [`Grammars`](super::Grammars) takes it.
+#[derive(Clone)]
+pub struct Compiled {
+    pub(crate) program: Arc<Program>,
+    /// The name under which its lexer is kept for later answers. A program that is made for one answer has none.
+    pub(crate) cache_key: Option<String>,
+}
+
 pub(crate) struct Program {
-    pub(super) source: Source,
+    pub language: Language,
     /// At the start of an answer. Never advanced: users take deep copies, so that it holds no lexer states.
     pub(super) parser: Parser,
     /// By rule.
     pub(super) lexemes: Vec<Option<LexemeIdx>>,
     /// By lexeme.
     pub(super) breadths: Vec<Breadth>,
+    pub(super) roles: Vec<Role>,
 }
 
 impl Program {
     /// Recursive, and may panic: call it on the deep stack.
     pub(crate) fn json(grammar: Grammar) -> Result<Self, FormatError> {
-        Self::new(Source::Json(Arc::new(grammar)), false)
+        Self::new(Language::Json(Arc::new(grammar)), false)
     }
 
     /// Recursive, and may panic: call it on the deep stack.
-    pub(super) fn new(source: Source, may_refuse: bool) -> Result<Self, FormatError> {
-        let mut lowered = match &source {
-            Source::Json(grammar) | Source::Text(grammar) => Lowered::of_rules(grammar)?,
-            Source::Lark(text) => Lowered::of_lark(text)?,
+    pub(crate) fn new(language: Language, may_refuse: bool) -> Result<Self, FormatError> {
+        let mut lowered = match &language {
+            Language::Json(grammar) | Language::Text(grammar) => Lowered::of_rules(grammar)?,
+            Language::Lark(text) => Lowered::of_lark(text)?,
         };
         if may_refuse {
             let line = vec![RegexAst::Literal(REFUSAL_START.into()), RegexAst::Regex(REFUSAL_REASON.into())];
@@ -88,20 +101,43 @@ impl Program {
         lexer.add_extra_lexemes(&[PLAIN_TEXT.into()]);
 
         let mut breadths = vec![Breadth::Narrow; lexer.lexemes.len()];
-        if let Some(grammar) = source.grammar() {
+        let mut roles = vec![Role::Syntax; lexer.lexemes.len()];
+        if let Some(grammar) = language.grammar() {
             for (rule, index) in grammar.rules.iter().zip(&lexemes) {
                 if let (Rule::Lexeme(lexeme), Some(index)) = (rule, index) {
                     breadths[index.as_usize()] = lexeme.breadth;
+                    roles[index.as_usize()] = roles[index.as_usize()].max(lexeme.role);
                 }
             }
         }
-        let compiled = grammar.compile(lexer, &limits()).map_err(too_complex)?;
-        let parser = Parser::new(NO_VOCABULARY.clone(), Arc::new(compiled), limits(), Arc::default());
-        Ok(Self { source, parser: parser.map_err(too_complex)?, lexemes, breadths })
+        let limits = limits(language.grammar());
+        let compiled = grammar.compile(lexer, &limits).map_err(too_complex)?;
+        let parser = Parser::new(NO_VOCABULARY.clone(), Arc::new(compiled), limits, Arc::default());
+        Ok(Self { language, parser: parser.map_err(too_complex)?, lexemes, breadths, roles })
     }
 
     pub(super) fn keys(&self) -> Keys {
-        self.source.grammar().map_or(Keys::Declared, |grammar| grammar.rules.keys)
+        self.language.grammar().map_or(Keys::Declared, |grammar| grammar.rules.keys)
+    }
+
+    /// Whether no text at all fits.
+    pub(crate) fn is_empty(self: &Arc<Self>) -> Result<bool, FormatError> {
+        let mut cursor = self.cursor();
+        let is_empty = contain(|| Ok(!cursor.is_complete() && cursor.next_bytes(0..=u8::MAX, 1).is_empty()))?;
+        cursor.check().map(|()| is_empty)
+    }
+
+    /// Whether some text that fits starts with `start`.
+    pub(crate) fn may_start_with(self: &Arc<Self>, start: &str) -> bool {
+        self.cursor().admits(start.as_bytes())
+    }
+
+    /// Whether the mask lets a model write exactly this text, and stop.
+    pub(crate) fn can_produce(self: &Arc<Self>, text: &str) -> bool {
+        const TOKEN_BYTES: usize = 32;
+        let mut cursor = self.cursor();
+        let mut pieces = text.as_bytes().chunks(TOKEN_BYTES);
+        contain(|| Ok(pieces.all(|piece| cursor.push(piece) == Ok(true)) && cursor.is_complete())).unwrap_or(false)
     }
 
     /// A cursor with a lexer of its own.
@@ -126,7 +162,7 @@ impl Lowered {
         let refused =
             |reason: &dyn std::fmt::Display| FormatError::grammar(format!("the grammar is refused: {reason}"));
         let input = GrammarInit::Serialized(TopLevelGrammar::from_lark(text.into()));
-        let (grammar, lexer) = input.to_internal(None, limits()).map_err(|error| refused(&error))?;
+        let (grammar, lexer) = input.to_internal(None, limits(None)).map_err(|error| refused(&error))?;
         if lexer.special_token_rx.is_some() {
             return Err(refused(&"it names a token (<…>); write text in quotes"));
         }
@@ -136,8 +172,11 @@ impl Lowered {
         Ok(Self { grammar: grammar.optimize(), lexer, lexemes: Vec::new() })
     }
 
-    fn of_rules(Grammar { rules, start }: &Grammar) -> Result<Self, FormatError> {
+    fn of_rules(Grammar { rules, start, expressions }: &Grammar) -> Result<Self, FormatError> {
         let mut lexer = LexerSpec::new().map_err(too_complex)?;
+        if let Some(expressions) = expressions {
+            lexer.regex_builder = expressions.clone();
+        }
         lexer.setup_lexeme_class(RegexAst::NoMatch).map_err(too_complex)?;
         let mut lowered = Self { grammar: earley::Grammar::new(None), lexer, lexemes: vec![None; rules.len()] };
         let top = lowered.symbol();

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use llguidance::derivre::RegexAst;
+use llguidance::derivre::{RegexAst, RegexBuilder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct RuleId(u32);
@@ -26,6 +26,38 @@ pub(crate) enum Breadth {
     Narrow,
 }
 
+/// What a lexeme stands for. Where one text has several roles, the last counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// Punctuation, a key, `true`, `false` or `null`.
+    Syntax,
+    /// One of the values that an `enum`, a `const` or a choice lists.
+    Listed,
+    /// Any other string or number.
+    Free,
+    /// A string or number that must come from the source.
+    Grounded(Shape),
+}
+
+impl Role {
+    pub fn is_grounded(self) -> bool {
+        matches!(self, Self::Grounded(_))
+    }
+}
+
+/// What the schema asks of a grounded value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shape {
+    Number,
+    AnyText,
+    /// Text with limits on its length, or with exceptions.
+    LimitedText,
+    /// Text that must match a pattern or a format.
+    PatternedText,
+    /// Patterned text that has turned out to be a date or a time.
+    Calendar,
+}
+
 #[derive(Clone)]
 pub(crate) struct Lexeme {
     /// Matches at least one text.
@@ -33,11 +65,12 @@ pub(crate) struct Lexeme {
     pub breadth: Breadth,
     /// About the length of its shortest text.
     pub cost: u64,
+    pub role: Role,
 }
 
 impl Lexeme {
     pub fn narrow(regex: RegexAst, cost: u64) -> Self {
-        Self { regex, breadth: Breadth::Narrow, cost }
+        Self { regex, breadth: Breadth::Narrow, cost, role: Role::Syntax }
     }
 
     pub fn literal(text: String) -> Self {
@@ -108,6 +141,10 @@ impl Rules {
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Rule> {
+        self.rules.iter_mut()
     }
 
     pub fn reachable(&self, start: RuleId) -> Vec<RuleId> {
@@ -254,7 +291,7 @@ impl Rules {
                 _ => {}
             }
         }
-        ends(&start).then_some(Grammar { rules: self, start })
+        ends(&start).then_some(Grammar { rules: self, start, expressions: None })
     }
 }
 
@@ -268,12 +305,14 @@ pub(crate) struct Cheapest {
 pub(crate) struct Grammar {
     pub rules: Rules,
     pub start: RuleId,
+    /// What the lexemes refer to by [`RegexAst::ExprRef`].
+    pub expressions: Option<RegexBuilder>,
 }
 
 impl Grammar {
     pub fn of_lexeme(lexeme: Lexeme) -> Self {
         let mut rules = Rules::default();
         let start = rules.add(Rule::Lexeme(lexeme));
-        Self { rules, start }
+        Self { rules, start, expressions: None }
     }
 }

@@ -69,6 +69,14 @@ impl Scanner {
         self.state().place
     }
 
+    /// Whether the scalar that is being written at `start`, or that comes next there, is over. An array or an object
+    /// counts as over once it has opened.
+    pub fn value_has_ended(&self, start: usize) -> bool {
+        let is_gap = |&at: &usize| self.states[at].place == Place::BeforeValue && self.text[at].is_ascii_whitespace();
+        let first = start + (start..self.text.len()).take_while(is_gap).count();
+        !self.states[first + 1..].iter().all(|state| matches!(state.place, Place::InString(_) | Place::InScalar))
+    }
+
     /// `{`, `[`, or nothing at the top level.
     pub fn bracket(&self) -> Option<u8> {
         self.state().bracket.map(|at| self.text[at as usize])
@@ -142,21 +150,26 @@ impl Scanner {
         keys.next().is_some_and(|latest| keys.any(|key| key == latest))
     }
 
-    fn enclosing(&self) -> impl Iterator<Item = (u8, State)> {
-        let states = std::iter::successors(Some(self.state()), |state| Some(self.states[state.bracket? as usize]));
+    fn enclosing(&self, len: usize) -> impl Iterator<Item = (u8, State)> {
+        let states = std::iter::successors(Some(self.states[len]), |state| Some(self.states[state.bracket? as usize]));
         states.filter_map(|state| Some((self.text[state.bracket? as usize], state)))
     }
 
     pub fn depth(&self) -> usize {
-        self.enclosing().count()
+        self.enclosing(self.text.len()).count()
     }
 
     /// The JSON pointer of the value that is being written, or was just finished.
     pub fn pointer(&self) -> String {
-        let steps = self.enclosing().map(|(bracket, state)| match (bracket, state.key_end) {
+        self.pointer_at(self.text.len())
+    }
+
+    /// The same, when the text had `len` bytes.
+    pub fn pointer_at(&self, len: usize) -> String {
+        let steps = self.enclosing(len).map(|(bracket, state)| match (bracket, state.key_end) {
             (b'{', Some(end)) => serde_json::from_slice(self.key_ending_at(end)).unwrap_or_default(),
             _ => state.index.to_string(),
         });
-        steps.collect::<Vec<String>>().iter().rev().fold(String::new(), |path, step| crate::schema::child(&path, step))
+        steps.collect::<Vec<String>>().iter().rev().fold(String::new(), |path, step| crate::pointer::child(&path, step))
     }
 }

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use qwen_run_kernels::TokenId;
 use serde_json::{Value, json};
 
-use super::{Constraint, Format, Grammars, Violation};
+use super::{Constraint, Grammars};
 use crate::schema::{Schema, filled_fields};
+use crate::{Format, Violation};
 
 const WORDS: &str = "{\"~\":~\":\"~\",~\",\"~\"}~\"]~ \"~\"a~\"a\":~,\"~a\"~\"\"~\"\":~\n  ~  ~\n\t~},~],~[{~{}~[]~}}~]}~name~\
     note~total~null~true~false~ true~ null~yes~ab~abc~aaaa~12~00~0.~.5~e-~日本~é~😀~\\n~\\\"~\\u~\\\\~d83e~-0~::~\

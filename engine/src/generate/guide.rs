@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use qwen_run_kernels::TokenId;
 
+use super::report::{Finish, Part};
 use super::vocabulary::{Vocabulary, set};
-use crate::constraint::Constraint;
-use crate::{Finish, Format, Part, Result};
+use crate::constraint::{Constraint, OpenValue};
+use crate::{Format, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -38,6 +39,22 @@ pub enum Next {
     Done(Finish),
 }
 
+impl Next {
+    pub fn forced(self) -> Option<TokenId> {
+        if let Self::Forced(token) = self { Some(token) } else { None }
+    }
+}
+
+/// The tokens whose probabilities are needed. That takes the whole output head, and a row even for a forced token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scoring {
+    /// Those of the values that are compared whole.
+    Values,
+    /// Those of all the answer's values.
+    Answer,
+    Everything,
+}
+
 /// Limits in tokens. The tags and line breaks around a thought count only towards `room`.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -64,9 +81,11 @@ pub struct Checkpoint {
     /// The length of [`Guide::constraints`], and the tokens pushed to the last of them.
     constraints: usize,
     constrained_tokens: usize,
+    value: Option<OpenValue>,
 }
 
 pub struct Guide {
+    pub scoring: Scoring,
     vocabulary: Arc<Vocabulary>,
     limits: Limits,
     calls: Option<Calls>,
@@ -86,6 +105,7 @@ impl Guide {
         calls: Option<Calls>,
         limits: Limits,
         raw: bool,
+        scoring: Scoring,
     ) -> Result<Self> {
         let answer = format.map(|format| vocabulary.grammars.start(format)).transpose()?;
         let constraints: Vec<_> = answer.into_iter().map(|constraint| (constraint, 0)).collect();
@@ -96,11 +116,13 @@ impl Guide {
             tokens: 0,
             constraints: constraints.len(),
             constrained_tokens: 0,
+            value: None,
         };
-        let mut guide = Self { vocabulary, limits, calls, raw, has_format: format.is_some(), constraints, at };
+        let mut guide = Self { scoring, vocabulary, limits, calls, raw, has_format: format.is_some(), constraints, at };
         if first == Phase::Answer {
             guide.at.phase = guide.answer_phase();
         }
+        guide.at.value = guide.find_open_value();
         Ok(guide)
     }
 
@@ -129,6 +151,38 @@ impl Guide {
             Phase::Undecided | Phase::Thinking | Phase::AfterCall | Phase::Ended => None,
         };
         forced.map_or(Next::Free, Next::Forced)
+    }
+
+    /// The value that the next token belongs to, if it is one that is compared whole.
+    pub fn open_value(&self) -> Option<OpenValue> {
+        self.at.value
+    }
+
+    fn find_open_value(&mut self) -> Option<OpenValue> {
+        let phase = if self.at.phase == Phase::Undecided { self.answer_phase() } else { self.at.phase };
+        let (constraint, _) = self.constraints.last_mut().filter(|_| matches!(phase, Phase::Answer | Phase::Call))?;
+        constraint.open_value(self.at.value)
+    }
+
+    /// Whether the probability of the next token is needed.
+    pub fn needs_logits(&mut self) -> bool {
+        let in_answer = matches!(self.at.phase, Phase::Undecided | Phase::Answer);
+        match self.scoring {
+            _ if self.at.value.is_some() => true,
+            Scoring::Values => false,
+            Scoring::Answer => in_answer && !self.constraint().is_some_and(|constraint| constraint.is_in_key()),
+            Scoring::Everything => true,
+        }
+    }
+
+    /// What has been written under the answer's format.
+    pub fn answer_text(&self) -> &[u8] {
+        self.constraints.first().map_or(&[], |(constraint, _)| constraint.text())
+    }
+
+    /// Closes the thought next, as a spent budget does.
+    pub fn end_thought(&mut self) {
+        self.limits.thinking = self.at.thinking_tokens;
     }
 
     /// Writes the tokens that the model may choose from when [`Self::next`] leaves it free.
@@ -222,6 +276,7 @@ impl Guide {
         at.answer_tokens += usize::from(matches!(part, Some(Part::Answer | Part::ToolCall)));
         at.constraints = self.constraints.len();
         at.constrained_tokens = self.constraints.last().map_or(0, |(_, tokens)| *tokens);
+        self.at.value = self.find_open_value();
         Ok(())
     }
 

@@ -1,19 +1,26 @@
 //! Generation: from a prepared prompt to thinking and an answer, for many requests at once.
 //!
 //! [`scheduler`] is the loop, [`job`] is one request's part in a step, and [`guide`] says what may come next.
+//! A [`reply`] takes the sampled tokens, with a [`search`] over whole values and a check for [`loops`].
 
 mod draft;
 mod guide;
 mod job;
 mod logprobs;
+mod loops;
 mod prefixes;
+mod reply;
+mod report;
 mod scheduler;
+mod search;
 mod text;
 mod transcript;
 mod vocabulary;
 
-pub use guide::{Calls, Guide, Limits, Phase};
-pub use job::{Job, Order};
+pub use guide::{Calls, Guide, Limits, Phase, Scoring};
+pub use job::{Job, JobOptions};
+pub use reply::{Decoding, Reply};
+pub use report::{Alternative, Finish, Loop, Part, Timings, TokenLogprob, Usage};
 pub use scheduler::Scheduler;
 pub use transcript::{Generated, Transcript, Update};
 pub use vocabulary::Vocabulary;

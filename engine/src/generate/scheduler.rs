@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use qwen_run_kernels::{self as kernels, HeadRows, MAX_OUTPUTS, Runner};
 
-use super::draft::{Allowance, Experience};
+use super::draft::{DraftBudget, DraftHistory};
 use super::job::Job;
 use super::prefixes::{self, Prefixes};
 use crate::Error;
@@ -26,13 +26,13 @@ pub struct Scheduler {
     /// Oldest first.
     running: Vec<Job>,
     prefixes: Prefixes,
-    experience: Experience,
+    history: DraftHistory,
 }
 
 impl Scheduler {
     pub fn new(runner: Runner, parallel: usize) -> Self {
         let (waiting, running) = Default::default();
-        Self { runner, parallel, waiting, running, prefixes: Prefixes::default(), experience: Experience::default() }
+        Self { runner, parallel, waiting, running, prefixes: Prefixes::default(), history: DraftHistory::default() }
     }
 
     /// Serves jobs until no more can come.
@@ -74,7 +74,7 @@ impl Scheduler {
                 break;
             }
             let Some(mut job) = self.waiting.pop_front() else { break };
-            job.attempt(|job| job.start(cached, &self.experience));
+            job.attempt(|job| job.start(cached, &self.history));
             self.running.push(job);
         }
     }
@@ -91,8 +91,8 @@ impl Scheduler {
         for decoding in [true, false] {
             for job in self.running.iter_mut().filter(|job| job.is_decoding() == decoding) {
                 let unread = if decoding { job.tokens().len() - job.sequence().len() } else { 1 };
-                let draft = Allowance { tokens: share.saturating_sub(unread), row_cost };
-                job.attempt(|job| job.plan(rows, draft, &self.experience));
+                let draft = DraftBudget { tokens: share.saturating_sub(unread), row_cost };
+                job.attempt(|job| job.plan(rows, draft, &self.history));
                 rows -= job.width().0;
             }
         }
@@ -118,14 +118,14 @@ impl Scheduler {
             // A GPU would otherwise queue a whole prompt, and could not be cancelled within a chunk.
             self.runner.wait()?;
         }
-        let head = if self.running.iter().any(Job::wants_whole_head) { HeadRows::All } else { HeadRows::Allowed };
+        let head = if self.running.iter().any(Job::needs_whole_head) { HeadRows::All } else { HeadRows::Allowed };
         let selected = self.runner.select(&picks, head)?;
 
         let vocab = self.runner.dims().vocab;
-        let logits = if self.running.iter().any(Job::wants_logprobs) { self.runner.logits()? } else { &[] };
+        let logits = if self.running.iter().any(Job::needs_logits) { self.runner.logits()? } else { &[] };
         for (job, (picks, outputs)) in self.running.iter_mut().zip(ranges) {
             let logits = logits.get(outputs.start * vocab..outputs.end * vocab).unwrap_or_default();
-            job.attempt(|job| job.accept(&selected[picks], logits, &mut self.experience));
+            job.attempt(|job| job.accept(&selected[picks], logits, &mut self.history));
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Scheduler {
             self.running.extend(cancelled);
         }
         for job in self.running.extract_if(.., |job| job.is_over()) {
-            self.prefixes.keep(job.retire(&mut self.experience), &self.runner);
+            self.prefixes.keep(job.retire(&mut self.history), &self.runner);
         }
     }
 }

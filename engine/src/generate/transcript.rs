@@ -2,13 +2,16 @@
 
 use std::sync::mpsc::Sender;
 
+use super::report::{Finish, Loop, Part, Timings, TokenLogprob, Usage};
 use super::text::Text;
-use crate::{Event, Finish, Part, Result, Timings, TokenLogprob, Usage};
+use crate::Result;
 
 /// A message from the scheduler to a caller.
 pub enum Update {
-    Event(Event),
-    Done(Result<Generated>),
+    Thinking(String),
+    Content(String),
+    Logprob(TokenLogprob),
+    Done(Result<Box<Generated>>),
 }
 
 /// A reply as it was written, before anything has checked it.
@@ -23,6 +26,9 @@ pub struct Generated {
     /// The bytes of `content` that the model wrote. The rest close a cut answer.
     pub written: usize,
     pub logprobs: Vec<TokenLogprob>,
+    /// The choices that were compared, each with its log probability.
+    pub choices: Vec<(Vec<u8>, f32)>,
+    pub loops: Vec<Loop>,
     pub usage: Usage,
     pub timings: Timings,
 }
@@ -33,6 +39,8 @@ pub struct Transcript {
     call: Vec<u8>,
     calls: Vec<String>,
     logprobs: Vec<TokenLogprob>,
+    pub choices: Vec<(Vec<u8>, f32)>,
+    pub loops: Vec<Loop>,
     caller: Sender<Update>,
     /// Whether the caller wants text as it comes, which costs a wake-up a step.
     streaming: bool,
@@ -42,7 +50,8 @@ impl Transcript {
     /// `trimmed` drops the blanks around the content, which would otherwise be all of it in front of a tool call.
     pub fn new(caller: Sender<Update>, streaming: bool, stops: Vec<String>, trimmed: bool) -> Self {
         let (thinking, content) = (Text::new(Vec::new(), true), Text::new(stops, trimmed));
-        Self { thinking, content, call: Vec::new(), calls: Vec::new(), logprobs: Vec::new(), caller, streaming }
+        let (call, calls, logprobs, choices, loops) = Default::default();
+        Self { thinking, content, call, calls, logprobs, choices, loops, caller, streaming }
     }
 
     /// Whether a stop string has ended the content.
@@ -52,17 +61,17 @@ impl Transcript {
 
     pub fn push(&mut self, part: Part, bytes: &[u8], logprob: Option<TokenLogprob>) {
         if let Some(logprob) = logprob {
-            self.tell(Event::Logprob(logprob.clone()));
+            self.tell(Update::Logprob(logprob.clone()));
             self.logprobs.push(logprob);
         }
         match part {
             Part::Thinking => {
                 let text = self.thinking.push(bytes).to_owned();
-                self.tell_text(Event::Thinking, text);
+                self.tell_text(Update::Thinking, text);
             }
             Part::Answer => {
                 let text = self.content.push(bytes).to_owned();
-                self.tell_text(Event::Content, text);
+                self.tell_text(Update::Content, text);
             }
             Part::ToolCall => self.call.extend(bytes),
             Part::Marker if self.call.is_empty() => {}
@@ -74,27 +83,39 @@ impl Transcript {
     pub fn finish(mut self, finish: Finish, ending: &[u8], usage: Usage, timings: Timings) {
         let written = self.content.len();
         let rest = self.content.push(ending).to_owned() + self.content.finish();
-        self.tell_text(Event::Content, rest);
-        let Self { thinking, content, call, calls, logprobs, caller, .. } = self;
+        self.tell_text(Update::Content, rest);
+        let Self { thinking, content, call, calls, logprobs, choices, loops, caller, .. } = self;
         let began_call = !call.is_empty() || !calls.is_empty();
         let (content, thinking) = (content.into_string(), thinking.into_string());
-        let generated = Generated { content, thinking, calls, began_call, finish, written, logprobs, usage, timings };
-        send(&caller, Update::Done(Ok(generated)));
+        let generated = Generated {
+            content,
+            thinking,
+            calls,
+            began_call,
+            finish,
+            written,
+            logprobs,
+            choices,
+            loops,
+            usage,
+            timings,
+        };
+        send(&caller, Update::Done(Ok(Box::new(generated))));
     }
 
     pub fn fail(self, error: crate::Error) {
         send(&self.caller, Update::Done(Err(error)));
     }
 
-    fn tell_text(&self, event: fn(String) -> Event, text: String) {
+    fn tell_text(&self, update: fn(String) -> Update, text: String) {
         if !text.is_empty() {
-            self.tell(event(text));
+            self.tell(update(text));
         }
     }
 
-    fn tell(&self, event: Event) {
+    fn tell(&self, update: Update) {
         if self.streaming {
-            send(&self.caller, Update::Event(event));
+            send(&self.caller, update);
         }
     }
 }

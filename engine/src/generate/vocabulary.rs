@@ -49,6 +49,11 @@ impl Vocabulary {
         Ok(Self { tokenizer, grammars, think, call, thought_ending, newline, text, anything })
     }
 
+    /// Whether `token` opens a thought or a tool call.
+    pub fn opens_part(&self, token: TokenId) -> bool {
+        [self.think, self.call].into_iter().flatten().any(|tags| tags.open == token)
+    }
+
     pub fn ends_turn(&self, token: TokenId) -> bool {
         self.tokenizer.end_of_turn().contains(&token)
     }

@@ -15,7 +15,7 @@ pub enum Status {
     Repaired,
     /// It passed every check on a later attempt, as the model wrote it.
     RetriedValid,
-    /// A rule wants a person to look at it.
+    /// A rule or a low confidence calls for a person to look at it.
     NeedsHumanReview,
     /// It failed a check.
     Rejected,
@@ -55,6 +55,10 @@ pub enum Failure {
     Refusal,
     /// It was cut short.
     Incomplete,
+    /// The source lacks a grounded value.
+    Source,
+    /// A value's confidence is below [`Options::review_below`](crate::Options::review_below).
+    Confidence,
 }
 
 /// What was done about a fault.
@@ -76,7 +80,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// `parse`, `schema`, `type`, or the name of a rule.
+    /// `parse`, `schema`, `source`, `confidence`, `type`, or the name of a rule.
     pub name: String,
     /// Whether it passed. A rule that asks for review has not.
     pub passed: bool,
@@ -124,7 +128,9 @@ impl Answer {
             (Action::Review, _) => Status::NeedsHumanReview,
             (_, Failure::Refusal) => Status::Refusal,
             (_, Failure::Incomplete) => Status::Incomplete,
-            (_, Failure::Parse | Failure::Schema | Failure::Rule) => Status::Rejected,
+            (_, Failure::Parse | Failure::Schema | Failure::Rule | Failure::Source | Failure::Confidence) => {
+                Status::Rejected
+            }
         });
         self.attempts.get_or_insert_default().push_mut(Attempt {
             failure,
@@ -138,6 +144,7 @@ impl Answer {
         match violation {
             Violation::Parse(reason) => self.note_fault(Failure::Parse, Action::Stop, reason),
             Violation::Schema(reason) => self.note_fault(Failure::Schema, Action::Stop, reason),
+            Violation::Source(reason) => self.note_fault(Failure::Source, Action::Stop, reason),
         };
     }
 }

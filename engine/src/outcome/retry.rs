@@ -33,11 +33,15 @@ impl Retries {
         if answer.finish == Finish::Cancelled || fault.failure == Failure::Refusal || fault.action == Action::Review {
             return Ok(None);
         }
-        let shown = [Message::new(Role::Assistant, &answer.content), Message::new(Role::User, correction(&fault))];
-        let (input, is_new) = match input {
-            Input::Chat(messages) => (Input::Chat([messages, &shown[..]].concat()), !self.shown.contains(&shown)),
-            Input::Raw(_) => (input.clone(), false),
-        };
+        // Under the mask, the model has said that the source lacks a value. Asking again would press it to make one up.
+        if fault.failure == Failure::Source && options.mask {
+            return Ok(None);
+        }
+        let shown = [
+            Message::new(Role::Assistant, &answer.content),
+            Message::new(Role::User, correction(&fault, answer.finish)),
+        ];
+        let is_new = matches!(input, Input::Chat(_)) && !self.shown.contains(&shown);
         let mut give_up = |why: &str| {
             answer.warnings.push(format!("no further attempt was made, as {why}"));
             Ok(None)
@@ -47,7 +51,7 @@ impl Retries {
             return give_up("it would repeat an earlier one; raise the temperature for different answers");
         }
         let seed = options.seed.map(|seed| seed.wrapping_add(self.shown.len() as u64 + 1));
-        let prepared = match Prepared::new(model, &input, &Options { seed, ..options.clone() }) {
+        let prepared = match Prepared::new(model, input, &shown, &Options { seed, ..options.clone() }) {
             Err(Error::PromptTooLong { .. }) => return give_up("the context has no room for one"),
             prepared => prepared?,
         };
@@ -86,8 +90,11 @@ impl Retries {
 }
 
 /// What the model is told of a fault.
-fn correction(fault: &Attempt) -> String {
+fn correction(fault: &Attempt, finish: Finish) -> String {
     match fault.failure {
+        _ if finish == Finish::Loop => {
+            "That answer kept repeating itself. Answer again, and say each thing once.".into()
+        }
         Failure::Incomplete => "That answer was cut off because it was too long. Answer again, more briefly.".into(),
         _ => format!("That answer was rejected: {}\nAnswer again in full, with that corrected.", fault.reason),
     }

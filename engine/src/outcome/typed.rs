@@ -16,18 +16,18 @@ pub const TYPE_CHECK: &str = "type";
 pub enum Outcome<T> {
     /// It passed every check, and may be handed on.
     Accepted(T),
-    /// It is well formed, but a rule wants a person to look at it.
+    /// It is well formed, but a rule or a low confidence calls for a person to look at it.
     #[non_exhaustive]
     Review {
         /// What the model answered.
         value: T,
-        /// The rule's reason.
+        /// Why.
         reason: String,
     },
     /// Its last attempt failed a check.
     #[non_exhaustive]
     Rejected {
-        /// Whether it does not parse, breaks the schema, or breaks a rule.
+        /// Whether it does not parse, breaks the schema or a rule, or has a value that the source lacks.
         failure: Failure,
         /// The fault in words.
         reason: String,

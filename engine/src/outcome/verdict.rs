@@ -2,15 +2,16 @@
 
 use serde_json::Value;
 
-use super::repair;
+use super::answer::describe_loop;
+use super::{confidence, repair};
 use crate::generate::Generated;
+use crate::ground::{self, Grounding, Missing};
+use crate::pointer::places;
+use crate::prepare::Formats;
 use crate::{Action, Answer, Cancel, Failure, Finish, Format, Options, Result, Ruling, Status, Violation};
 
-/// The formats that a reply was held to.
-pub struct Formats {
-    pub answer: Option<Format>,
-    pub calls: Option<Format>,
-}
+const SOURCE_CHECK: &str = "source";
+const CONFIDENCE_CHECK: &str = "confidence";
 
 /// All that an attempt is judged by.
 pub struct Judge<'a> {
@@ -33,34 +34,83 @@ impl Judge<'_> {
             (_, None, Some(format)) if let Some(reason) = format.refusal(reply.content.trim_start()) => {
                 answer.note_fault(Failure::Refusal, Action::Stop, reason);
             }
-            (Finish::Length, ..) => note_cut(answer),
+            (Finish::Length | Finish::Loop, ..) => note_cut(answer),
             (_, None, None) => self.apply_rules(answer)?,
             (_, Some(format), _) => read_calls(answer, &reply.calls, format),
             (_, None, Some(format)) => {
-                self.check_format(answer, format, reply.written);
+                self.check_format(answer, format, reply);
                 if answer.usable {
                     self.apply_rules(answer)?;
                 }
+                self.check_confidence(answer);
             }
         }
         Ok(())
     }
 
-    fn check_format(&self, answer: &mut Answer, format: &Format, written: usize) {
+    fn check_format(&self, answer: &mut Answer, format: &Format, reply: &Generated) {
         if !self.options.mask && format.is_json() {
             repair::unwrap_json(answer);
         }
+        let masked = format.grounding().filter(|_| self.options.mask);
+        let missing = masked.map_or_else(Missing::default, |it| ground::leave_out(&it.schema, &mut answer.content));
+        // What needs the offsets of the model's own text comes before the blanks go.
         if answer.finish == Finish::Closed {
             let reason = format!("{}, and the engine wrote its ending", cut_after(answer));
             answer.note_fault(Failure::Incomplete, Action::Repair, reason);
             if format.is_json() {
-                answer.filled = crate::schema::filled_fields(&answer.content, written);
+                answer.filled = crate::schema::filled_fields(&answer.content, reply.written);
             }
         }
-        let checked = format.validate(&answer.content);
-        note_format_checks(answer, format, checked);
+        self.explain(answer, format, reply);
+        if !missing.left_out.is_empty() {
+            answer.content.retain(|c| c != ground::BLANK);
+            answer
+                .warnings
+                .push(format!("the source has no value for {}, which was left out", places(&missing.left_out)));
+        }
+        if !missing.required.is_empty() {
+            answer.note_check("parse", true);
+            answer.note_check(SOURCE_CHECK, false);
+            let reason = format!(
+                "the source has no value for {}; allow null there if it may be absent",
+                places(&missing.required)
+            );
+            return answer.note_violation(Violation::Source(reason));
+        }
+
+        note_format_checks(answer, format, format.validate_shape(&answer.content));
+        if let Some(grounding) = format.grounding().filter(|_| answer.usable) {
+            check_source(answer, grounding);
+        }
         if let Some(schema) = format.schema().filter(|_| answer.usable) {
             answer.omitted = serde_json::from_str::<Value>(&answer.content).ok().map(|value| schema.omitted(&value));
+        }
+    }
+
+    /// Adds what the model thought of each value, as far as that was asked for.
+    fn explain(&self, answer: &mut Answer, format: &Format, reply: &Generated) {
+        let (wants_fields, wants_confidence) = (self.options.logprobs.is_some(), self.options.wants_confidence());
+        let fields =
+            (wants_fields || wants_confidence).then(|| confidence::fields(&answer.content, reply, format)).flatten();
+        if wants_confidence {
+            let of_fields =
+                fields.as_ref().map(|it| it.iter().map(|(pointer, field)| (pointer.clone(), field.confidence())));
+            answer.confidence = of_fields.map(Iterator::collect);
+            answer.choices = format.choices().filter(|_| self.options.mask).map(|it| confidence::choices(it, reply));
+        }
+        answer.fields = fields.filter(|_| wants_fields);
+    }
+
+    /// Holds an answer that has passed all else, if one of its values is doubtful.
+    fn check_confidence(&self, answer: &mut Answer) {
+        let Some(threshold) = self.options.review_below.filter(|_| answer.usable) else { return };
+        let doubtful = answer.confidence.iter().flatten().filter(|(_, confidence)| **confidence < threshold);
+        let doubtful: Vec<String> = doubtful.map(|(pointer, _)| pointer.clone()).collect();
+        answer.note_check(CONFIDENCE_CHECK, doubtful.is_empty());
+        if !doubtful.is_empty() {
+            let reason = format!("the confidence is below {threshold} at {}", places(&doubtful));
+            answer.note_fault(Failure::Confidence, Action::Review, reason);
         }
     }
 
@@ -94,6 +144,19 @@ impl Judge<'_> {
     }
 }
 
+/// For an answer that satisfies its schema.
+fn check_source(answer: &mut Answer, grounding: &Grounding) {
+    let located = grounding.locate(&answer.content);
+    answer.note_check(SOURCE_CHECK, located.is_ok());
+    match located {
+        Ok(located) => {
+            answer.sources = Some(located.spans);
+            answer.warnings.extend(located.warnings);
+        }
+        Err(reason) => answer.note_violation(Violation::Source(reason)),
+    }
+}
+
 fn read_calls(answer: &mut Answer, calls: &[String], format: &Format) {
     let parse = |text: &String| {
         format.validate(text)?;
@@ -120,7 +183,12 @@ pub(super) fn note_cancelled(answer: &mut Answer) {
 }
 
 pub(super) fn note_cut(answer: &mut Answer) {
-    let reason = format!("{}; raise the token limit or the context", cut_after(answer));
+    let reason = match answer.loops.last().filter(|_| answer.finish == Finish::Loop) {
+        Some(found) => {
+            format!("{}; bound it with maxItems or maxLength, or raise the temperature", describe_loop(found))
+        }
+        None => format!("{}; raise the token limit or the context", cut_after(answer)),
+    };
     answer.note_fault(Failure::Incomplete, Action::Stop, reason);
 }
 

@@ -127,6 +127,6 @@ impl Request {
     }
 
     pub(crate) fn prepare(&self) -> Result<Prepared> {
-        Prepared::new(self.engine.loaded(), &self.input, &self.options)
+        Prepared::new(self.engine.loaded(), &self.input, &[], &self.options)
     }
 }

@@ -112,7 +112,7 @@ options! {
     /// Strings that end a free answer. They never cut thinking or a constrained answer.
     stop: Vec<String> = Vec::new() =>
         Offer::flag(GENERATION, "End a free answer at this string; may be repeated").value("TEXT");
-    /// End a reply early when it has begun to repeat itself without end. On by default.
+    /// End a reply that has a format or tools early when it repeats itself without end. On by default.
     loop_check(bool): bool = true =>
         Offer::flag(GENERATION, "Let a reply that is stuck in a loop run on to the token limit");
     /// Report each token's log probability, with this many of the likeliest tokens, up to 20.
@@ -192,6 +192,8 @@ impl Options {
             "a refusal can be allowed only within a format; give a schema or another constraint".to_owned()
         } else if let Some(threshold) = self.review_below.filter(|threshold| !(0.0..=1.0).contains(threshold)) {
             format!("the review threshold must be from 0 to 1, not {threshold}")
+        } else if self.ground && self.format.as_ref().is_some_and(|it| !it.is_json() && it.choices().is_none()) {
+            "only JSON can be grounded; give a schema, such as a string with this pattern".to_owned()
         } else if self.retries > MAX_RETRIES {
             format!("there may be up to {MAX_RETRIES} retries")
         } else if !self.mask && self.on_limit == OnLimit::Close {
@@ -209,12 +211,14 @@ impl Options {
         let free = self.format.is_none();
         let unchecked = free && self.tools.is_empty();
         let pitfalls = [
-            (unchecked && self.ground, "grounding has no effect without a format"),
-            (unchecked && self.key_order.is_some(), "the order of keys has no effect without a format"),
+            (self.ground && !self.grounds(), "grounding has no effect without a schema"),
+            (self.date_order.is_some() && !self.grounds(), "the order of dates has no effect without grounding"),
             (
-                unchecked && (self.confidence || self.review_below.is_some()),
-                "only an answer that has a format gets a confidence",
+                self.tools.iter().any(|tool| self.ground || tool.grounds()),
+                "the arguments of a tool call are not grounded",
             ),
+            (unchecked && self.key_order.is_some(), "the order of keys has no effect without a format"),
+            (free && self.wants_confidence(), "only an answer that has a format gets a confidence"),
             (!free && !self.stop.is_empty(), "stop strings have no effect on an answer that has a format"),
             (
                 self.retries > 0 && unchecked && self.rules.is_empty(),
@@ -230,6 +234,15 @@ impl Options {
         ];
         warnings.extend(pitfalls.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()));
         warnings
+    }
+
+    /// Whether any value of the answer must come from the source.
+    pub(crate) fn grounds(&self) -> bool {
+        self.format.as_ref().is_some_and(|format| format.grounds(self.ground))
+    }
+
+    pub(crate) fn wants_confidence(&self) -> bool {
+        self.confidence || self.review_below.is_some()
     }
 
     pub(crate) fn leaves_no_thought(&self) -> bool {

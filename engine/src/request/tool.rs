@@ -38,6 +38,10 @@ impl Tool {
         &self.name
     }
 
+    pub(crate) fn grounds(&self) -> bool {
+        self.arguments.grounds()
+    }
+
     pub(crate) fn definition(&self) -> &Value {
         &self.definition
     }

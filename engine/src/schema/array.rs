@@ -2,8 +2,8 @@
 
 use super::build::{Builder, Fill, States};
 use super::step::{Next, Step};
-use super::term::{FALSE, Id, Kind, Term};
-use crate::constraint::rules::{Distinct, Rule, RuleId};
+use super::term::{Id, Kind, Term};
+use crate::constraint::rules::{Distinct, Lexeme, Role, Rule, RuleId};
 
 impl Builder<'_> {
     pub fn array(&mut self, formula: Id) -> RuleId {
@@ -60,7 +60,8 @@ impl Builder<'_> {
         let max = max.unwrap_or(u64::MAX).min(spellings.len() as u64);
         let mut alternatives = Vec::from_iter((min == 0).then(|| vec![marks.close(fill)]));
         if min.max(1) <= max {
-            let items = spellings.into_iter().map(|text| self.literal(text)).collect();
+            let listed = |text| self.rules.add(Rule::Lexeme(Lexeme { role: Role::Listed, ..Lexeme::literal(text) }));
+            let items = spellings.into_iter().map(listed).collect();
             let list = Distinct { items, separator: marks.comma, min: min.max(1) as u8, max: max as u8 };
             let list = self.rules.add(Rule::Distinct(list));
             alternatives.push(marks.then(fill, &[list, marks.close(Fill::Begun)]));
@@ -68,19 +69,21 @@ impl Builder<'_> {
         alternatives
     }
 
-    /// One spelling for each value that fits `item`, if they are scalars and few enough.
+    /// One spelling for each value that fits `item`, if they are scalars, few enough, and not grounded.
     fn spellings(&mut self, item: Id) -> Option<Vec<String>> {
         let mut spellings = Vec::new();
         for kind in Kind::ALL {
             let formula = self.terms.narrow(item, kind);
-            match kind {
-                _ if formula == FALSE => {}
-                Kind::Null => spellings.push("null".into()),
-                Kind::False => spellings.push("false".into()),
-                Kind::True => spellings.push("true".into()),
-                Kind::Number => spellings.extend(super::number::spellings(self.terms, formula)?),
-                Kind::String => spellings.extend(self.terms.string_spellings(formula)?),
-                Kind::Array | Kind::Object => return None,
+            for (formula, grounded) in self.terms.by_grounding(formula, kind, self.grounded) {
+                match kind {
+                    Kind::Null => spellings.push("null".into()),
+                    Kind::False => spellings.push("false".into()),
+                    Kind::True => spellings.push("true".into()),
+                    _ if grounded => return None,
+                    Kind::Number => spellings.extend(super::number::spellings(self.terms, formula)?),
+                    Kind::String => spellings.extend(self.terms.string_spellings(formula)?),
+                    Kind::Array | Kind::Object => return None,
+                }
             }
         }
         spellings.sort();

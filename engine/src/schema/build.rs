@@ -1,11 +1,11 @@
 //! Turns formulas into grammar rules, one value at a time.
 
-use llguidance::HashMap;
 use llguidance::derivre::RegexAst;
+use llguidance::{HashMap, HashSet};
 
 use super::require::Omission;
-use super::term::{FALSE, Id, Kind, Terms};
-use crate::constraint::rules::{Lexeme, Rule, RuleId, Rules};
+use super::term::{Id, Kind, TRUE, Terms};
+use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules};
 
 /// Between JSON tokens: nothing, one space, or one line break with an indent. Longer runs would only waste tokens.
 const GAP: &str = r"( |\n( {0,64}|\t{1,16}))?";
@@ -47,14 +47,17 @@ pub(super) struct Builder<'a> {
     pub colon: RuleId,
     /// The ways to leave out a declared key.
     pub omissions: Vec<Omission>,
-    pub values: HashMap<Id, RuleId>,
-    pending: Vec<(Id, RuleId)>,
-    narrowed: HashMap<(Id, Kind), Option<RuleId>>,
+    /// Whether the values in the array or object being built are grounded, where they do not say themselves.
+    pub grounded: bool,
+    /// By formula and by the grounding that the value inherits.
+    pub values: HashMap<(Id, bool), RuleId>,
+    pending: Vec<(Id, bool, RuleId)>,
+    narrowed: HashMap<(Id, Kind, bool), Option<RuleId>>,
     literals: HashMap<String, RuleId>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(terms: &'a mut Terms) -> Self {
+    pub fn new(terms: &'a mut Terms, grounded: bool) -> Self {
         let mut rules = Rules::default();
         let gap = || RegexAst::Regex(GAP.into());
         let mut mark = |gap_before: bool, mark: u8, gap_after: bool| {
@@ -68,21 +71,39 @@ impl<'a> Builder<'a> {
             close: mark(true, close, false),
             close_empty: mark(false, close, false),
         });
-        let (values, narrowed, literals) = Default::default();
-        Self { terms, rules, braces, brackets, colon, omissions: vec![], values, pending: vec![], narrowed, literals }
+        let (omissions, values, pending, narrowed, literals) = Default::default();
+        Self { terms, rules, braces, brackets, colon, omissions, grounded, values, pending, narrowed, literals }
     }
 
     /// Builds the rules for `root` and all below it. `None` if that is too much work.
     pub fn build(&mut self, root: Id) -> Option<RuleId> {
         let start = self.value(root);
         while self.may_go_on()
-            && let Some((id, rule)) = self.pending.pop()
+            && let Some((id, grounded, rule)) = self.pending.pop()
         {
-            let kinds =
-                Kind::ALL.into_iter().filter_map(|kind| self.value_as(id, kind)).map(|rule| vec![rule]).collect();
-            self.rules.define(rule, kinds);
+            let alternatives = self.alternatives(id, grounded);
+            self.rules.define(rule, alternatives.into_iter().map(|rule| vec![rule]).collect());
         }
         self.may_go_on().then_some(start)
+    }
+
+    /// A rule for each kind of value that fits `id`.
+    fn alternatives(&mut self, id: Id, inherited: bool) -> Vec<RuleId> {
+        let mut rules = Vec::new();
+        for kind in Kind::ALL {
+            let formula = self.terms.narrow(id, kind);
+            for (formula, grounded) in self.terms.by_grounding(formula, kind, inherited) {
+                rules.extend(self.value_as(formula, kind, grounded));
+            }
+        }
+        // Null is how the model says that the source lacks a value, whatever the schema thinks of that.
+        let is_grounded = |&rule: &RuleId| matches!(self.rules.get(rule), Rule::Lexeme(it) if it.role.is_grounded());
+        if rules.iter().any(is_grounded) {
+            rules.extend(self.value_as(TRUE, Kind::Null, false));
+        }
+        let mut seen = HashSet::default();
+        rules.retain(|&rule| seen.insert(rule));
+        rules
     }
 
     pub fn may_go_on(&self) -> bool {
@@ -91,38 +112,40 @@ impl<'a> Builder<'a> {
 
     /// The rule for a value that fits `id`. Its body comes later, so recursion in the schema is none here.
     pub fn value(&mut self, id: Id) -> RuleId {
-        *self.values.entry(id).or_insert_with(|| {
+        *self.values.entry((id, self.grounded)).or_insert_with(|| {
             let rule = self.rules.choice(vec![]);
-            self.pending.push((id, rule));
+            self.pending.push((id, self.grounded, rule));
             rule
         })
     }
 
-    pub fn value_as(&mut self, id: Id, kind: Kind) -> Option<RuleId> {
-        let formula = self.terms.narrow(id, kind);
-        if formula == FALSE {
-            return None;
-        }
-        if let Some(&known) = self.narrowed.get(&(formula, kind)) {
+    /// The rule for a formula that is narrowed to `kind`.
+    fn value_as(&mut self, formula: Id, kind: Kind, grounded: bool) -> Option<RuleId> {
+        if let Some(&known) = self.narrowed.get(&(formula, kind, grounded)) {
             return known;
         }
+        self.grounded = grounded;
         let rule = match kind {
             // When the engine has to fill in a value, null invents the least.
             Kind::Null => self.lexeme(Some(Lexeme { cost: 0, ..Lexeme::literal("null".into()) })),
             Kind::False => Some(self.literal("false".into())),
             Kind::True => Some(self.literal("true".into())),
-            Kind::Number => {
-                let lexeme = super::number::lexeme(self.terms, formula);
-                self.lexeme(lexeme)
-            }
-            Kind::String => {
-                let lexeme = self.terms.string_lexeme(formula);
-                self.lexeme(lexeme)
+            Kind::Number | Kind::String => {
+                let lexeme = match kind {
+                    Kind::Number => super::number::lexeme(self.terms, formula),
+                    _ => self.terms.string_lexeme(formula),
+                };
+                let role = match self.terms.candidates(formula) {
+                    Some(_) => Role::Listed,
+                    None if grounded => Role::Grounded(self.terms.shape(formula, kind)),
+                    None => Role::Free,
+                };
+                self.lexeme(lexeme.map(|lexeme| Lexeme { role, ..lexeme }))
             }
             Kind::Array => Some(self.array(formula)),
             Kind::Object => Some(self.object(formula)),
         };
-        self.narrowed.insert((formula, kind), rule);
+        self.narrowed.insert((formula, kind, grounded), rule);
         rule
     }
 

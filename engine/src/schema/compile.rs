@@ -12,25 +12,35 @@ pub(super) struct Compiled {
     pub program: Program,
     pub unenforced: Vec<Unenforced>,
     pub warnings: Vec<String>,
+    /// Whether `x-grounded` is true anywhere.
+    pub grounds: bool,
 }
 
-/// Recursive: call it on the deep stack.
-pub(super) fn compile(document: &Document, targets: &Targets, options: SchemaOptions) -> Result<Compiled, FormatError> {
+/// With `grounded`, this is a [`Template`](super::Template)'s program, and that is what holds where `x-grounded` does
+/// not say. Recursive: call it on the deep stack.
+pub(super) fn compile(
+    document: &Document,
+    targets: &Targets,
+    options: SchemaOptions,
+    grounded: Option<bool>,
+) -> Result<Compiled, FormatError> {
     let efforts = [Effort::Everything, Effort::NoNegation, Effort::StructureOnly];
-    let mut attempts = efforts.into_iter().map(|effort| attempt(Reader::new(document, targets, effort), options));
+    let reader = |effort| Reader::new(document, targets, effort, grounded.is_some());
+    let mut attempts = efforts.into_iter().map(|effort| attempt(reader(effort), options, grounded == Some(true)));
     let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
     attempts.find_map(Result::transpose).unwrap_or_else(too_large)
 }
 
 /// `None` if it is too much work at the reader's effort.
-fn attempt(mut reader: Reader, options: SchemaOptions) -> Result<Option<Compiled>, FormatError> {
+fn attempt(mut reader: Reader, options: SchemaOptions, grounded: bool) -> Result<Option<Compiled>, FormatError> {
     let root = reader.read_all()?;
-    let mut builder = Builder::new(&mut reader.terms);
+    let mut builder = Builder::new(&mut reader.terms, grounded);
     let Some(start) = builder.build(root) else { return Ok(None) };
     let Builder { mut rules, omissions, values, .. } = builder;
 
     let cheapest = rules.cheapest();
-    let is_impossible = |id| id == FALSE || values.get(&id).is_some_and(|rule| cheapest[rule.index()].is_none());
+    let is_impossible =
+        |id| id == FALSE || values.get(&(id, grounded)).is_some_and(|rule| cheapest[rule.index()].is_none());
     let is_meant = |pointer: &str| reader.document.root.pointer(pointer).is_some_and(|it| it.get("not").is_some());
     let impossible = reader.read.iter().filter(|&(pointer, &id)| is_impossible(id) && !is_meant(pointer));
     let mut impossible: Vec<String> = impossible.map(|(pointer, _)| pointer.clone()).collect();
@@ -48,5 +58,5 @@ fn attempt(mut reader: Reader, options: SchemaOptions) -> Result<Option<Compiled
     let unenforced: Vec<Unenforced> = reader.terms.unenforced.into_iter().collect();
     reader.warnings.impossible = impossible;
     let warnings = reader.warnings.into_lines(&unenforced, options.require_all);
-    Ok(Some(Compiled { program, unenforced, warnings }))
+    Ok(Some(Compiled { program, unenforced, warnings, grounds: reader.grounds }))
 }

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::child;
-use super::document::Document;
 use super::read::Node;
-use super::references::{self, Targets};
+use super::walk::{self, Branches, Walk};
 use crate::constraint::scanner::{Place, Scanner};
 
 /// The pointers of the values that a completion wrote or cut short, when the model wrote the first `written_bytes`.
@@ -34,61 +33,25 @@ pub fn filled_fields(answer: &str, written_bytes: usize) -> Vec<String> {
     filled
 }
 
-/// Walks an answer beside the schemas that apply to each part of it.
-pub(super) struct Omissions<'a> {
-    pub document: &'a Document,
-    pub targets: &'a Targets,
-    /// Whether a value fits the schema at a pointer.
-    pub fits: &'a dyn Fn(&str, &Value) -> bool,
-}
-
-impl<'a> Omissions<'a> {
-    pub fn find(&self, schemas: Vec<Node<'a>>, value: &Value, pointer: &str, omitted: &mut Vec<String>) {
-        if schemas.is_empty() || !(value.is_object() || value.is_array()) {
-            return;
-        }
-        let schemas = self.applied(schemas, value);
-        for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            let of_item = schemas.iter().filter_map(|schema| item_schema(schema, index)).collect();
-            self.find(of_item, item, &child(pointer, &index.to_string()), omitted);
-        }
-        let Some(members) = value.as_object() else { return };
+/// Adds the pointers of the fields that `schemas` declare and `value` leaves out, at any depth.
+pub(super) fn find_omitted<'a>(
+    walk: &Walk<'a>,
+    schemas: Vec<Node<'a>>,
+    value: &Value,
+    pointer: &str,
+    omitted: &mut Vec<String>,
+) {
+    if schemas.is_empty() || !(value.is_object() || value.is_array()) {
+        return;
+    }
+    let schemas = walk.applied(schemas, value, Branches::First);
+    if let Some(members) = value.as_object() {
         let declared = schemas.iter().filter_map(|schema| schema.value["properties"].as_object()).flatten();
         let mut seen = HashSet::new();
         let absent = declared.filter(|(name, of)| **of != false && !members.contains_key(*name) && seen.insert(*name));
         omitted.extend(absent.map(|(name, _)| child(pointer, name)));
-        for (name, member) in members {
-            let declared = |schema: &Node<'a>| schema.get("properties")?.get(name);
-            let of_member = schemas.iter().filter_map(|it| declared(it).or_else(|| it.get("additionalProperties")));
-            self.find(of_member.collect(), member, &child(pointer, name), omitted);
-        }
     }
-
-    /// These schemas, and those that they apply to the same value. Of a union, the first branch that fits.
-    fn applied(&self, mut schemas: Vec<Node<'a>>, value: &Value) -> Vec<Node<'a>> {
-        let mut seen = HashSet::new();
-        let mut next = 0;
-        while let Some(schema) = schemas.get(next).cloned() {
-            next += 1;
-            if !seen.insert(schema.pointer.clone()) {
-                continue;
-            }
-            let fits = |node: &Node| (self.fits)(&node.pointer, value);
-            let branches = |keyword| schema.get(keyword).and_then(|list| list.items().ok()).unwrap_or_default();
-            let targets = references::KEYWORDS.iter().filter_map(|it| self.targets.get(&child(&schema.pointer, it)));
-            schemas.extend(targets.filter_map(|target| Node::at(self.document, target)));
-            schemas.extend(branches("allOf"));
-            schemas.extend(["anyOf", "oneOf"].into_iter().filter_map(|union| branches(union).into_iter().find(fits)));
-            schemas.extend(schema.get("if").and_then(|test| schema.get(if fits(&test) { "then" } else { "else" })));
-        }
-        schemas
+    for (key, member, schemas) in walk::members(&schemas, value) {
+        find_omitted(walk, schemas, member, &child(pointer, &key), omitted);
     }
-}
-
-fn item_schema<'a>(schema: &Node<'a>, index: usize) -> Option<Node<'a>> {
-    let in_tuple =
-        ["prefixItems", "items"].into_iter().find_map(|it| schema.get(it)?.items().ok()?.into_iter().nth(index));
-    in_tuple
-        .or_else(|| schema.get("items").filter(|items| !items.value.is_array()))
-        .or_else(|| schema.get("additionalItems"))
 }

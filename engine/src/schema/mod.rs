@@ -12,6 +12,7 @@ mod document;
 mod empty;
 mod fields;
 mod formats;
+mod grounding;
 mod keywords;
 mod narrow;
 mod number;
@@ -27,6 +28,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod unevaluated;
+mod walk;
 mod warnings;
 
 use std::fmt;
@@ -42,9 +44,12 @@ use sha2::{Digest, Sha256};
 use self::compile::Compiled;
 use self::document::Document;
 pub use self::fields::filled_fields;
+pub(crate) use self::grounding::{GroundedValue, Template};
 pub(crate) use self::pattern::whole_match;
 use self::references::Targets;
+use self::walk::Walk;
 use crate::constraint::{FormatError, Program, on_deep_stack};
+use crate::pointer::{child, place};
 
 const MAX_BYTES: usize = 8 << 20;
 const CACHED_SCHEMAS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -110,7 +115,12 @@ struct Inner {
     validator: Validator,
     /// For telling which branch of a union an answer took.
     branches: OnceLock<Option<ValidatorMap>>,
+    options: SchemaOptions,
     program: Arc<Program>,
+    /// Whether `x-grounded` is true anywhere.
+    grounds: bool,
+    /// Without and with grounding for the values that `x-grounded` says nothing of.
+    templates: [OnceLock<Result<Template, FormatError>>; 2],
     unenforced: Vec<Unenforced>,
     warnings: Vec<String>,
     prompt: String,
@@ -162,7 +172,7 @@ impl Schema {
     fn compile(schema: &Value, options: SchemaOptions, digest: &str) -> Result<Self, FormatError> {
         let (document, validator) = Document::new(schema)?;
         let targets = references::resolve(&document);
-        let Compiled { program, unenforced, warnings } = compile::compile(&document, &targets, options)?;
+        let Compiled { program, unenforced, warnings, grounds } = compile::compile(&document, &targets, options, None)?;
         let prompt = prompt::write(&document, &targets, options.require_all);
         let (program, branches, digest) = (Arc::new(program), OnceLock::new(), digest.into());
         Ok(Self(Arc::new(Inner {
@@ -170,7 +180,10 @@ impl Schema {
             targets,
             validator,
             branches,
+            options,
             program,
+            grounds,
+            templates: Default::default(),
             unenforced,
             warnings,
             prompt,
@@ -216,17 +229,27 @@ impl Schema {
 
     /// The JSON pointers of the declared fields that `value` leaves out.
     pub fn omitted(&self, value: &Value) -> Vec<String> {
+        self.walk(|walk, root| {
+            let mut omitted = Vec::new();
+            fields::find_omitted(walk, root, value, "", &mut omitted);
+            omitted
+        })
+        .unwrap_or_default()
+    }
+
+    /// Runs `visit` with the schemas that apply to a whole answer.
+    fn walk<T: Send>(
+        &self,
+        visit: impl for<'a> FnOnce(&Walk<'a>, Vec<read::Node<'a>>) -> T + Send,
+    ) -> Result<T, FormatError> {
         let Inner { document, targets, branches, .. } = &*self.0;
-        let find = || {
+        on_deep_stack(|| {
             let fits = |pointer: &str, value: &Value| {
                 let branches = branches.get_or_init(|| document.options().build_map(&document.root).ok());
                 branches.as_ref().and_then(|it| it.get(&format!("#{pointer}"))).is_some_and(|it| it.is_valid(value))
             };
-            let (root, mut omitted) = (Vec::from_iter(read::Node::at(document, "")), Vec::new());
-            fields::Omissions { document, targets, fits: &fits }.find(root, value, "", &mut omitted);
-            omitted
-        };
-        on_deep_stack(find).unwrap_or_default()
+            visit(&Walk { document, targets, fits: &fits }, Vec::from_iter(read::Node::at(document, "")))
+        })
     }
 
     pub(crate) fn program(&self) -> &Arc<Program> {
@@ -250,19 +273,9 @@ fn check_size(bytes: usize) -> Result<(), FormatError> {
 /// Skips the validator, which takes longer to set up than this grammar.
 pub(crate) fn any_object() -> Result<Program, FormatError> {
     let document = Document { root: json!({ "type": "object" }), draft: jsonschema::Draft::Draft202012 };
-    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default())?.program)
+    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), None)?.program)
 }
 
 pub(crate) fn digest(identity: &impl ToString) -> String {
     hex::encode(Sha256::digest(identity.to_string()))
-}
-
-/// The JSON pointer of `key` under `pointer`.
-pub(crate) fn child(pointer: &str, key: &str) -> String {
-    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
-/// A JSON pointer for a message. Keys are users' text, so they must not reach a terminal as escapes.
-pub(crate) fn place(pointer: &str) -> String {
-    if pointer.is_empty() { "the top level".into() } else { pointer.replace(char::is_control, "\u{fffd}") }
 }

@@ -127,7 +127,7 @@ impl Terms {
 
     fn opposite(&mut self, id: Id, statement: &Term) -> Id {
         let opposites = match statement {
-            Term::Layout(_) => return FALSE,
+            Term::Layout(_) | Term::Grounded(_) => return FALSE,
             Term::MinSize(kind, size) => vec![Term::MaxSize(*kind, size - 1)],
             Term::MaxSize(kind, size) => vec![Term::MinSize(*kind, size.saturating_add(1))],
             Term::Bound(Bound { limit, upper, strict }) => {

@@ -7,6 +7,7 @@ use jsonschema::Draft;
 use serde_json::{Map, Value};
 
 use super::document::Document;
+use super::grounding;
 use super::references::{self, Targets};
 use super::term::{Effort, FALSE, Id, Kind, TRUE, Term, Terms};
 use super::warnings::Warnings;
@@ -65,15 +66,20 @@ pub(super) struct Reader<'a> {
     /// The term of each schema read, by pointer.
     pub read: HashMap<String, Id>,
     pub patterns: HashMap<String, Option<Id>>,
+    /// Whether the formula is to say which values are grounded.
+    marks_grounding: bool,
+    /// Whether `x-grounded` was true anywhere.
+    pub grounds: bool,
     /// The pointer of each definition.
     definitions: Vec<&'a str>,
     slots: HashMap<&'a str, usize>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(document: &'a Document, targets: &'a Targets, effort: Effort) -> Self {
+    pub fn new(document: &'a Document, targets: &'a Targets, effort: Effort, marks_grounding: bool) -> Self {
         let (warnings, read, patterns, definitions, slots) = Default::default();
-        Self { document, targets, terms: Terms::new(effort), warnings, read, patterns, definitions, slots }
+        let terms = Terms::new(effort);
+        Self { document, targets, terms, warnings, read, patterns, marks_grounding, grounds: false, definitions, slots }
     }
 
     /// Reads the root and every schema that it refers to.
@@ -138,9 +144,18 @@ impl<'a> Reader<'a> {
         keywords.sort_by_key(|&(keyword, _)| rank(keyword));
         let parts = keywords.iter().map(|(keyword, value)| self.keyword(node, keyword, value));
         let parts = parts.collect::<Result<Vec<Id>, _>>()?;
-        let term = self.terms.and(parts);
+        let grounded =
+            node.get(grounding::KEYWORD).map(|it| it.value.as_bool().ok_or_else(|| it.malformed("true or false")));
+        let grounded = grounded.transpose()?;
+        self.grounds |= grounded == Some(true);
+        let mark = grounded.map(|grounded| self.mark(Some(grounded)));
+        let term = self.terms.and(mark.into_iter().chain(parts));
         self.read.insert(node.pointer.clone(), term);
         Ok(term)
+    }
+
+    fn mark(&mut self, grounded: Option<bool>) -> Id {
+        if self.marks_grounding { self.terms.make(Term::Grounded(grounded)) } else { TRUE }
     }
 
     pub fn schemas(&mut self, list: &Node<'a>) -> Result<Vec<Id>, FormatError> {
@@ -159,7 +174,9 @@ impl<'a> Reader<'a> {
                 None => self.unknown(None, value),
             },
             "allOf" | "anyOf" | "oneOf" => {
+                let mark = if keyword == "allOf" { TRUE } else { self.mark(None) };
                 let branches = self.schemas(value)?;
+                let branches: Vec<Id> = branches.into_iter().map(|branch| self.terms.and([branch, mark])).collect();
                 match keyword {
                     "allOf" => self.terms.and(branches),
                     "anyOf" => self.terms.or(branches),

@@ -9,7 +9,7 @@ use llguidance::earley::regexvec::{RegexVec, StateID};
 
 use super::pattern::any_text;
 use super::term::{Id, Term, Terms};
-use crate::constraint::rules::{Breadth, Lexeme};
+use crate::constraint::rules::{Breadth, Lexeme, Role};
 
 /// One character of a string with no pattern, in any of JSON's spellings. Surrogates come in pairs.
 const ANY_SPELLING: &str = concat!(
@@ -161,7 +161,7 @@ impl Terms {
         let (min, max) = self.sizes(&conjuncts);
         let text = characters(RegexAst::Regex(ANY_SPELLING.into()), min, max)?;
         let regex = RegexAst::Concat(vec![RegexAst::Byte(b'"'), text, RegexAst::Byte(b'"')]);
-        Some(Lexeme { regex, breadth: self.breadth(id), cost: min.saturating_add(2) })
+        Some(Lexeme { regex, breadth: self.breadth(id), cost: min.saturating_add(2), role: Role::Syntax })
     }
 
     /// As [`Self::string_lexeme`], with one spelling for each string: no escape can disguise a key or slip past a `not`.
@@ -179,20 +179,21 @@ impl Terms {
         if breadth != Breadth::Open {
             let mut matcher = Matcher::required(regex.clone(), self).filter(|matcher| !matcher.is_empty())?;
             // Complements multiply states, which would otherwise run out of fuel in the middle of an answer.
-            if self.negates_pattern(id, false) {
+            if self.has_pattern(id, true) {
                 matcher.rehearse(self);
             }
         }
-        Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4) })
+        Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4), role: Role::Syntax })
     }
 
-    fn negates_pattern(&mut self, id: Id, negated: bool) -> bool {
+    /// Whether the formula has a pattern or a format that is `negated`, or one that is not.
+    pub fn has_pattern(&mut self, id: Id, negated: bool) -> bool {
         self.spend(1);
         match &*self.get(id) {
             _ if self.is_exhausted() => false,
-            Term::And(parts) | Term::Or(parts) => parts.iter().any(|&part| self.negates_pattern(part, negated)),
-            Term::Not(inner) => self.negates_pattern(*inner, !negated),
-            Term::Matches(_) => negated,
+            Term::And(parts) | Term::Or(parts) => parts.iter().any(|&part| self.has_pattern(part, negated)),
+            Term::Not(inner) => self.has_pattern(*inner, !negated),
+            Term::Matches(_) => !negated,
             _ => false,
         }
     }

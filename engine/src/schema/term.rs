@@ -52,6 +52,9 @@ pub(super) enum Term {
     Is(Kind),
     /// A keyword left to the validator. The mask takes it as met, negated or not, and reports it.
     Unknown(Option<Kind>, Unenforced),
+    /// Always true: says whether the value and all below it are grounded. `None` says nothing, and keeps a branch
+    /// that allows any string from swallowing one that lists some.
+    Grounded(Option<bool>),
     /// Characters, items or members.
     MinSize(Kind, u64),
     MaxSize(Kind, u64),
@@ -92,6 +95,7 @@ impl Term {
     pub fn subject(&self) -> Option<Kind> {
         match self {
             Self::And(_) | Self::Or(_) | Self::Not(_) | Self::OneOf(..) | Self::Ref(_) | Self::Is(_) => None,
+            Self::Grounded(_) => None,
             Self::Unknown(kind, _) => *kind,
             Self::MinSize(kind, _) | Self::MaxSize(kind, _) => Some(*kind),
             Self::Integer | Self::Equals(_) | Self::Bound(_) | Self::MultipleOf(_) => Some(Kind::Number),

@@ -4,6 +4,9 @@
 mod common;
 
 mod command;
+mod grounding;
+mod labels;
+mod loops;
 mod sharing;
 mod shortcuts;
 mod text;

@@ -96,3 +96,24 @@ fn a_model_that_cannot_think_says_so() {
     assert!(matches!(engine.ask("?").think(Think::On).run(), Err(Error::Options(why)) if why.contains("cannot think")));
     assert_eq!(engine.ask("?").temperature(0.0).run().unwrap().thinking, "");
 }
+
+const CHAT_ML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
+    {{ '<|im_start|>assistant\\n' }}";
+
+#[test]
+fn a_model_may_think_under_a_template_that_knows_nothing_of_it() {
+    let engine = TestModel::scripted(&Script::thinker().template(TemplateKind::Custom(CHAT_ML.into()))).engine();
+    for (think, thought) in [(Think::Auto, THOUGHT), (Think::On, THOUGHT), (Think::Off, "")] {
+        let answer = engine.ask("?").format(schema(flag_and_count())).temperature(0.0).think(think).run().unwrap();
+        assert_eq!((answer.thinking.as_str(), answer.usable), (thought, true));
+    }
+}
+
+#[test]
+fn the_schema_does_not_displace_a_default_system_text() {
+    let template = format!("{{% if messages[0].role != 'system' %}}Always think first.{{% endif %}}{CHAT_ML}");
+    let engine = TestModel::scripted(&Script::thinker().template(TemplateKind::Custom(template))).engine();
+    let prompt = engine.ask("Count.").format(schema(flag_and_count())).render().unwrap().text;
+    assert!(prompt.starts_with("Always think first.<|im_start|>user\nAnswer with JSON"), "{prompt}");
+    assert!(prompt.contains("\n\nCount.<|im_end|>"), "{prompt}");
+}

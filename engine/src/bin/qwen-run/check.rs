@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use qwen_run::{Format, Schema, SchemaOptions};
+use qwen_run::{DateOrder, Format, Schema, SchemaOptions, Violation};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::exit::BadInput;
 use crate::{exit, input, terminal};
 
 /// Checks a JSON Schema and sample answers, without a model
@@ -26,6 +27,15 @@ pub struct Args {
     /// Refuse the schema if the mask cannot enforce all of it
     #[arg(long)]
     strict: bool,
+    /// Hold every string and number to the source
+    #[arg(long, requires = "source")]
+    ground: bool,
+    /// The text to ground in
+    #[arg(long, value_name = "FILE")]
+    source: Option<PathBuf>,
+    /// How the source writes a date such as 04/05/18: dmy, mdy or ymd
+    #[arg(long, value_name = "ORDER", requires = "source", value_parser = |name: &str| serde_json::from_value::<DateOrder>(name.into()))]
+    date_order: Option<DateOrder>,
 }
 
 #[derive(Serialize)]
@@ -41,20 +51,31 @@ struct Sample {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = SchemaOptions::new().require_all(args.require_all).strict(args.strict);
     let schema = input::read_schema(&args.schema, options)?;
-    let format = Format::from(schema.clone());
+    let mut format = Format::from(schema.clone());
+    let mut warnings = schema.warnings().to_vec();
+    match (&args.source, format.grounds(args.ground)) {
+        (Some(path), true) => {
+            format = format.grounded(vec![(None, input::read_as_written(path)?)], args.ground, args.date_order)?;
+        }
+        (Some(_), false) => return Err(BadInput("nothing is grounded in the source; add --ground".into()).into()),
+        (None, true) if !args.samples.is_empty() => warnings.push("x-grounded is checked only with --source".into()),
+        (None, _) => {}
+    }
     let mut samples = Vec::new();
     for path in &args.samples {
         let text = input::read_text(path)?;
         let text = trimmed(&text);
-        let violation = format.validate(text).err().map(|violation| violation.to_string());
-        samples.push(Sample { file: path.display().to_string(), accepted: format.can_produce(text), violation });
+        let violation = format.validate(text).err();
+        // The grounded mask lets null stand for a value that the source lacks, which is no answer.
+        let is_answer =
+            !matches!(violation, Some(Violation::Schema(_))) || Format::from(schema.clone()).can_produce(text);
+        let (accepted, violation) = (is_answer && format.can_produce(text), violation.map(|it| it.to_string()));
+        samples.push(Sample { file: path.display().to_string(), accepted, violation });
     }
 
     let report = match args.json {
-        true => {
-            json!({ "unenforced": schema.unenforced(), "warnings": schema.warnings(), "samples": samples }).to_string()
-        }
-        false => describe(&schema, &samples),
+        true => json!({ "unenforced": schema.unenforced(), "warnings": warnings, "samples": samples }).to_string(),
+        false => describe(&schema, &warnings, &samples),
     };
     writeln!(std::io::stdout(), "{}", terminal::printable(&report))?;
     Ok(if samples.iter().all(|sample| sample.accepted) { ExitCode::SUCCESS } else { exit::UNUSABLE.into() })
@@ -66,13 +87,13 @@ fn trimmed(text: &str) -> &str {
     Some(text.trim()).filter(|trimmed| text.len() - trimmed.len() <= MAX_BLANKS).unwrap_or(text)
 }
 
-fn describe(schema: &Schema, samples: &[Sample]) -> String {
+fn describe(schema: &Schema, warnings: &[String], samples: &[Sample]) -> String {
     let mut lines = vec![match schema.unenforced().len() {
         0 => "The mask enforces the whole schema.".to_owned(),
         1 => "The mask enforces all but 1 keyword, which is checked afterwards.".to_owned(),
         count => format!("The mask enforces all but {count} keywords, which are checked afterwards."),
     }];
-    lines.extend(schema.warnings().iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines.extend(samples.iter().map(|Sample { file, accepted, violation }| match (accepted, violation) {
         (true, None) => format!("{file}: accepted"),
         (true, Some(violation)) => format!("{file}: accepted by the mask, but fails the check afterwards: {violation}"),

@@ -1,22 +1,23 @@
-//! Guesses the next tokens, so that one step can check several.
+//! Speculative decoding: guesses the next tokens, so that one step can check several.
 //!
 //! A guess is only ever compared with what the sampler chose, so it decides how many steps an answer takes and never
 //! what it says.
 
-mod experience;
+mod history;
 mod lookup;
 
 use qwen_run_kernels::TokenId;
 use qwen_run_models::Tokenizer;
 
-pub use self::experience::Experience;
-use self::experience::{Clue, Source};
+pub use self::history::DraftHistory;
+use self::history::{Evidence, Origin};
 use super::guide::{Guide, Next};
-use crate::{Part, Result};
+use super::report::Part;
+use crate::Result;
 
 /// How much a job may draft in a step.
 #[derive(Clone, Copy, Debug)]
-pub struct Allowance {
+pub struct DraftBudget {
     pub tokens: usize,
     /// What one more row costs, in the job's steps.
     pub row_cost: f32,
@@ -24,7 +25,7 @@ pub struct Allowance {
 
 /// Bytes that may come next, and the reason to think so.
 struct Guess {
-    clue: Clue,
+    evidence: Evidence,
     bytes: Vec<u8>,
 }
 
@@ -32,22 +33,35 @@ struct Guess {
 pub struct Drafter {
     /// The prompt and the reply so far.
     text: Vec<u8>,
+    prompt_len: usize,
     /// Where in `text` the answer or call being written begins.
     answer_start: usize,
     /// Earlier answers in the same format.
     earlier: Vec<u8>,
-    /// Whether forced tokens also need a step each, as they do for log probabilities.
-    forced_need_logits: bool,
     pub tokens: Vec<TokenId>,
     /// The guess at each position of the draft and at the one after it; none where the token is forced. The last is
-    /// scored although it was not worth a row, so that a source that has fallen out of use can come back.
+    /// scored although it was not worth a row, so that an origin that has fallen out of use can come back.
     guesses: Vec<Option<Guess>>,
 }
 
 impl Drafter {
-    pub fn new(prompt: Vec<u8>, forced_need_logits: bool) -> Self {
-        let (answer_start, earlier) = (prompt.len(), Vec::new());
-        Self { text: prompt, answer_start, earlier, forced_need_logits, tokens: Vec::new(), guesses: Vec::new() }
+    pub fn new(prompt: Vec<u8>) -> Self {
+        let (prompt_len, (earlier, tokens, guesses)) = (prompt.len(), Default::default());
+        Self { text: prompt, prompt_len, answer_start: prompt_len, earlier, tokens, guesses }
+    }
+
+    pub fn prompt(&self) -> &[u8] {
+        &self.text[..self.prompt_len]
+    }
+
+    /// A point to [`rewind`](Self::rewind) to.
+    pub fn mark(&self) -> (usize, usize) {
+        (self.text.len(), self.answer_start)
+    }
+
+    pub fn rewind(&mut self, (len, answer_start): (usize, usize)) {
+        self.text.truncate(len);
+        self.answer_start = answer_start;
     }
 
     pub fn recall(&mut self, earlier_answers: &[u8]) {
@@ -77,16 +91,16 @@ impl Drafter {
         &mut self,
         guide: &mut Guide,
         tokenizer: &Tokenizer,
-        experience: &Experience,
-        allowance: Allowance,
+        history: &DraftHistory,
+        budget: DraftBudget,
     ) -> Result<()> {
-        let (checkpoint, text_len, answer_start) = (guide.checkpoint(), self.text.len(), self.answer_start);
+        let (checkpoint, mark) = (guide.checkpoint(), self.mark());
         // The chance that the whole draft is accepted, and the steps that it is expected to save.
         let (mut chance, mut saving) = (1.0, 0.0);
         let mut best = (0, 0.0);
         let mut following = Following::default();
         let mut next = guide.next();
-        while self.tokens.len() < allowance.tokens {
+        while self.tokens.len() < budget.tokens {
             let token = match next {
                 Next::Done(_) => break,
                 Next::Forced(token) => {
@@ -94,9 +108,8 @@ impl Drafter {
                     token
                 }
                 Next::Free => {
-                    let least = allowance.row_cost / chance;
-                    let Some((token, likelihood)) = self.guess(&mut following, guide, tokenizer, experience, least)
-                    else {
+                    let least = budget.row_cost / chance;
+                    let Some((token, likelihood)) = self.guess(&mut following, guide, tokenizer, history, least) else {
                         break;
                     };
                     chance *= likelihood;
@@ -108,26 +121,25 @@ impl Drafter {
             self.push(part, tokenizer.bytes(token));
             self.tokens.push(token);
             next = guide.next();
-            let saves_a_step = next == Next::Free || (self.forced_need_logits && matches!(next, Next::Forced(_)));
-            saving += if saves_a_step { chance } else { 0.0 } - allowance.row_cost;
+            let saves_a_step = next == Next::Free || (next.forced().is_some() && guide.needs_logits());
+            saving += if saves_a_step { chance } else { 0.0 } - budget.row_cost;
             if saving > best.1 {
                 best = (self.tokens.len(), saving);
             }
         }
         self.tokens.truncate(best.0);
-        self.text.truncate(text_len);
-        self.answer_start = answer_start;
+        self.rewind(mark);
         guide.restore(checkpoint)
     }
 
     /// Scores the guess at a position of the draft against the token that was sampled there.
-    pub fn score(&self, position: usize, sampled: TokenId, tokenizer: &Tokenizer, experience: &mut Experience) {
+    pub fn score(&self, position: usize, sampled: TokenId, tokenizer: &Tokenizer, history: &mut DraftHistory) {
         if let Some(Some(guess)) = self.guesses.get(position) {
             let right = match self.tokens.get(position) {
                 Some(&drafted) => drafted == sampled,
                 None => guess.bytes.starts_with(tokenizer.bytes(sampled)),
             };
-            experience.learn(guess.clue, right);
+            history.learn(guess.evidence, right);
         }
     }
 
@@ -137,20 +149,20 @@ impl Drafter {
         following: &mut Following,
         guide: &mut Guide,
         tokenizer: &Tokenizer,
-        experience: &Experience,
+        history: &DraftHistory,
         least: f32,
     ) -> Option<(TokenId, f32)> {
-        if let (Some(clue), Some(&token)) = (following.clue, following.tokens.first())
-            && experience.likelihood(clue) >= least
+        if let (Some(evidence), Some(&token)) = (following.evidence, following.tokens.first())
+            && history.likelihood(evidence) >= least
             && guide.allows_text(token)
         {
-            self.guesses.push(Some(Guess { clue, bytes: tokenizer.bytes(token).to_vec() }));
-            return Some((token, experience.likelihood(clue)));
+            self.guesses.push(Some(Guess { evidence, bytes: tokenizer.bytes(token).to_vec() }));
+            return Some((token, history.likelihood(evidence)));
         }
         let mut guesses = self.continuations(guide, tokenizer);
-        guesses.sort_by(|a, b| experience.likelihood(b.clue).total_cmp(&experience.likelihood(a.clue)));
+        guesses.sort_by(|a, b| history.likelihood(b.evidence).total_cmp(&history.likelihood(a.evidence)));
         for guess in guesses {
-            let (clue, likelihood) = (guess.clue, experience.likelihood(guess.clue));
+            let (evidence, likelihood) = (guess.evidence, history.likelihood(guess.evidence));
             if likelihood < least {
                 self.guesses.push(Some(guess));
                 break;
@@ -158,33 +170,34 @@ impl Drafter {
             let tokens = tokenizer.encode_bytes(&guess.bytes);
             if let Some(&token) = tokens.first().filter(|&&token| guide.allows_text(token)) {
                 self.guesses.push(Some(guess));
-                *following = Following { clue: Some(clue), tokens };
+                *following = Following { evidence: Some(evidence), tokens };
                 return Some((token, likelihood));
             }
         }
         None
     }
 
-    /// What each source expects next.
+    /// What each origin expects next.
     fn continuations(&self, guide: &mut Guide, tokenizer: &Tokenizer) -> Vec<Guess> {
         let mut guesses = Vec::new();
-        let mut offer = |source, matched, bytes: &[u8]| {
-            guesses
-                .extend((!bytes.is_empty()).then(|| Guess { clue: Clue { source, matched }, bytes: bytes.to_vec() }));
+        let mut offer = |origin, matched, bytes: &[u8]| {
+            guesses.extend(
+                (!bytes.is_empty()).then(|| Guess { evidence: Evidence { origin, matched }, bytes: bytes.to_vec() }),
+            );
         };
         let constraint = guide.constraint();
         if let Some((matched, bytes)) = lookup::continuation(&self.text) {
-            offer(if constraint.is_some() { Source::TextInAnswer } else { Source::Text }, matched, bytes);
+            offer(if constraint.is_some() { Origin::TextInAnswer } else { Origin::Text }, matched, bytes);
         }
         if let Some(constraint) = constraint {
             let likely = constraint.likely(self.answer());
             offer(
-                Source::Grammar,
+                Origin::Grammar,
                 0,
                 &likely.iter().flat_map(|&token| tokenizer.bytes(token)).copied().collect::<Vec<_>>(),
             );
             if let Some((agreed, bytes)) = lookup::in_answers(&self.earlier, self.answer()) {
-                offer(if agreed { Source::TwoAnswers } else { Source::OneAnswer }, 0, bytes);
+                offer(if agreed { Origin::TwoAnswers } else { Origin::OneAnswer }, 0, bytes);
             }
         }
         guesses
@@ -194,15 +207,15 @@ impl Drafter {
 /// The rest of the continuation that the draft is following.
 #[derive(Default)]
 struct Following {
-    clue: Option<Clue>,
+    evidence: Option<Evidence>,
     tokens: Vec<TokenId>,
 }
 
 impl Following {
     fn advance(&mut self, token: TokenId, tokenizer: &Tokenizer) {
-        match &mut self.clue {
-            Some(clue) if self.tokens.first() == Some(&token) => {
-                clue.matched += tokenizer.bytes(self.tokens.remove(0)).len();
+        match &mut self.evidence {
+            Some(evidence) if self.tokens.first() == Some(&token) => {
+                evidence.matched += tokenizer.bytes(self.tokens.remove(0)).len();
             }
             _ => *self = Self::default(),
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::constraint::Format;
+use crate::Format;
 use crate::schema::{Schema, SchemaOptions};
 
 #[test]

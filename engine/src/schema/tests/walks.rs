@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::random;
 use crate::constraint::tests::{GRAMMARS, all_tokens, allowed, decode};
-use crate::constraint::{Constraint, Format, FormatError, Violation};
+use crate::constraint::{Constraint, FormatError};
 use crate::schema::formats::DEFINED;
 use crate::schema::{Schema, SchemaOptions};
+use crate::{Format, Violation};
 
 /// `QWEN_RUN_SCHEMA_SEEDS=5000..9000` searches further.
 fn seeds() -> std::ops::Range<u64> {
@@ -29,7 +30,7 @@ impl Walk<'_> {
     }
 
     fn run(schema: &Schema, random: &mut Rng, steps: usize) -> Result<(), String> {
-        let constraint = GRAMMARS.start(&schema.clone().into()).map_err(|error| error.to_string())?;
+        let constraint = GRAMMARS.start(&Format::from(schema.clone())).map_err(|error| error.to_string())?;
         let mut walk = Walk { schema, constraint, tokens: Vec::new() };
         for _ in 0..steps {
             match walk.step(random) {

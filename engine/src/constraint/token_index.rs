@@ -13,7 +13,7 @@ use lru::LruCache;
 use qwen_run_kernels::TokenId;
 
 use super::cursor::Cursor;
-use super::program::Source;
+use super::program::Language;
 use super::rules::{Breadth, Keys};
 use super::scanner::{Escape, Place};
 
@@ -24,7 +24,7 @@ const MIN_CACHED_TOKENS: usize = 1_000;
 
 pub(super) type Encode = Box<dyn Fn(&[u8]) -> Vec<TokenId> + Send + Sync>;
 
-pub(super) struct Vocabulary {
+pub(super) struct TokenIndex {
     plain: TokTrie,
     others: TokTrie,
     /// The plain tokens of at most so many characters.
@@ -39,7 +39,7 @@ pub(super) struct Vocabulary {
     encode: Encode,
 }
 
-impl Vocabulary {
+impl TokenIndex {
     /// `words` has the bytes of each logit's token, and is empty for tokens that are not text.
     pub fn new(mut words: Vec<Vec<u8>>, encode: Encode) -> Self {
         let info = TokRxInfo::new(words.len() as u32, INVALID_TOKEN);
@@ -148,7 +148,7 @@ impl MaskCache {
 }
 
 struct Walk<'a> {
-    vocabulary: &'a Vocabulary,
+    vocabulary: &'a TokenIndex,
     cache: &'a MaskCache,
     program: &'a super::Program,
     place: Place,
@@ -186,10 +186,10 @@ impl Walk<'_> {
         if lexer.subsume_possible(state) && lexer.check_subsume(state, 0, PROOF_FUEL, None).unwrap_or(false) {
             return self.vocabulary.all_plain.clone();
         }
-        let stays_in_lexeme = match self.program.source {
-            Source::Json(_) => matches!(self.place, Place::InKey(_) | Place::InString(_) | Place::Prose),
-            Source::Text(_) => true,
-            Source::Lark(_) => false,
+        let stays_in_lexeme = match self.program.language {
+            Language::Json(_) => matches!(self.place, Place::InKey(_) | Place::InString(_) | Place::Prose),
+            Language::Text(_) => true,
+            Language::Lark(_) => false,
         };
         let mut cache = self.cache.0.lock().unwrap_or_else(PoisonError::into_inner);
         if stays_in_lexeme && let Some(set) = cache.get(&state.as_u32()) {

@@ -7,7 +7,7 @@ use lru::LruCache;
 
 use super::lookup::SEPARATOR;
 
-/// The weight of the latest guess in a source's record.
+/// The weight of the latest guess in an origin's record.
 const LEARNING_RATE: f32 = 0.1;
 const MAX_FORMATS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 /// How much of the latest answers in a format is remembered.
@@ -15,7 +15,7 @@ const MAX_ANSWER_BYTES: usize = 8 << 10;
 
 /// Where a guess comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum Origin {
     /// The grammar's likely continuation.
     Grammar,
     /// Two earlier answers that agree.
@@ -29,52 +29,52 @@ pub enum Source {
 
 /// The reason for a guess.
 #[derive(Clone, Copy, Debug)]
-pub struct Clue {
-    pub source: Source,
-    /// The bytes of the source that have matched so far.
+pub struct Evidence {
+    pub origin: Origin,
+    /// The bytes of the origin that have matched so far.
     pub matched: usize,
 }
 
-impl Clue {
-    /// Clues share a record when their matches have the same number of binary digits.
-    fn class(self) -> (Source, u32) {
-        (self.source, (usize::BITS - self.matched.leading_zeros()).min(5))
+impl Evidence {
+    /// Guesses share a record when their matches have the same number of binary digits.
+    fn class(self) -> (Origin, u32) {
+        (self.origin, (usize::BITS - self.matched.leading_zeros()).min(5))
     }
 
     /// What to expect before anything has been learned.
     fn prior(self) -> f32 {
-        let (source, digits) = self.class();
-        let by_length = match source {
-            Source::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
-            Source::TwoAnswers => [0.9; 6],
-            Source::OneAnswer => [0.6; 6],
-            Source::TextInAnswer => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
-            Source::Text => [0.0, 0.0, 0.03, 0.1, 0.3, 0.6],
+        let (origin, digits) = self.class();
+        let by_length = match origin {
+            Origin::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
+            Origin::TwoAnswers => [0.9; 6],
+            Origin::OneAnswer => [0.6; 6],
+            Origin::TextInAnswer => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
+            Origin::Text => [0.0, 0.0, 0.03, 0.1, 0.3, 0.6],
         };
         by_length[digits as usize]
     }
 }
 
-pub struct Experience {
-    records: HashMap<(Source, u32), f32>,
+pub struct DraftHistory {
+    records: HashMap<(Origin, u32), f32>,
     /// By the digest of a format, its latest answers, each after a [`SEPARATOR`].
     answers: LruCache<String, Vec<u8>>,
 }
 
-impl Default for Experience {
+impl Default for DraftHistory {
     fn default() -> Self {
         Self { records: HashMap::new(), answers: LruCache::new(MAX_FORMATS) }
     }
 }
 
-impl Experience {
+impl DraftHistory {
     /// The share of recent guesses like this one that were right.
-    pub fn likelihood(&self, clue: Clue) -> f32 {
-        self.records.get(&clue.class()).copied().unwrap_or_else(|| clue.prior())
+    pub fn likelihood(&self, evidence: Evidence) -> f32 {
+        self.records.get(&evidence.class()).copied().unwrap_or_else(|| evidence.prior())
     }
 
-    pub fn learn(&mut self, clue: Clue, right: bool) {
-        let record = self.records.entry(clue.class()).or_insert_with(|| clue.prior());
+    pub fn learn(&mut self, evidence: Evidence, right: bool) {
+        let record = self.records.entry(evidence.class()).or_insert_with(|| evidence.prior());
         *record += LEARNING_RATE * (f32::from(right) - *record);
     }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use llguidance::derivre::RegexAst;
 use serde_json::{Value, json};
 
-use super::error::contain;
-use super::program::{Program, REFUSAL_START, Source};
-use super::rules::{Grammar, Lexeme, Rule, Rules};
-use super::{FormatError, on_deep_stack};
+use crate::DateOrder;
+use crate::constraint::rules::{Grammar, Lexeme, Role, Rule, Rules};
+use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack};
+use crate::ground::{Grounding, Source};
 use crate::schema::{self, Schema};
 
 /// The limit on a pattern, a grammar, or all choices together.
@@ -23,7 +23,8 @@ pub struct Format(Arc<Inner>);
 
 struct Inner {
     kind: Kind,
-    program: Arc<Program>,
+    compiled: Compiled,
+    grounding: Option<Arc<Grounding>>,
     may_refuse: bool,
     digest: String,
     with_refusal: OnceLock<Result<Format, FormatError>>,
@@ -35,7 +36,7 @@ enum Kind {
     Schema(Schema),
     ToolCall(Vec<(String, Schema)>),
     Regex,
-    Choice,
+    Choice(Arc<[String]>),
     Lark,
 }
 
@@ -49,6 +50,9 @@ pub enum Violation {
     /// It is JSON, but breaks the schema.
     #[error("{0}")]
     Schema(String),
+    /// It satisfies the schema, but a grounded value is not in the source.
+    #[error("{0}")]
+    Source(String),
 }
 
 impl Format {
@@ -56,7 +60,7 @@ impl Format {
     pub fn json() -> Self {
         static JSON: LazyLock<Format> = LazyLock::new(|| {
             let program = schema::any_object().expect("the grammar of any object compiles");
-            Format::assemble(Kind::Json, Arc::new(program), schema::digest(&json!("json")), false)
+            Format::assemble(Kind::Json, Arc::new(program), schema::digest(&json!("json")), false, None)
         });
         JSON.clone()
     }
@@ -66,7 +70,7 @@ impl Format {
         Self::compile(Kind::Regex, json!(["regex", pattern]), || {
             let regex = schema::whole_match(pattern);
             let regex = regex.map_err(|reason| FormatError::grammar(format!("the pattern is refused: {reason}")))?;
-            Ok(Source::Text(Arc::new(Grammar::of_lexeme(Lexeme::narrow(regex, 1)))))
+            Ok(Language::Text(Arc::new(Grammar::of_lexeme(Lexeme::narrow(regex, 1)))))
         })
     }
 
@@ -76,15 +80,15 @@ impl Format {
         if choices.is_empty() || choices.iter().any(String::is_empty) {
             return Err(FormatError::grammar("give at least one choice, and no empty one"));
         }
-        Self::compile(Kind::Choice, json!(["choice", choices]), || {
+        Self::compile(Kind::Choice(choices.as_slice().into()), json!(["choice", choices]), || {
             let regex = RegexAst::Or(choices.into_iter().map(RegexAst::Literal).collect());
-            Ok(Source::Text(Arc::new(Grammar::of_lexeme(Lexeme::narrow(regex, 1)))))
+            Ok(Language::Text(Arc::new(Grammar::of_lexeme(Lexeme { role: Role::Listed, ..Lexeme::narrow(regex, 1) }))))
         })
     }
 
     /// A context-free grammar in llguidance's dialect of Lark, with a rule named `start`. It cannot name tokens.
     pub fn grammar(lark: &str) -> Result<Self, FormatError> {
-        Self::compile(Kind::Lark, json!(["lark", lark]), || Ok(Source::Lark(lark.into())))
+        Self::compile(Kind::Lark, json!(["lark", lark]), || Ok(Language::Lark(lark.into())))
     }
 
     /// The text between `<tool_call>` and `</tool_call>`: one of `tools` by name, with arguments that fit its schema.
@@ -100,34 +104,39 @@ impl Format {
             }
             let head = Lexeme::literal(format!("\n{{\"name\": {}, \"arguments\": ", json!(name)));
             let head = rules.add(Rule::Lexeme(head));
-            calls.extend(arguments.program().source.grammar().map(|grammar| vec![head, rules.include(grammar), end]));
+            calls.extend(arguments.program().language.grammar().map(|grammar| vec![head, rules.include(grammar), end]));
         }
         let start = rules.choice(calls);
         let grammar = rules.finish(start).ok_or_else(|| FormatError::grammar("a tool call needs at least one tool"))?;
         let digests: Vec<_> = tools.iter().map(|(name, arguments)| (name, arguments.digest())).collect();
         let identity = json!(["tools", digests]);
-        Self::compile(Kind::ToolCall(tools), identity, || Ok(Source::Json(Arc::new(grammar))))
+        Self::compile(Kind::ToolCall(tools), identity, || Ok(Language::Json(Arc::new(grammar))))
     }
 
     fn compile(
         kind: Kind,
         identity: Value,
-        source: impl FnOnce() -> Result<Source, FormatError> + Send,
+        language: impl FnOnce() -> Result<Language, FormatError> + Send,
     ) -> Result<Self, FormatError> {
         if identity.to_string().len() > MAX_SOURCE_BYTES {
             return Err(FormatError::grammar(format!("the format is over {} MiB; shorten it", MAX_SOURCE_BYTES >> 20)));
         }
-        let program = Arc::new(on_deep_stack(|| Program::new(source()?, false))??);
-        let mut cursor = program.cursor();
-        if contain(|| Ok(!cursor.is_complete() && cursor.next_bytes(0..=u8::MAX, 1).is_empty()))? {
-            cursor.check()?;
+        let program = Arc::new(on_deep_stack(|| Program::new(language()?, false))??);
+        if program.is_empty()? {
             return Err(FormatError::grammar("no text fits the format; loosen it"));
         }
-        Ok(Self::assemble(kind, program, schema::digest(&identity), false))
+        Ok(Self::assemble(kind, program, schema::digest(&identity), false, None))
     }
 
-    fn assemble(kind: Kind, program: Arc<Program>, digest: String, may_refuse: bool) -> Self {
-        Self(Arc::new(Inner { kind, program, may_refuse, digest, with_refusal: OnceLock::new() }))
+    fn assemble(
+        kind: Kind,
+        program: Arc<Program>,
+        digest: String,
+        may_refuse: bool,
+        grounding: Option<Arc<Grounding>>,
+    ) -> Self {
+        let compiled = Compiled { program, cache_key: grounding.is_none().then(|| digest.clone()) };
+        Self(Arc::new(Inner { kind, compiled, grounding, may_refuse, digest, with_refusal: OnceLock::new() }))
     }
 
     /// This format, or one line that starts with `REFUSED: `. An error if an answer could be taken for such a line.
@@ -142,13 +151,47 @@ impl Format {
     fn add_refusal(&self) -> Result<Self, FormatError> {
         // The lexer does not back up, so a Lark grammar's short lexemes would lose to the start of a refusal.
         let start = if matches!(self.0.kind, Kind::Lark) { &REFUSAL_START[..1] } else { REFUSAL_START };
-        if self.program().cursor().admits(start.as_bytes()) {
+        if self.program().may_start_with(start) {
             return Err(FormatError::grammar(format!(
                 "an answer may start with {start:?}, as a refusal does; narrow the format, or do not allow refusals"
             )));
         }
-        let program = Arc::new(Program::new(self.program().source.clone(), true)?);
-        Ok(Self::assemble(self.0.kind.clone(), program, schema::digest(&json!(["refusal", self.digest()])), true))
+        let program = Arc::new(Program::new(self.program().language.clone(), true)?);
+        let digest = schema::digest(&json!(["refusal", self.digest()]));
+        Ok(Self::assemble(self.0.kind.clone(), program, digest, true, self.0.grounding.clone()))
+    }
+
+    /// Whether any value is grounded, if `by_default` says so of those that `x-grounded` does not speak of.
+    #[doc(hidden)]
+    pub fn grounds(&self, by_default: bool) -> bool {
+        (by_default && self.is_json()) || self.schema().is_some_and(Schema::grounds)
+    }
+
+    /// This format with its grounded values held to `texts`, each of which may have a name.
+    #[doc(hidden)]
+    pub fn grounded(
+        &self,
+        texts: Vec<(Option<String>, String)>,
+        by_default: bool,
+        order: Option<DateOrder>,
+    ) -> Result<Self, FormatError> {
+        let schema = match &self.0.kind {
+            Kind::Schema(schema) => schema.clone(),
+            Kind::Json => Schema::new(json!({ "type": "object" }))?,
+            _ => return Err(FormatError::grammar("only JSON can be grounded; give a schema")),
+        };
+        let grounding = Grounding { schema, by_default, source: Source::new(texts, order)? };
+        let program = Arc::new(grounding.program()?);
+        Ok(Self::assemble(self.0.kind.clone(), program, self.0.digest.clone(), false, Some(Arc::new(grounding))))
+    }
+
+    pub(crate) fn grounding(&self) -> Option<&Grounding> {
+        self.0.grounding.as_deref()
+    }
+
+    /// The texts to choose from, if the format is a choice.
+    pub(crate) fn choices(&self) -> Option<&[String]> {
+        if let Kind::Choice(choices) = &self.0.kind { Some(choices) } else { None }
     }
 
     /// The model's reason, if this format allows a refusal and `text` is one.
@@ -175,12 +218,18 @@ impl Format {
         &self.0.digest
     }
 
-    pub(super) fn program(&self) -> &Arc<Program> {
-        &self.0.program
+    fn program(&self) -> &Arc<Program> {
+        &self.0.compiled.program
     }
 
     /// Checks a finished answer against the whole format, including what the mask leaves out. A refusal fails.
     pub fn validate(&self, text: &str) -> Result<(), Violation> {
+        self.validate_shape(text)?;
+        self.grounding().map_or(Ok(()), |grounding| grounding.locate(text).map(drop).map_err(Violation::Source))
+    }
+
+    /// The same, without looking in the source.
+    pub(crate) fn validate_shape(&self, text: &str) -> Result<(), Violation> {
         let parse = || {
             serde_json::from_str::<Value>(text).map_err(|error| Violation::Parse(format!("it is not JSON: {error}")))
         };
@@ -194,17 +243,14 @@ impl Format {
             Kind::Schema(schema) => schema.validate(&parse()?).map_err(Violation::Schema),
             Kind::ToolCall(tools) => validate_call(tools, &parse()?).map_err(Violation::Schema),
             Kind::Regex => matches("the pattern"),
-            Kind::Choice => matches("any of the choices"),
+            Kind::Choice(_) => matches("any of the choices"),
             Kind::Lark => matches("the grammar"),
         }
     }
 
     /// Whether the mask lets a model write exactly this text, and stop.
     pub fn can_produce(&self, text: &str) -> bool {
-        const TOKEN_BYTES: usize = 32;
-        let mut cursor = self.program().cursor();
-        let mut pieces = text.as_bytes().chunks(TOKEN_BYTES);
-        contain(|| Ok(pieces.all(|piece| cursor.push(piece) == Ok(true)) && cursor.is_complete())).unwrap_or(false)
+        self.program().can_produce(text)
     }
 }
 
@@ -218,7 +264,14 @@ fn validate_call(tools: &[(String, Schema)], call: &Value) -> Result<(), String>
 impl From<Schema> for Format {
     fn from(schema: Schema) -> Self {
         let (program, digest) = (schema.program().clone(), schema.digest().into());
-        Self::assemble(Kind::Schema(schema), program, digest, false)
+        Self::assemble(Kind::Schema(schema), program, digest, false, None)
+    }
+}
+
+#[doc(hidden)]
+impl AsRef<Compiled> for Format {
+    fn as_ref(&self) -> &Compiled {
+        &self.0.compiled
     }
 }
 

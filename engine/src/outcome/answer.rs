@@ -1,13 +1,14 @@
 //! What a request gives back. An [`Answer`] serializes as the command's report.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::generate::Generated;
-use crate::prepare::Terms;
-use crate::{Attempt, Check, Field, FormatId, ModelInfo, Options, Sampling, Status, ToolCall};
+use crate::generate::{Finish, Generated, Loop, Part, Timings, TokenLogprob, Usage};
+use crate::pointer::place;
+use crate::prepare::Resolved;
+use crate::{Attempt, Check, Field, FormatId, ModelInfo, Options, Sampling, Span, Status, ToolCall};
 
 /// A reply, and whether it can be used.
 #[derive(Clone, Debug, Serialize)]
@@ -46,6 +47,18 @@ pub struct Answer {
     /// How sure the model was of each value, by JSON pointer, for a finished answer with a format and `logprobs`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<BTreeMap<String, Field>>,
+    /// Where each grounded value stands in the source, by JSON pointer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sources: Option<BTreeMap<String, Span>>,
+    /// From 0 to 1 for each value by JSON pointer, when asked for. Wrong values tend to have lower ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<BTreeMap<String, f32>>,
+    /// For a choice with confidence, the share of the model's probability that each choice has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choices: Option<BTreeMap<String, f32>>,
+    /// Where the final attempt repeated itself until it was stopped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loops: Vec<Loop>,
     /// The verdict, for an answer that has a format or rules, or calls a tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
@@ -73,11 +86,11 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// The record of `reply` before any check. It takes the thought and the log probabilities out of it.
-    pub(crate) fn unjudged(reply: &mut Generated, terms: &Terms, model: &ModelInfo, options: &Options) -> Self {
+    /// The record of `reply` before any check.
+    pub(crate) fn unjudged(reply: &Generated, resolved: &Resolved, model: &ModelInfo, options: &Options) -> Self {
         Self {
             content: reply.content.clone(),
-            thinking: std::mem::take(&mut reply.thinking),
+            thinking: reply.thinking.clone(),
             tool_calls: Vec::new(),
             finish: reply.finish,
             usable: reply.finish != Finish::Cancelled,
@@ -88,9 +101,13 @@ impl Answer {
             created_at: humantime::format_rfc3339_millis(SystemTime::now().max(UNIX_EPOCH)).to_string(),
             usage: reply.usage,
             timings: Timings { load_ms: model.load_time.as_secs_f64() * 1e3, ..reply.timings },
-            sampling: terms.sampling,
-            logprobs: terms.logprobs.then(|| std::mem::take(&mut reply.logprobs)),
+            sampling: resolved.sampling,
+            logprobs: options.logprobs.map(|_| reply.logprobs.clone()),
             fields: None,
+            sources: None,
+            confidence: None,
+            choices: None,
+            loops: reply.loops.clone(),
             status: None,
             attempts: None,
             checks: Vec::new(),
@@ -98,107 +115,20 @@ impl Answer {
             labels: options.labels.clone(),
             omitted: None,
             filled: Vec::new(),
-            warnings: terms.warnings.clone(),
+            warnings: resolved.warnings.iter().cloned().chain(reply.loops.iter().map(describe_loop)).collect(),
         }
     }
 }
 
-/// Why a reply ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Finish {
-    /// The model, the grammar or a stop string ended it.
-    Stop,
-    /// It reached the token limit or the end of the context.
-    Length,
-    /// It reached the limit, and the engine wrote its ending.
-    Closed,
-    /// It was cancelled.
-    Cancelled,
-}
-
-/// Token and step counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// The whole prompt.
-    pub prompt_tokens: usize,
-    /// The part of it that came from the cache.
-    pub cached_tokens: usize,
-    /// The thought, without the tags and line breaks around it.
-    pub thinking_tokens: usize,
-    /// The answer and any tool calls, without the end of turn.
-    pub answer_tokens: usize,
-    /// Forward passes after the prompt.
-    pub steps: usize,
-}
-
-/// Where the time went, in milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Timings {
-    /// Loading the engine, which all its answers share.
-    pub load_ms: f64,
-    /// From the start of the prompt to the first logits.
-    pub prompt_ms: f64,
-    /// From there to the end.
-    pub decode_ms: f64,
-}
-
-impl Timings {
-    pub(crate) fn new(prompt: Duration, decode: Duration) -> Self {
-        Self { load_ms: 0.0, prompt_ms: prompt.as_secs_f64() * 1e3, decode_ms: decode.as_secs_f64() * 1e3 }
-    }
-}
-
-/// Where a token of a reply belongs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Part {
-    /// The thought.
-    Thinking,
-    /// The answer.
-    Answer,
-    /// A tool call.
-    ToolCall,
-    /// A tag or line break around a thought or a call.
-    Marker,
-}
-
-/// A token of a reply. Its probabilities are the model's own: before the mask, the penalties and the temperature.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct TokenLogprob {
-    /// The token's id.
-    pub id: u32,
-    /// Its text, with U+FFFD for a part of a character.
-    pub token: String,
-    /// Its true bytes.
-    pub bytes: Vec<u8>,
-    /// The natural logarithm of its probability.
-    pub logprob: f32,
-    /// The same for all the tokens that the mask allowed here, together.
-    pub allowed_logprob: f32,
-    /// Where it belongs.
-    pub part: Part,
-    /// The likeliest tokens here, best first.
-    pub top: Vec<Alternative>,
-}
-
-/// One of the likeliest tokens at a position.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Alternative {
-    /// The token's id.
-    pub id: u32,
-    /// Its text, with U+FFFD for a part of a character.
-    pub token: String,
-    /// Its true bytes.
-    pub bytes: Vec<u8>,
-    /// The natural logarithm of its probability.
-    pub logprob: f32,
-    /// Whether the mask allowed it.
-    pub allowed: bool,
+pub(super) fn describe_loop(Loop { part, pointer, text, repeats }: &Loop) -> String {
+    const MAX_QUOTED_CHARS: usize = 60;
+    let part = match part {
+        Part::Thinking => "thought",
+        Part::ToolCall => "tool call",
+        Part::Answer | Part::Marker => "answer",
+    };
+    let at = pointer.as_ref().map_or_else(String::new, |pointer| format!(" at {}", place(pointer)));
+    let quoted: String = text.chars().take(MAX_QUOTED_CHARS).collect();
+    let more = if quoted.len() < text.len() { "…" } else { "" };
+    format!("the {part} was caught in a loop{at}, writing {quoted:?}{more} {repeats} times")
 }

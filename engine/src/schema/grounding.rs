@@ -1,0 +1,170 @@
+//! Which values of a schema are grounded. This is worked out twice: on the formula for the mask, and on the finished
+//! answer for the check, which so does not depend on the mask being right.
+
+use jsonschema::ValidationError;
+use jsonschema::error::ValidationErrorKind;
+use serde_json::Value;
+
+use super::compile::{self, Compiled};
+use super::read::Node;
+use super::term::{FALSE, Id, Kind, TRUE, Term, Terms};
+use super::walk::{self, Branches, Walk};
+use super::{Inner, Schema, child, place};
+use crate::constraint::rules::{RuleId, Rules, Shape};
+use crate::constraint::{FormatError, on_deep_stack};
+
+pub(super) const KEYWORD: &str = "x-grounded";
+
+/// A schema's grammar with its grounded lexemes marked, which all sources share.
+pub(crate) struct Template {
+    pub rules: Rules,
+    pub start: RuleId,
+    /// The keywords that the mask enforces only without grounding.
+    pub warnings: Vec<String>,
+}
+
+/// A string or number of an answer that must be in the source.
+pub(crate) struct GroundedValue {
+    pub pointer: String,
+    /// Whether its schema has a pattern or a format, which may ask for a date or a number in a normal form.
+    pub is_patterned: bool,
+    pub is_in_array: bool,
+}
+
+impl Schema {
+    /// Whether `x-grounded` is true anywhere.
+    pub(crate) fn grounds(&self) -> bool {
+        self.0.grounds
+    }
+
+    /// `by_default` says whether values are grounded where `x-grounded` does not say.
+    pub(crate) fn template(&self, by_default: bool) -> Result<&Template, FormatError> {
+        let Inner { document, targets, options, templates, .. } = &*self.0;
+        let compile = || {
+            let Compiled { program, mut unenforced, .. } =
+                compile::compile(document, targets, *options, Some(by_default))?;
+            unenforced.retain(|keyword| !self.unenforced().contains(keyword));
+            let warnings = unenforced.iter().map(|it| {
+                format!(
+                    "with grounding, {} at {} is not enforced by the mask, only checked afterwards",
+                    it.keyword,
+                    place(&it.pointer)
+                )
+            });
+            let grammar = program.language.grammar().expect("a schema compiles to rules");
+            Ok(Template { rules: grammar.rules.clone(), start: grammar.start, warnings: warnings.collect() })
+        };
+        templates[usize::from(by_default)].get_or_init(|| on_deep_stack(compile)?).as_ref().map_err(Clone::clone)
+    }
+
+    /// The values of a valid answer that must be in the source, in the answer's order.
+    pub(crate) fn grounded_values(&self, answer: &Value, by_default: bool) -> Result<Vec<GroundedValue>, FormatError> {
+        self.walk(|walk, root| {
+            let mut found = Vec::new();
+            find_grounded(walk, root, answer, At { pointer: "", grounded: by_default, is_in_array: false }, &mut found);
+            found
+        })
+    }
+
+    /// The pointers of the nulls that keep `answer` from being valid, unless something else does too.
+    pub(crate) fn forbidden_nulls(&self, answer: &Value) -> Option<Vec<String>> {
+        on_deep_stack(|| nulls_behind(&self.0.validator.iter_errors(answer).collect::<Vec<_>>())).ok()?
+    }
+}
+
+fn nulls_behind(errors: &[ValidationError]) -> Option<Vec<String>> {
+    let behind = |error: &ValidationError| match error.kind() {
+        _ if error.instance().is_null() => Some(vec![error.instance_path().to_string()]),
+        ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
+            context.iter().filter_map(|branch| nulls_behind(branch)).min_by_key(Vec::len)
+        }
+        _ => None,
+    };
+    Some(errors.iter().map(behind).collect::<Option<Vec<_>>>()?.concat())
+}
+
+/// A place in an answer, and what it inherits.
+#[derive(Clone, Copy)]
+struct At<'a> {
+    pointer: &'a str,
+    grounded: bool,
+    is_in_array: bool,
+}
+
+fn find_grounded<'a>(walk: &Walk<'a>, own: Vec<Node<'a>>, value: &Value, at: At, found: &mut Vec<GroundedValue>) {
+    let said = |schemas: &[Node]| schemas.iter().filter_map(|schema| schema.value[KEYWORD].as_bool()).min();
+    let outermost = said(&own);
+    let applied = walk.applied(own, value, Branches::All);
+    let has =
+        |keywords: [&str; 2]| applied.iter().any(|it| keywords.iter().any(|keyword| it.value.get(keyword).is_some()));
+    if has(["enum", "const"]) {
+        return;
+    }
+    let grounded = outermost.or_else(|| said(&applied)).unwrap_or(at.grounded);
+    if grounded && (value.is_string() || value.is_number()) {
+        let is_patterned = has(["pattern", "format"]);
+        found.push(GroundedValue { pointer: at.pointer.into(), is_patterned, is_in_array: at.is_in_array });
+    }
+    let is_in_array = at.is_in_array || value.is_array();
+    for (key, member, schemas) in walk::members(&applied, value) {
+        find_grounded(walk, schemas, member, At { pointer: &child(at.pointer, &key), grounded, is_in_array }, found);
+    }
+}
+
+impl Terms {
+    /// Splits a narrowed formula into the part that is grounded and the part that is not, each without its marks.
+    pub fn by_grounding(&mut self, formula: Id, kind: Kind, inherited: bool) -> Vec<(Id, bool)> {
+        let is_scalar = matches!(kind, Kind::Number | Kind::String);
+        let can_ground = is_scalar || matches!(kind, Kind::Array | Kind::Object);
+        let mut parts = [Vec::new(), Vec::new()];
+        let mut pending = vec![(formula, None)];
+        while let Some((formula, said)) = pending.pop().filter(|_| !self.is_exhausted()) {
+            let conjuncts = self.conjuncts(formula);
+            // The outermost schema's mark comes first.
+            let said = said.or_else(|| conjuncts.iter().find_map(|&part| self.mark_of(part).flatten()));
+            let grounded = can_ground && said.unwrap_or(inherited);
+            // Listed values stay free, so a grounded union may have branches of both sorts.
+            let divides = |term: &Term| match term {
+                Term::Grounded(mark) => can_ground && said.is_none() && mark.is_some(),
+                Term::Texts(_) | Term::Equals(_) => grounded && is_scalar,
+                _ => false,
+            };
+            let union = conjuncts.iter().position(|&part| {
+                matches!(*self.get(part), Term::Or(_)) && self.statements(part).iter().any(|term| divides(term))
+            });
+            if let Some(at) = union {
+                for branch in self.alternatives(conjuncts[at]) {
+                    pending.push((self.and([&conjuncts[..at], &[branch], &conjuncts[at + 1..]].concat()), said));
+                }
+                continue;
+            }
+            let formula = self.unmarked(formula);
+            let is_listed = grounded && is_scalar && self.candidates(formula).is_some();
+            parts[usize::from(grounded && !is_listed)].push(formula);
+        }
+        let parts = parts.map(|alternatives| self.or(alternatives));
+        parts.into_iter().zip([false, true]).filter(|&(formula, _)| formula != FALSE).collect()
+    }
+
+    fn mark_of(&self, id: Id) -> Option<Option<bool>> {
+        if let Term::Grounded(mark) = *self.get(id) { Some(mark) } else { None }
+    }
+
+    fn unmarked(&mut self, formula: Id) -> Id {
+        let is_mark = |term: &Term| matches!(term, Term::Grounded(_));
+        match self.statements(formula).iter().any(|term| is_mark(term)) {
+            true => self.rewrite(formula, &mut |_, statement| is_mark(statement).then_some(TRUE)),
+            false => formula,
+        }
+    }
+
+    /// For a formula about strings or numbers that has no marks.
+    pub fn shape(&mut self, formula: Id, kind: Kind) -> Shape {
+        match kind {
+            Kind::Number => Shape::Number,
+            _ if formula == TRUE => Shape::AnyText,
+            _ if self.has_pattern(formula, false) => Shape::PatternedText,
+            _ => Shape::LimitedText,
+        }
+    }
+}

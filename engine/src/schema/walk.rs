@@ -1,0 +1,84 @@
+//! Walks an answer beside the schemas that apply to each part of it.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::child;
+use super::document::Document;
+use super::read::Node;
+use super::references::{self, Targets};
+
+pub(super) struct Walk<'a> {
+    pub document: &'a Document,
+    pub targets: &'a Targets,
+    /// Whether a value fits the schema at a pointer.
+    pub fits: &'a dyn Fn(&str, &Value) -> bool,
+}
+
+/// Which of a union's branches apply, among those that a value fits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Branches {
+    First,
+    All,
+}
+
+impl<'a> Walk<'a> {
+    /// These schemas, followed by those that they apply to the same value.
+    pub fn applied(&self, mut schemas: Vec<Node<'a>>, value: &Value, branches: Branches) -> Vec<Node<'a>> {
+        let most = if branches == Branches::First { 1 } else { usize::MAX };
+        let mut seen = HashSet::new();
+        let mut next = 0;
+        while let Some(schema) = schemas.get(next).cloned() {
+            next += 1;
+            if !seen.insert(schema.pointer.clone()) {
+                continue;
+            }
+            let fits = |node: &Node| (self.fits)(&node.pointer, value);
+            let list = |keyword| schema.get(keyword).and_then(|list| list.items().ok()).unwrap_or_default();
+            let targets = references::KEYWORDS.iter().filter_map(|it| self.targets.get(&child(&schema.pointer, it)));
+            schemas.extend(targets.filter_map(|target| Node::at(self.document, target)));
+            schemas.extend(list("allOf"));
+            schemas.extend(["anyOf", "oneOf"].into_iter().flat_map(|it| list(it).into_iter().filter(fits).take(most)));
+            schemas.extend(schema.get("if").and_then(|test| schema.get(if fits(&test) { "then" } else { "else" })));
+            let dependent = schema.get("dependentSchemas").and_then(|it| it.members().ok()).unwrap_or_default();
+            schemas.extend(dependent.into_iter().filter(|(name, _)| value.get(name).is_some()).map(|(_, it)| it));
+        }
+        schemas
+    }
+}
+
+/// The items or members of `value`, each with its key and with what the `applied` schemas say of it.
+pub(super) fn members<'a, 'v>(applied: &[Node<'a>], value: &'v Value) -> Vec<(String, &'v Value, Vec<Node<'a>>)> {
+    let or_unevaluated = |schemas: Vec<Node<'a>>, keyword| match schemas.is_empty() {
+        true => applied.iter().filter_map(|schema| schema.get(keyword)).collect(),
+        false => schemas,
+    };
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, item)| {
+        let schemas = applied.iter().filter_map(|schema| item_schema(schema, index)).collect();
+        (index.to_string(), item, or_unevaluated(schemas, "unevaluatedItems"))
+    });
+    let members = value.as_object().into_iter().flatten().map(|(name, member)| {
+        let schemas = applied.iter().flat_map(|schema| member_schemas(schema, name)).collect();
+        (name.clone(), member, or_unevaluated(schemas, "unevaluatedProperties"))
+    });
+    items.chain(members).collect()
+}
+
+fn item_schema<'a>(schema: &Node<'a>, index: usize) -> Option<Node<'a>> {
+    let in_tuple =
+        ["prefixItems", "items"].into_iter().find_map(|it| schema.get(it)?.items().ok()?.into_iter().nth(index));
+    in_tuple
+        .or_else(|| schema.get("items").filter(|items| !items.value.is_array()))
+        .or_else(|| schema.get("additionalItems"))
+}
+
+fn member_schemas<'a>(schema: &Node<'a>, name: &str) -> Vec<Node<'a>> {
+    let matches = |pattern: &str| {
+        jsonschema::validator_for(&json!({ "pattern": pattern })).is_ok_and(|it| it.is_valid(&json!(name)))
+    };
+    let patterned = schema.get("patternProperties").and_then(|it| it.members().ok()).unwrap_or_default();
+    let patterned = patterned.into_iter().filter(|(pattern, _)| matches(pattern)).map(|(_, node)| node);
+    let named: Vec<Node> = schema.get("properties").and_then(|it| it.get(name)).into_iter().chain(patterned).collect();
+    if named.is_empty() { Vec::from_iter(schema.get("additionalProperties")) } else { named }
+}
