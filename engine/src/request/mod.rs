@@ -7,6 +7,8 @@ pub(crate) mod tool;
 
 use serde::de::DeserializeOwned;
 
+#[cfg(feature = "serve")]
+pub(crate) use self::declaration::to_json;
 pub use self::declaration::{Declaration, Kind};
 pub use self::options::{DECLARATIONS, OnLimit, Options, Think};
 pub use self::tool::{Tool, ToolChoice};

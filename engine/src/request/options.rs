@@ -114,7 +114,7 @@ options! {
         Offer::flag(GENERATION, "End a free answer at this string; may be repeated").value("TEXT");
     /// End a reply that has a format or tools early when it repeats itself without end. On by default.
     loop_check(bool): bool = true =>
-        Offer::flag(GENERATION, "Let a reply that is stuck in a loop run on to the token limit");
+        Offer::flag(GENERATION, "Let a reply that has a format and is stuck in a loop run on to the token limit");
     /// Report each token's log probability, with this many of the likeliest tokens, up to 20.
     logprobs(usize): Option<usize> = None =>
         Offer::flag(GENERATION, "Report each token's log probability with the N likeliest (up to 20), before the mask \

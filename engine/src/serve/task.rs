@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use crate::prompt::Input;
-use crate::{Alternative, Answer, Error, Event, Finish, Options, Part, Request, Status, Stream, Think, TokenLogprob};
+use crate::request::to_json;
+use crate::{
+    Alternative, Answer, Error, Event, Failure, Finish, Options, Part, Request, Status, Stream, Think, TokenLogprob,
+};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
@@ -135,8 +138,11 @@ impl Running<'_> {
         match answer.finish {
             Finish::Cancelled => Err(ApiError::cancelled()),
             Finish::Stop if !answer.usable && answer.status != Some(Status::NeedsHumanReview) => {
-                let reason = answer.attempts.iter().flatten().last().map_or("", |attempt| &attempt.reason);
-                let message = format!("the answer failed its format: {reason}; try again, or loosen the schema");
+                let fault = answer.fault().ok_or_else(ApiError::internal)?;
+                let message = match fault.failure {
+                    Failure::Source => format!("the answer is not grounded: {}", fault.reason),
+                    _ => format!("the answer failed its format: {}; try again, or loosen the schema", fault.reason),
+                };
                 Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
             }
             _ => Ok(Completion { answer, last_logprobs: logprobs, notes: self.notes }),
@@ -144,7 +150,7 @@ impl Running<'_> {
     }
 }
 
-/// A reply that is valid, that is held for review, or that reached the token limit.
+/// A reply that is valid, that is held for review, or that reached the token limit or a loop.
 pub struct Completion {
     pub answer: Answer,
     /// The tokens after the last piece.
@@ -168,12 +174,17 @@ impl Completion {
 
     /// Adds this server's own fields to the last object of a reply.
     pub fn annotate(&self, reply: &mut Value) {
-        let Answer { status, omitted, filled, warnings, .. } = &self.answer;
+        let Answer { status, omitted, filled, warnings, sources, confidence, loops, .. } = &self.answer;
         if let Some(status) = status {
             reply["answer_status"] = json!(status);
         }
         if let Some(fault) = self.answer.fault().filter(|_| *status == Some(Status::NeedsHumanReview)) {
             reply["review_reason"] = fault.reason.as_str().into();
+        }
+        let loops = Some(loops).filter(|loops| !loops.is_empty());
+        let findings = [("sources", to_json(sources)), ("confidence", to_json(confidence)), ("loops", to_json(&loops))];
+        for (name, value) in findings.into_iter().filter(|(_, value)| !value.is_null()) {
+            reply[name] = value;
         }
         if self.notes.dropped > 0 {
             reply["dropped_messages"] = self.notes.dropped.into();

@@ -98,3 +98,16 @@ def test_an_invalid_answer_raises(openai_client, stream):
         list(openai_client.chat.completions.create(**asked, messages=QUESTION, response_format=response_format))
     with pytest.raises(openai.APIError, match="failed its format"):
         list(openai_client.responses.create(**asked, input="?", text={"format": {"type": "json_schema", **schema}}))
+
+
+def test_grounding_and_review_through_extra_body(openai_client):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    reply = openai_client.chat.completions.create(
+        model="thinker",
+        messages=[{"role": "user", "content": "傘を7本"}],
+        response_format={"type": "json_schema", "json_schema": {"name": "count", "schema": schema}},
+        temperature=0,
+        extra_body={"ground": True, "review_below": 0.9},
+    )
+    assert reply.sources == {"/n": {"start": 2, "end": 3, "text": "7"}}
+    assert (reply.answer_status, reply.choices[0].finish_reason) == ("needs_human_review", "stop")

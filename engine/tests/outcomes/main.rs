@@ -4,6 +4,7 @@
 mod common;
 
 mod batch;
+mod evidence;
 mod examples;
 mod explain;
 mod inputs;

@@ -1,8 +1,45 @@
 //! The library's options as fields of a request.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::Server;
+use crate::harness::{Reply, Server, merged};
+
+/// The object that ends the reply, from each route both whole and streamed.
+fn endings(server: &Server, schema: &Value, fields: Value) -> Vec<Value> {
+    let format = json!({"type": "json_schema", "schema": schema});
+    let asked = merged(json!({"format": schema, "response_format": format, "text": {"format": format}}), fields);
+    let routes = [Server::chat, Server::generate, Server::complete, Server::respond].into_iter();
+    let ending = |(route, stream): (fn(&Server, Value) -> Reply, bool)| {
+        let reply = route(server, merged(asked.clone(), json!({"stream": stream})));
+        let last = reply.frames().pop().unwrap();
+        if last["response"].is_object() { last["response"].clone() } else { last }
+    };
+    routes.flat_map(|route| [(route, false), (route, true)]).map(ending).collect()
+}
+
+#[test]
+fn sources_and_confidences_are_passed_on_and_a_held_answer_is_a_normal_reply() {
+    let server = Server::start(&[]);
+    let schema = json!({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]});
+    let asked = json!({"options": {"ground": true, "source": "森\r\nhas 7", "review_below": 0.9}});
+    for ending in endings(&server, &schema, asked) {
+        assert_eq!(ending["sources"], json!({"/n": {"start": 7, "end": 8, "text": "7"}}), "{ending}");
+        assert!(ending["confidence"]["/n"].as_f64().is_some_and(|confidence| confidence < 0.9), "{ending}");
+        assert_eq!(ending["answer_status"], "needs_human_review");
+        assert!(ending["review_reason"].to_string().contains("/n") && ending["loops"].is_null(), "{ending}");
+    }
+    server.chat(json!({"format": schema, "ground": true})).assert_refused(422, "not grounded: the source has no value");
+}
+
+#[test]
+fn a_loop_is_named_and_ends_the_reply_as_cut() {
+    let server = Server::start(&[]);
+    for ending in endings(&server, &json!({"type": "object"}), json!({"model": "spacer"})) {
+        assert_eq!([&ending["answer_status"], &ending["loops"][0]["part"]], ["incomplete", "answer"], "{ending}");
+        let reasons = [&ending["done_reason"], &ending["choices"][0]["finish_reason"], &ending["status"]];
+        assert!(reasons.iter().any(|reason| *reason == "length" || *reason == "incomplete"), "{ending}");
+    }
+}
 
 #[test]
 fn a_wrong_value_is_refused_on_every_route_at_the_top_or_in_options() {

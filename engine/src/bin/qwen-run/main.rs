@@ -6,6 +6,7 @@ mod bench;
 mod chat;
 mod check;
 mod doctor;
+mod evidence;
 mod exit;
 mod explain;
 mod flags;

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use console::style;
 use qwen_run::{Action, Answer, Event, Finish, Options, Request, Status, Usage};
 
+use crate::evidence;
 use crate::terminal::{self, printable};
 
 /// Streams the reply to `request`, with its thinking dimmed.
@@ -33,6 +34,7 @@ pub fn stream(request: &Request) -> Result<Answer> {
                 if !answer.content.is_empty() && !answer.content.ends_with('\n') {
                     writeln!(out)?;
                 }
+                evidence::show(&answer);
                 return Ok(*answer);
             }
             _ => {}
