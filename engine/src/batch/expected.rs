@@ -16,6 +16,20 @@ pub struct Compared {
     /// Its JSON pointer in the model's answer. That is empty for an answer that is no object, such as a choice.
     pub pointer: String,
     pub is_right: bool,
+    /// Whether the answer is a number, and the right value a text that spells none, such as `1,200`.
+    pub is_unreadable: bool,
+}
+
+impl Compared {
+    fn new(name: String, pointer: String, expected: &Value, answer: Option<&Value>) -> Self {
+        let is_no_number = expected.as_str().is_some_and(|text| serde_json::from_str::<Option<Number>>(text).is_err());
+        Self {
+            name,
+            pointer,
+            is_right: answer.is_some_and(|answer| same(expected, answer)),
+            is_unreadable: is_no_number && answer.is_some_and(Value::is_number),
+        }
+    }
 }
 
 impl Expected {
@@ -47,11 +61,7 @@ impl Expected {
         let mut fields = Vec::new();
         match (answer, self.0.iter().next()) {
             (Some(answer), Some((name, expected))) if !answer.is_object() && self.0.len() == 1 => {
-                fields.push(Compared {
-                    name: child("", name),
-                    pointer: String::new(),
-                    is_right: same(expected, answer),
-                });
+                fields.push(Compared::new(child("", name), String::new(), expected, Some(answer)));
             }
             _ => compare_members(&self.0, answer, "", &mut fields),
         }
@@ -64,10 +74,7 @@ fn compare_members(members: &Map<String, Value>, answer: Option<&Value>, parent:
         let (pointer, answer) = (child(parent, key), answer.map(|answer| &answer[key]));
         match expected {
             Value::Object(members) if !members.is_empty() => compare_members(members, answer, &pointer, fields),
-            _ => {
-                let is_right = answer.is_some_and(|answer| same(expected, answer));
-                fields.push(Compared { name: pointer.clone(), pointer, is_right });
-            }
+            _ => fields.push(Compared::new(pointer.clone(), pointer, expected, answer)),
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Score {
     pub unanswered: u64,
     /// The records that were not scored, as they have no right answer.
     pub unlabelled: u64,
+    /// The right values that are texts such as `1,200`, where the answer has a number. They count as wrong.
+    pub unreadable: u64,
     /// Each field of the right answers, in the order in which they first occur.
     pub fields: Vec<FieldScore>,
     /// What several review thresholds would do. It is empty unless answers have confidences.
@@ -88,6 +90,7 @@ impl Scorer {
                 self.score.fields.push(FieldScore { pointer: field.name.clone(), records: 0, right: 0 });
                 self.score.fields.len() - 1
             });
+            self.score.unreadable += u64::from(field.is_unreadable);
             self.score.fields[place].records += 1;
             self.score.fields[place].right += u64::from(field.is_right);
         }

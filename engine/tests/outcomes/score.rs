@@ -50,6 +50,17 @@ fn the_whole_journal_is_scored_from_json_lines_or_a_table() {
 }
 
 #[test]
+fn a_number_that_cannot_be_read_is_not_counted_wrong_in_silence() {
+    let model = counter();
+    model.write("in.csv", "text,count\none,1\none,１\none,\"1,000\"\none,2\n");
+    let said = lines(&scored(&model, "in.csv", "count"));
+    assert!(
+        said[1] == "/count 25.0% (1/4)" && said[3].contains("plain numbers") && said[3].ends_with(": 2"),
+        "{said:?}"
+    );
+}
+
+#[test]
 fn a_choice_is_scored_as_text() {
     let model = responder(&[("one", "01"), ("two", "2")]);
     model.write("in.csv", "prompt,label\none,01\none,1\ntwo,2\n");

@@ -12,6 +12,7 @@ pub fn describe(score: &Score) -> String {
     let remarks = [
         (score.unanswered, "Records without a usable answer, counted as wrong"),
         (score.unlabelled, "Records without an expected value, not scored"),
+        (score.unreadable, "Expected values that should be plain numbers such as 1200.5 but are not, counted as wrong"),
     ];
     parts.extend(remarks.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{what}: {count}")));
     if !score.reviews.is_empty() {
