@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use qwen_run_kernels::MAX_OUTPUTS;
+use qwen_run_kernels::{MAX_OUTPUTS, memory, threads};
 use qwen_run_models::{Fetch, Located, Model};
 
 use crate::device::{self, Placed};
@@ -13,6 +13,9 @@ use crate::prompt::Prompter;
 use crate::{Device, Engine, Error, ModelInfo, Progress, Result};
 
 const DEFAULT_PARALLEL: usize = 8;
+
+/// Roughly the most memory that the tokenizer and the masks' trie take while they are built.
+const TEXT_BYTES_PER_TOKEN: u64 = 600;
 
 type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
@@ -95,10 +98,14 @@ impl EngineBuilder {
         }
         let graph = model.graph();
 
+        // Building a tokenizer aborts the process if memory runs out.
+        let text_bytes = model.config().dims.vocab as u64 * TEXT_BYTES_PER_TOKEN;
+        memory::require("cpu", text_bytes).map_err(Error::from_device)?;
+
         // The vocabulary takes one core for about as long as the weights take the rest.
         let (text, placed) = std::thread::scope(|scope| {
             let text = std::thread::Builder::new().spawn_scoped(scope, || read_text_parts(&model));
-            let text = text.map_err(|error| Error::Io(format!("cannot start a thread to load the model: {error}")))?;
+            let text = text.map_err(|cause| Error::from_device(threads::cannot_start(cause)))?;
             let placed = device::place(&graph, self.device, self.threads);
             Ok::<_, Error>((text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed))
         })?;

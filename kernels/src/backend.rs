@@ -65,8 +65,14 @@ pub trait Backend: Send {
     /// The step widths that suit it.
     fn widths(&self) -> Widths;
 
-    /// Makes blocks `0..blocks` usable, keeping the contents of those that were. Memory beyond may be given back.
-    fn resize_cache(&mut self, blocks: usize) -> Result<()>;
+    /// The bytes of further blocks that [`allocate_block`](Self::allocate_block) could provide now.
+    fn free_memory(&self) -> Result<u64>;
+
+    /// Provides memory for a block of the cache that has none.
+    fn allocate_block(&mut self, block: BlockId) -> Result<()>;
+
+    /// Gives back a block's memory, once the steps so far are done with it.
+    fn free_block(&mut self, block: BlockId);
 
     /// Copies one block of the cache over another.
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;

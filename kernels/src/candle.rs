@@ -67,6 +67,7 @@ impl Device for Candle {
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
         graph.validate()?;
+        crate::threads::start_rayon()?;
         if !self.0.is_cuda() {
             memory::require(&self.info().id, graph.weight_bytes())?;
         }
@@ -179,14 +180,22 @@ impl Backend for Loaded {
         Widths { prompt: 128, decode: 16, row_cost: 0.5 }
     }
 
-    fn resize_cache(&mut self, blocks: usize) -> Result<()> {
-        self.cache.truncate(blocks);
-        while self.cache.len() < blocks {
-            let shape = (BLOCK_POSITIONS, 2 * self.graph.dims.kv_width());
-            let layers = (0..self.graph.dims.layers).map(|_| Tensor::zeros(shape, DType::F16, &self.device));
-            self.cache.push(layers.collect::<Result<_, _>>()?);
-        }
+    /// candle cannot tell a GPU's free memory, so the machine's stands in for it.
+    fn free_memory(&self) -> Result<u64> {
+        Ok(memory::available().unwrap_or(u64::MAX))
+    }
+
+    fn allocate_block(&mut self, block: BlockId) -> Result<()> {
+        memory::require(&Candle(self.device.clone()).info().id, self.graph.dims.block_bytes() as u64)?;
+        let shape = (BLOCK_POSITIONS, 2 * self.graph.dims.kv_width());
+        let layers = (0..self.graph.dims.layers).map(|_| Tensor::zeros(shape, DType::F16, &self.device));
+        self.cache.resize_with(self.cache.len().max(block.index() + 1), Vec::new);
+        self.cache[block.index()] = layers.collect::<Result<_, _>>()?;
         Ok(())
+    }
+
+    fn free_block(&mut self, block: BlockId) {
+        self.cache[block.index()].clear();
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {

@@ -1,5 +1,7 @@
 //! What can go wrong in a back end.
 
+use crate::memory::Bytes;
+
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,11 +15,11 @@ pub enum Error {
     /// The graph or the step is inconsistent, or has a shape that the back end cannot run.
     #[error("{0}")]
     Shape(String),
-    /// The weights or the cache do not fit.
+    /// The weights, the state or a step's scratch space do not fit. What was loaded stays usable.
     #[error(
-        "{device} has {:.1} GB free but {:.1} GB are needed; use a smaller model or context, or another device",
-        *.available as f64 / 1e9,
-        *.needed as f64 / 1e9
+        "{device} has {} free but {} are needed; use a smaller model or context, or another device",
+        Bytes::at_most(*.available),
+        Bytes::at_least(*.needed)
     )]
     OutOfMemory {
         /// The device's id.
@@ -27,12 +29,25 @@ pub enum Error {
         /// Bytes at hand.
         available: u64,
     },
-    /// The device failed or was lost while in use.
+    /// A GPU's driver lacked memory for its own work, and does not say how much. What was loaded stays usable.
+    #[error("{0}")]
+    DriverOutOfMemory(String),
+    /// The device was lost or reset. Nothing on it can be used, so the model must be loaded again.
+    #[error("{0}")]
+    DeviceLost(String),
+    /// The device failed in some other way.
     #[error("{0}")]
     Device(String),
     /// The weights could not be read.
     #[error("cannot read the weights: {0}")]
     Read(#[from] std::io::Error),
+}
+
+impl Error {
+    /// Whether the same call may succeed once memory has been freed.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::OutOfMemory { .. } | Self::DriverOutOfMemory(_))
+    }
 }
 
 impl From<candle_core::Error> for Error {

@@ -13,9 +13,9 @@ pub mod cuda;
 pub mod memory;
 pub mod random;
 pub mod speed;
+pub mod threads;
 
 mod backend;
-mod cache;
 mod error;
 #[cfg(any(feature = "vulkan", feature = "cuda"))]
 pub mod gpu;
@@ -23,16 +23,17 @@ mod graph;
 mod matrix;
 mod runner;
 mod select;
+mod state;
 mod step;
 #[cfg(feature = "vulkan")]
 pub mod vulkan;
 
 pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
-pub use cache::{BLOCK_POSITIONS, BlockId, Sequence};
 pub use candle_core::quantized::GgmlDType as TensorType;
 pub use error::{Error, Result};
 pub use graph::{Dims, Graph, Head, MatrixId, Op, QkNorm, Rope, RopePairs, VectorId};
 pub use matrix::{Matrix, Source};
 pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};
+pub use state::{BLOCK_POSITIONS, BlockId, Sequence};
 pub use step::{MAX_OUTPUTS, MAX_ROWS, Run, Step, TokenId};

@@ -1,12 +1,13 @@
 //! Turns tokens for sequences into steps for a back end.
 
-use std::sync::Arc;
-
-use crate::cache::Pool;
+use crate::state::BlockAllocator;
 use crate::{
     BLOCK_POSITIONS, Backend, Candidate, Device, Dims, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Pick,
     Result, Run, Sequence, Step, TokenId, Widths,
 };
+
+/// Idle blocks are kept for reuse up to this size, or a quarter of the blocks in use if that is more.
+const IDLE_BYTES: usize = 64 << 20;
 
 /// Tokens for one sequence to read in a step.
 #[derive(Debug)]
@@ -23,9 +24,7 @@ pub struct Feed<'a> {
 pub struct Runner {
     backend: Box<dyn Backend>,
     dims: Dims,
-    pool: Pool,
-    /// The blocks that the back end has.
-    capacity: usize,
+    blocks: BlockAllocator,
     step: Step,
 }
 
@@ -33,12 +32,22 @@ impl Runner {
     /// Loads `graph` on `device`.
     pub fn load(device: &dyn Device, graph: &Graph) -> Result<Self> {
         let backend = device.load(graph)?;
-        Ok(Self { backend, dims: graph.dims, pool: Pool::default(), capacity: 0, step: Step::default() })
+        Ok(Self { backend, dims: graph.dims, blocks: BlockAllocator::default(), step: Step::default() })
     }
 
     /// The graph's sizes.
     pub fn dims(&self) -> Dims {
         self.dims
+    }
+
+    /// The logits in a row, padding included.
+    pub fn vocab(&self) -> usize {
+        self.dims.vocab
+    }
+
+    /// The length of a token mask, at one bit a logit.
+    pub fn mask_words(&self) -> usize {
+        self.vocab().div_ceil(32)
     }
 
     /// The step widths that suit the back end.
@@ -48,7 +57,38 @@ impl Runner {
 
     /// The blocks that sequences hold, counting a shared one once.
     pub fn blocks_in_use(&self) -> usize {
-        self.pool.in_use()
+        self.blocks.in_use()
+    }
+
+    /// The bytes of state that a sequence of `tokens` tokens holds.
+    pub fn state_bytes(&self, tokens: usize) -> u64 {
+        self.bytes(tokens.div_ceil(BLOCK_POSITIONS))
+    }
+
+    /// The bytes that the state in use would grow by if `sequence` read `tokens` more.
+    pub fn growth_bytes(&self, sequence: &Sequence, tokens: usize) -> u64 {
+        self.bytes(sequence.blocks_wanted(tokens))
+    }
+
+    /// The bytes that dropping `sequence` would free: what it shares with no other.
+    pub fn own_bytes(&self, sequence: &Sequence) -> u64 {
+        self.bytes(sequence.own_blocks())
+    }
+
+    /// The bytes of state that all sequences hold, counting what they share once.
+    pub fn bytes_in_use(&self) -> u64 {
+        self.bytes(self.blocks.in_use())
+    }
+
+    /// The bytes by which the state in use can still grow. It asks the system or the driver, so it is not for every
+    /// step, and other programs can change it.
+    pub fn room(&self) -> Result<u64> {
+        let free = self.backend.free_memory()? / self.bytes(1).max(1);
+        Ok(self.bytes(self.blocks.idle().saturating_add(free as usize)))
+    }
+
+    fn bytes(&self, blocks: usize) -> u64 {
+        (blocks as u64).saturating_mul(self.dims.block_bytes() as u64)
     }
 
     /// Starts one step. Its outputs are numbered in the order of the feeds. On an error no sequence has changed.
@@ -57,7 +97,7 @@ impl Runner {
         self.validate(feeds)?;
         if let Err(error) = self.plan(feeds).and_then(|()| self.backend.submit(&self.step)) {
             self.step.clear();
-            feeds.iter_mut().for_each(|feed| feed.sequence.truncate(feed.sequence.len()));
+            feeds.iter_mut().for_each(|feed| feed.sequence.roll_back(feed.sequence.len()));
             return Err(error);
         }
         feeds.iter_mut().for_each(|feed| feed.sequence.tokens.extend(feed.tokens));
@@ -107,16 +147,9 @@ impl Runner {
         self.backend.wait()
     }
 
-    /// Gives back the cache memory beyond the last block in use.
+    /// Gives back the memory of all state that has been dropped. A step does so too, but keeps a little for reuse.
     pub fn shrink_cache(&mut self) -> Result<()> {
-        self.resize_cache(self.pool.end())
-    }
-
-    fn resize_cache(&mut self, blocks: usize) -> Result<()> {
-        if blocks != self.capacity {
-            self.backend.resize_cache(blocks)?;
-            self.capacity = blocks;
-        }
+        self.blocks.drain(&mut *self.backend, 0);
         Ok(())
     }
 
@@ -125,7 +158,7 @@ impl Runner {
         let sound = |feed: &Feed<'_>| {
             feed.tokens.len() >= feed.outputs.max(1)
                 && feed.tokens.iter().all(|token| token.index() < self.dims.vocab)
-                && feed.sequence.blocks.first().is_none_or(|block| self.pool.owns(block))
+                && feed.sequence.blocks.first().is_none_or(|block| self.blocks.owns(block))
         };
         if !(1..=MAX_ROWS).contains(&rows) || !feeds.iter().all(sound) {
             return Err(Error::Shape(format!("a step needs 1 to {MAX_ROWS} known tokens, for its own sequences")));
@@ -137,8 +170,9 @@ impl Runner {
     }
 
     fn plan(&mut self, feeds: &mut [Feed<'_>]) -> Result<()> {
+        self.allocate(feeds.iter().map(|feed| feed.sequence.blocks_wanted(feed.tokens.len())).sum())?;
         for Feed { sequence, tokens, outputs } in feeds {
-            self.make_room(sequence, tokens.len())?;
+            sequence.grow(tokens.len(), &self.blocks, &mut *self.backend)?;
             let step = &mut self.step;
             let rows = step.tokens.len()..step.tokens.len() + tokens.len();
             let blocks = step.blocks.len()..step.blocks.len() + sequence.blocks.len();
@@ -150,18 +184,15 @@ impl Runner {
         Ok(())
     }
 
-    /// Gives `sequence` blocks of its own for `more` positions, copying a partly filled one that it shares.
-    fn make_room(&mut self, sequence: &mut Sequence, more: usize) -> Result<()> {
-        let len = sequence.len();
-        let shared = sequence.blocks.get(len / BLOCK_POSITIONS).is_some_and(|block| Arc::strong_count(block) > 1);
-        let copy = shared.then(|| self.pool.take());
-        sequence.blocks.resize_with((len + more).div_ceil(BLOCK_POSITIONS), || self.pool.take());
-        self.resize_cache(self.capacity.max(self.pool.end()))?;
-        if let Some(copy) = copy {
-            let block = &mut sequence.blocks[len / BLOCK_POSITIONS];
-            self.backend.copy_block(block.id, copy.id)?;
-            *block = copy;
-        }
-        Ok(())
+    /// Makes sure that `wanted` blocks are idle, and not many more.
+    fn allocate(&mut self, wanted: usize) -> Result<()> {
+        let spare = (IDLE_BYTES / self.dims.block_bytes().max(1)).max(self.blocks.in_use() / 4);
+        self.blocks.drain(&mut *self.backend, wanted + spare);
+        self.blocks.fill(&mut *self.backend, wanted).map_err(|error| match error {
+            Error::OutOfMemory { device, .. } => {
+                Error::OutOfMemory { device, needed: self.bytes(wanted), available: self.bytes(self.blocks.idle()) }
+            }
+            other => other,
+        })
     }
 }

@@ -22,7 +22,7 @@ impl<'a> Stopwatch<'a> {
 
     /// Cuts or extends the context to `depth` tokens.
     pub fn set_depth(&mut self, depth: usize) -> Result<()> {
-        self.context.truncate(depth);
+        self.context = self.context.fork(depth);
         let tokens = self.tokens(depth - self.context.len());
         self.runner.read(&mut self.context, &tokens)?;
         self.runner.wait()

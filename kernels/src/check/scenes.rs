@@ -44,9 +44,9 @@ pub fn cutting_back(runner: &mut Runner) -> Result<Vec<f32>> {
     let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
     scene.submit([(&mut sequence, 30, 0)])?;
     scene.submit([(&mut sequence, 38, 1)])?;
-    sequence.truncate(66);
+    sequence.roll_back(66);
     scene.step([(&mut sequence, 1, 1)])?;
-    sequence.truncate(3);
+    sequence.roll_back(3);
     scene.runner.shrink_cache()?;
     scene.step([(&mut sequence, 2, 2)])?;
     Ok(scene.logits)
@@ -56,10 +56,17 @@ pub fn cutting_back(runner: &mut Runner) -> Result<Vec<f32>> {
 pub fn several_sequences(runner: &mut Runner) -> Result<Vec<f32>> {
     let (mut scene, mut a, mut c) = (Scene::new(runner), Sequence::default(), Sequence::default());
     scene.submit([(&mut a, 70, 0)])?;
-    let mut b = a.prefix(67);
+    let mut b = a.fork(67);
     scene.step([(&mut a, 1, 1), (&mut b, 1, 1)])?;
     scene.step([(&mut b, 3, 2), (&mut c, 21, 1), (&mut a, 1, 1)])?;
     scene.step([(&mut a, 2, 0), (&mut c, 4, 4), (&mut b, 1, 1)])?;
+    // Enough copies of a block to reach into another of a GPU's slabs, of which all but the last are given back.
+    let mut forks = vec![c; 16];
+    forks.iter_mut().try_for_each(|fork| scene.submit([(fork, 1, 0)]))?;
+    let mut last = forks.swap_remove(14);
+    drop(forks);
+    scene.runner.shrink_cache()?;
+    scene.step([(&mut last, 1, 1), (&mut a, 1, 1)])?;
     Ok(scene.logits)
 }
 

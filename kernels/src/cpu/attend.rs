@@ -192,7 +192,9 @@ impl<S: Simd> Attention<S> {
         let task_at = |task: usize| (task / groups.len(), &groups[task % groups.len()]);
 
         let balanced = segments == 1 || pool.threads() == 1 || whole_tasks >= 8 * pool.threads();
-        if balanced || whole_tasks * segments * widest > MAX_PARTIALS {
+        // Both ways give the same bits, so a lack of memory for the second costs only speed.
+        let count = whole_tasks * segments * widest;
+        if balanced || count > MAX_PARTIALS || partials.try_reserve(count.saturating_sub(partials.len())).is_err() {
             return pool.run(scratch, whole_tasks, |scratch, task| {
                 let (head, group) = task_at(task);
                 let (scratch, mut merged) = (&mut scratch[0], [Partial::EMPTY; QUERIES]);
@@ -206,7 +208,7 @@ impl<S: Simd> Attention<S> {
         }
 
         // Too few heads to keep every thread busy: share out their segments, and merge afterwards.
-        partials.resize(whole_tasks * segments * widest, (Partial::EMPTY, [[0.0; LANES]; MAX_HEAD / LANES]));
+        partials.resize(count, (Partial::EMPTY, [[0.0; LANES]; MAX_HEAD / LANES]));
         let (results, vectors) = (Divided::new(partials), geometry.dims.head_dim / LANES);
         pool.run(scratch, whole_tasks * segments, |scratch, task| {
             let ((head, group), segment, scratch) = (task_at(task / segments), task % segments, &mut scratch[0]);

@@ -176,8 +176,16 @@ impl<S: Simd> Backend for Model<S> {
         Widths { prompt: 256, decode: 16, row_cost: S::ROW_COST }
     }
 
-    fn resize_cache(&mut self, blocks: usize) -> Result<()> {
-        self.attention.cache.resize(blocks)
+    fn free_memory(&self) -> Result<u64> {
+        Ok(crate::memory::available().unwrap_or(u64::MAX))
+    }
+
+    fn allocate_block(&mut self, block: BlockId) -> Result<()> {
+        self.attention.cache.allocate(block)
+    }
+
+    fn free_block(&mut self, block: BlockId) {
+        self.attention.cache.free(block);
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {

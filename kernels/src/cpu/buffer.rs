@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapRaw};
 
-use crate::{Error, Result, memory};
+use crate::{Result, memory};
 
 /// Zeroed values straight from the system: aligned to a page, taking memory once written, given back on drop.
 pub struct Buffer<T> {
@@ -17,10 +17,7 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        let map = MmapMut::map_anon(bytes).map_err(|error| {
-            let refused = Error::Device(format!("cannot map {bytes} bytes: {error}; use a smaller model or context"));
-            memory::require(super::ID, bytes as u64).err().unwrap_or(refused)
-        })?;
+        let map = MmapMut::map_anon(bytes).map_err(|_| memory::refused(super::ID, bytes))?;
         Ok(Self { map: map.into(), values: PhantomData })
     }
 

@@ -11,9 +11,11 @@ use crate::{BLOCK_POSITIONS, BlockId, Dims, Result};
 /// The pages in a block.
 const PAGES: usize = BLOCK_POSITIONS / PAGE;
 
+const ALLOCATED: &str = "the runner names only blocks that it has allocated";
+
 pub struct Cache {
     dims: Dims,
-    blocks: Vec<Buffer<CacheBlock>>,
+    blocks: Vec<Option<Buffer<CacheBlock>>>,
 }
 
 impl Cache {
@@ -21,22 +23,22 @@ impl Cache {
         Self { dims, blocks: Vec::new() }
     }
 
-    pub fn resize(&mut self, blocks: usize) -> Result<()> {
-        let (bytes, more) = (self.dims.block_bytes(), blocks.saturating_sub(self.blocks.len()));
-        if more > 0 {
-            crate::memory::require(super::ID, (more as u64).saturating_mul(bytes as u64))?;
-        }
-        self.blocks.truncate(blocks);
-        for _ in 0..more {
-            self.blocks.push(Buffer::huge(bytes / size_of::<CacheBlock>())?);
-        }
+    pub fn allocate(&mut self, block: BlockId) -> Result<()> {
+        let bytes = self.dims.block_bytes();
+        crate::memory::require(super::ID, bytes as u64)?;
+        self.blocks.resize_with(self.blocks.len().max(block.index() + 1), || None);
+        self.blocks[block.index()] = Some(Buffer::huge(bytes / size_of::<CacheBlock>())?);
         Ok(())
+    }
+
+    pub fn free(&mut self, block: BlockId) {
+        self.blocks[block.index()] = None;
     }
 
     pub fn copy(&mut self, from: BlockId, to: BlockId) {
         if from != to {
             let [from, to] = self.blocks.get_disjoint_mut([from.index(), to.index()]).expect("both blocks exist");
-            to.copy_from_slice(from);
+            to.as_mut().expect(ALLOCATED).copy_from_slice(from.as_ref().expect(ALLOCATED));
         }
     }
 
@@ -52,7 +54,7 @@ impl Cache {
 }
 
 /// The cache, borrowed for tasks that each write pages of their own.
-pub struct Writer<'a>(&'a [Buffer<CacheBlock>]);
+pub struct Writer<'a>(&'a [Option<Buffer<CacheBlock>>]);
 
 impl Writer<'_> {
     /// The keys and the values of a sequence's page, which lies in `block`.
@@ -61,8 +63,9 @@ impl Writer<'_> {
     /// Nothing else may be using the same head of the same page.
     #[expect(clippy::mut_from_ref)]
     pub unsafe fn page(&self, block: BlockId, head: HeadPlace, page: usize) -> [&mut [CacheBlock]; 2] {
+        let block = self.0[block.index()].as_ref().expect(ALLOCATED);
         // SAFETY: the cache is borrowed mutably for this writer, and the caller keeps the page to itself.
-        head.page(page).map(|start| unsafe { self.0[block.index()].part(start, head.page_len) })
+        head.page(page).map(|start| unsafe { block.part(start, head.page_len) })
     }
 }
 
@@ -94,7 +97,8 @@ pub struct Head<'a> {
 
 impl Pages for Head<'_> {
     fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
-        let block = &self.cache.blocks[self.table[(index / PAGES).min(self.table.len() - 1)].index()];
+        let block = self.table[(index / PAGES).min(self.table.len() - 1)];
+        let block = self.cache.blocks[block.index()].as_ref().expect(ALLOCATED);
         self.place.page(index).map(|start| &block[start..][..self.place.page_len])
     }
 }

@@ -13,7 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::buffer::Divided;
-use crate::{Error, Result};
+use crate::Result;
 
 /// How long a waiting thread keeps its core, which covers the gaps within a step and sampling between steps. It
 /// never yields: on a busy machine that gives away a whole time slice.
@@ -21,6 +21,9 @@ const SPIN: Duration = Duration::from_micros(500);
 
 /// How long the caller sleeps between looks at a late task. Its idle core lets a descheduled worker run.
 const NAP: Duration = Duration::from_micros(50);
+
+/// What the standard library gives a thread.
+const STACK_BYTES: usize = 2 << 20;
 
 /// Runs a task, given the thread's number and the task's.
 type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -106,13 +109,14 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
+        // A thread that gets its stack, and then nothing more, aborts the process.
+        crate::memory::require(super::ID, ((threads - 1) * STACK_BYTES) as u64)?;
         let board = Board { shares: (0..threads).map(|_| Share::default()).collect(), ..Board::default() };
         let mut pool = Self { board: Arc::new(board), workers: Vec::new() };
         for index in 1..threads {
             let board = Arc::clone(&pool.board);
             let worker = thread::Builder::new().name(format!("qwen-run-{index}")).spawn(move || board.serve(index));
-            let refused = |error| Error::Unavailable(format!("cannot start {threads} threads: {error}; use fewer"));
-            pool.workers.push(worker.map_err(refused)?);
+            pool.workers.push(worker.map_err(crate::threads::cannot_start)?);
         }
         Ok(pool)
     }

@@ -73,7 +73,7 @@ fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
                 // A wrong turn, which leaves its keys and values behind when it is cut back.
                 let len = sequence.len();
                 runner.read(&mut sequence, &other[..rng.usize(1..8)]).unwrap();
-                sequence = sequence.prefix(len);
+                sequence = sequence.fork(len);
 
                 let most = [1, 12, 100][rng.usize(..3)];
                 let tokens = &prompt[len..prompt.len().min(len + rng.usize(1..=most))];
@@ -84,7 +84,7 @@ fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
             }
             assert!(last_bits(&mut runner) == expected, "{isa} on {threads} threads");
 
-            sequence.truncate(prompt.len() - 1);
+            sequence.roll_back(prompt.len() - 1);
             runner.read(&mut sequence, &prompt[prompt.len() - 1..]).unwrap();
             assert!(last_bits(&mut runner) == expected, "{isa} on {threads} threads, decoding");
         }
@@ -122,13 +122,6 @@ fn a_failed_read_is_an_error_and_too_large_a_model_is_never_read() {
     assert!(matches!(Cpu::default().load(&graph), Err(Error::Read(_))));
     (graph.dims.vocab, graph.matrices[0].rows) = (1 << 40, 1 << 40);
     assert!(matches!(Cpu::default().load(&graph), Err(Error::OutOfMemory { .. })));
-}
-
-#[test]
-fn a_cache_that_cannot_grow_is_an_error() {
-    let mut backend = Cpu::default().load(&mixed_graph()).unwrap();
-    assert!(matches!(backend.resize_cache(1 << 40), Err(Error::OutOfMemory { .. })));
-    backend.resize_cache(2).unwrap();
 }
 
 #[test]

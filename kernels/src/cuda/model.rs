@@ -1,4 +1,4 @@
-//! A graph on a card: its weights, activations and cache, and the passes that run on them.
+//! A graph on a card: its weights and activations, and the passes that run on them.
 
 use std::{sync::Arc, time::Instant};
 
@@ -13,7 +13,7 @@ use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
 use super::weights::Weights;
 use crate::gpu::{self, CandidateWords, Driver, Pass, PickLayout, Replay};
-use crate::{Backend, BlockId, Dims, Graph, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, Widths};
+use crate::{Backend, Dims, Graph, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, Widths};
 
 pub struct Model<C: Card> {
     pub(super) card: Arc<C>,
@@ -21,7 +21,6 @@ pub struct Model<C: Card> {
     pub(super) graph: Graph,
     pub(super) weights: Weights<C>,
     pub(super) memory: Memory<C>,
-    pub(super) cache: Buffer<C>,
     pub(super) attention: AttentionGrid,
     selection: Selection,
 }
@@ -100,7 +99,6 @@ impl<C: Card> Model<C> {
         Ok(Self {
             memory: Memory::new(&card, &graph.dims, &attention)?,
             weights: Weights::load(&card, &graph)?,
-            cache: Buffer::new(&card, 0)?,
             graph: Graph { matrices: Vec::new(), vectors: Vec::new(), ..graph },
             card,
             attention,
@@ -116,6 +114,11 @@ impl<C: Card> Model<C> {
 
 impl<C: Card> Driver for Model<C> {
     type Recording = (Pass, C::Recording);
+    type Slab = Buffer<C>;
+
+    fn id(&self) -> String {
+        self.card.id()
+    }
 
     fn widths(&self) -> Widths {
         Widths { prompt: MAX_ROWS, decode: DECODE_ROWS, row_cost: 0.03 }
@@ -125,17 +128,20 @@ impl<C: Card> Driver for Model<C> {
         self.attention.tile_rows
     }
 
-    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()> {
-        let block_bytes = self.graph.dims.block_bytes();
-        let cache = Buffer::new(&self.card, blocks * block_bytes)?;
-        cache.copy(0, &self.cache, 0, keep * block_bytes)?;
-        self.cache = cache;
-        Ok(())
+    fn free_memory(&self) -> Result<u64> {
+        self.card.free_bytes()
     }
 
-    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        let bytes = self.graph.dims.block_bytes();
-        self.cache.copy(to.index() * bytes, &self.cache, from.index() * bytes, bytes)
+    fn allocate_slab(&mut self, bytes: usize) -> Result<Buffer<C>> {
+        Buffer::new(&self.card, bytes)
+    }
+
+    fn address(slab: &Buffer<C>) -> u64 {
+        slab.address().0
+    }
+
+    fn copy(&mut self, from: (&Buffer<C>, usize), to: (&Buffer<C>, usize), bytes: usize) -> Result<()> {
+        to.0.copy(to.1, from.0, from.1, bytes)
     }
 
     fn record(&mut self, pass: Pass) -> Result<Self::Recording> {
@@ -153,7 +159,7 @@ impl<C: Card> Driver for Model<C> {
             }
         }
         // SAFETY: `plan` sizes every grid from the validated graph that sized these buffers, and the words index only
-        // rows, tokens and blocks that the runner has checked. `Replay` drops recordings before the cache moves.
+        // rows, tokens and blocks that the runner has checked. A slab waits for the queue before it is freed.
         unsafe { self.card.replay(recording) }
     }
 

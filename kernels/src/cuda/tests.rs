@@ -7,7 +7,7 @@ use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
 use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, NATIVE_TYPES, Pass};
-use crate::{Device, Error, Feed, Graph, Matrix, Op, Result, RopePairs, Runner, Sequence, TokenId, random};
+use crate::{BlockId, Device, Error, Feed, Graph, Matrix, Op, Result, RopePairs, Runner, Sequence, TokenId, random};
 
 /// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
 /// prompts. Each runs its threads in both orders.
@@ -170,6 +170,24 @@ fn what_does_not_fit_is_refused() {
     assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("up to 128 wide")));
     card.memory = 1 << 20;
     assert!(matches!(card.load(&Sample::qwen3().unwrap()), Err(Error::OutOfMemory { .. })));
+}
+
+#[test]
+fn the_cache_fills_the_card_and_is_given_back() {
+    let Some(mut card) = cards().next() else { return };
+    card.memory = 512 << 20;
+    let graph =
+        Sample::new(Q8_0, 32, 32, [64, 64, 128], RopePairs::Halves).unwrap().attention(F16, F16, false).unwrap().graph;
+    let mut backend = card.load(&graph).unwrap();
+    let (room, block_bytes) = (backend.free_memory().unwrap(), graph.dims.block_bytes() as u64);
+    let blocks = (0..).map(BlockId).take_while(|&block| backend.allocate_block(block).is_ok()).count() as u32;
+    assert_eq!((u64::from(blocks) * block_bytes, backend.free_memory().unwrap()), (room, 0));
+    assert!(room > card.memory / 8 * 5, "{room}");
+    assert!(backend.allocate_block(BlockId(blocks)).unwrap_err().is_out_of_memory());
+    (0..blocks).for_each(|block| backend.free_block(BlockId(block)));
+    assert_eq!(backend.free_memory().unwrap(), room);
+    // These lie in other slabs, so the first ones must be gone.
+    (blocks..2 * blocks).for_each(|block| backend.allocate_block(BlockId(block)).unwrap());
 }
 
 #[test]

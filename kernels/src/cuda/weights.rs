@@ -24,6 +24,7 @@ pub struct Weights<C: Card> {
 
 impl<C: Card> Weights<C> {
     pub fn load(card: &Arc<C>, graph: &Graph) -> Result<Self> {
+        crate::threads::start_rayon()?;
         let mut end = 0usize;
         let mut place = |bytes: usize| {
             let at = end.next_multiple_of(ALIGNMENT);

@@ -3,9 +3,6 @@
 use super::{Bucket, PickLayout};
 use crate::{Dims, Error, Graph, MAX_OUTPUTS, Result};
 
-/// The blocks that a cache starts with.
-const MIN_BLOCKS: usize = 16;
-
 /// The number of values in each activation of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Activations {
@@ -43,13 +40,6 @@ pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
         Activations::new(&graph.dims, crate::MAX_ROWS);
     // A second `inner` allows for a driver's scratch space.
     let activations = 4 * (hidden + qkv + 2 * inner + logits + step_words + pick_words);
-    let needed = graph.weight_bytes() + (activations + MIN_BLOCKS * graph.dims.block_bytes()) as u64;
+    let needed = graph.weight_bytes() + activations as u64 + super::slabs::least_bytes(graph.dims.block_bytes());
     if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
-}
-
-/// The blocks to allocate for a cache of `blocks`. Growing copies the cache and drops every recording, so it goes in
-/// steps of a third to a half.
-pub(super) fn cache_capacity(blocks: usize) -> usize {
-    let power = blocks.next_power_of_two();
-    (if power / 4 * 3 >= blocks { power / 4 * 3 } else { power }).max(MIN_BLOCKS)
 }

@@ -7,6 +7,7 @@ mod convert;
 mod memory;
 mod picks;
 mod replay;
+mod slabs;
 mod step;
 
 pub use convert::{NATIVE_TYPES, convert};
@@ -15,7 +16,7 @@ pub use picks::{CandidateWords, PickLayout};
 pub use replay::Replay;
 pub use step::Bucket;
 
-use crate::{BlockId, HeadRows, Result, Widths};
+use crate::{HeadRows, Result, Widths};
 
 /// Work that a driver records once and replays with new input words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +31,18 @@ pub enum Pass {
     Select(PickLayout, HeadRows),
 }
 
-/// One graph's weights, activations and cache on a device, and the kernels that use them.
+/// One graph's weights and activations on a device, and the kernels that use them.
 ///
 /// Calls take effect in order. Recordings are dropped before their driver, and only after a [`wait`](Self::wait).
 pub trait Driver: Send {
     /// A pass, ready to replay.
     type Recording: Send;
+
+    /// Some memory of the KV cache. Dropping it waits for the device.
+    type Slab: Send;
+
+    /// What `--device` calls the device.
+    fn id(&self) -> String;
 
     /// The step widths that suit the kernels.
     fn widths(&self) -> Widths;
@@ -43,12 +50,17 @@ pub trait Driver: Send {
     /// The most rows of one sequence that attention takes together, in a step whose bucket has `rows` rows.
     fn tile_rows(&self, rows: usize) -> usize;
 
-    /// Gives the cache room for exactly `blocks` blocks (perhaps none), keeping the contents of the first `keep`. The
-    /// device is idle and no recording exists. After [`Error::OutOfMemory`](crate::Error) the cache is as it was.
-    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()>;
+    /// The bytes that the device has free.
+    fn free_memory(&self) -> Result<u64>;
 
-    /// Copies one block of the cache over another.
-    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+    /// Memory that the kernels can use as blocks of the cache.
+    fn allocate_slab(&mut self, bytes: usize) -> Result<Self::Slab>;
+
+    /// Where a slab begins, as the kernels see it.
+    fn address(slab: &Self::Slab) -> u64;
+
+    /// Copies `bytes` between two places that do not overlap, each a slab and an offset.
+    fn copy(&mut self, from: (&Self::Slab, usize), to: (&Self::Slab, usize), bytes: usize) -> Result<()>;
 
     /// Records a pass without running it. Earlier passes may still be running.
     fn record(&mut self, pass: Pass) -> Result<Self::Recording>;

@@ -1,7 +1,7 @@
 //! A back end that records each kind of pass once and replays it.
 
-use super::{Bucket, Driver, Pass, PickLayout, memory, picks, step};
-use crate::{Backend, BlockId, Candidate, Dims, Error, Graph, HeadRows, Pick, Result, Rope, Step, Widths};
+use super::{Bucket, Driver, Pass, PickLayout, picks, slabs::Slabs, step};
+use crate::{Backend, BlockId, Candidate, Dims, Graph, HeadRows, Pick, Result, Rope, Step, Widths};
 
 /// The most recordings kept. The one used longest ago makes way.
 const MAX_RECORDINGS: usize = 64;
@@ -10,13 +10,10 @@ const MAX_RECORDINGS: usize = 64;
 pub struct Replay<D: Driver> {
     /// The most recently used come last. Declared before the driver, so as to be dropped before it.
     recordings: Vec<(Pass, D::Recording)>,
+    cache: Slabs<D>,
     driver: D,
     dims: Dims,
     rope: Rope,
-    /// The cache blocks that the caller uses.
-    blocks: usize,
-    /// The cache blocks that the driver has.
-    capacity: usize,
     /// The rows of the last step that want logits.
     outputs: Vec<usize>,
     words: Vec<u32>,
@@ -25,15 +22,14 @@ pub struct Replay<D: Driver> {
 }
 
 impl<D: Driver> Replay<D> {
-    /// Wraps a driver that has loaded `graph` and has no cache yet.
+    /// Wraps a driver that has loaded `graph`.
     pub fn new(driver: D, graph: &Graph) -> Self {
         Self {
             recordings: Vec::new(),
+            cache: Slabs::new(graph.dims.block_bytes()),
             driver,
             dims: graph.dims,
             rope: graph.rope.clone(),
-            blocks: 0,
-            capacity: 0,
             outputs: Vec::new(),
             words: Vec::new(),
             logits: Vec::new(),
@@ -56,14 +52,6 @@ impl<D: Driver> Replay<D> {
         self.recordings.push((pass, recording));
         launched
     }
-
-    fn reallocate_cache(&mut self, capacity: usize, keep: usize) -> Result<()> {
-        self.driver.wait()?;
-        self.recordings.clear();
-        self.driver.reallocate_cache(capacity, keep)?;
-        self.capacity = capacity;
-        Ok(())
-    }
 }
 
 impl<D: Driver> Backend for Replay<D> {
@@ -71,32 +59,25 @@ impl<D: Driver> Backend for Replay<D> {
         self.driver.widths()
     }
 
-    fn resize_cache(&mut self, blocks: usize) -> Result<()> {
-        let keep = self.blocks.min(blocks);
-        let roomy = memory::cache_capacity(blocks);
-        if blocks > self.capacity {
-            match self.reallocate_cache(roomy, keep) {
-                Err(Error::OutOfMemory { .. }) if roomy > blocks => self.reallocate_cache(blocks, keep)?,
-                other => other?,
-            }
-        } else if roomy <= self.capacity / 2 {
-            match self.reallocate_cache(roomy, keep) {
-                // With no room to move it, the larger cache still serves.
-                Err(Error::OutOfMemory { .. }) => {}
-                other => other?,
-            }
-        }
-        self.blocks = blocks;
-        Ok(())
+    fn free_memory(&self) -> Result<u64> {
+        self.cache.free_memory(&self.driver)
+    }
+
+    fn allocate_block(&mut self, block: BlockId) -> Result<()> {
+        self.cache.allocate(&mut self.driver, block)
+    }
+
+    fn free_block(&mut self, block: BlockId) {
+        self.cache.free(block);
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        self.driver.copy_block(from, to)
+        self.cache.copy(&mut self.driver, from, to)
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
         let tile_rows = self.driver.tile_rows(Bucket::round_rows(step.tokens().len()));
-        let bucket = step::encode(step, &self.rope, tile_rows, &mut self.words)?;
+        let bucket = step::encode(step, &self.rope, tile_rows, |block| self.cache.address(block), &mut self.words)?;
         step.outputs().clone_into(&mut self.outputs);
         self.logits.clear();
         self.launch(Pass::Forward(bucket))
@@ -115,7 +96,9 @@ impl<D: Driver> Backend for Replay<D> {
             layout.encode_rows(&self.outputs, &mut self.words);
             self.launch(Pass::Logits(layout))?;
             let mut logits = std::mem::take(&mut self.logits);
-            logits.resize(self.outputs.len() * self.dims.vocab, 0.0);
+            let len = self.outputs.len() * self.dims.vocab;
+            logits.try_reserve_exact(len).map_err(|_| crate::memory::refused("cpu", len * size_of::<f32>()))?;
+            logits.resize(len, 0.0);
             self.driver.read_logits(&mut logits)?;
             self.logits = logits;
         }

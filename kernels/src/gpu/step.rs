@@ -1,9 +1,9 @@
 //! A step as words in a device buffer.
 
-use crate::{BLOCK_POSITIONS, Error, Result, Rope, Step};
+use crate::{BLOCK_POSITIONS, BlockId, Error, Result, Rope, Step};
 
 /// The most entries in the block tables of one step: 16 sequences of 262,144 positions.
-const MAX_TABLE_WORDS: usize = 1 << 16;
+const MAX_TABLE_BLOCKS: usize = 1 << 16;
 
 /// The shortest context that has recordings of its own.
 const MIN_CONTEXT: usize = 256;
@@ -14,14 +14,14 @@ const MIN_CONTEXT: usize = 256;
 /// | At | Words |
 /// |---|---|
 /// | 0 | `[rows, tiles, longest context, 0]` |
-/// | [`ROWS_AT`](Self::ROWS_AT) | for each row, `[token, position, table, slot]` |
+/// | [`ROWS_AT`](Self::ROWS_AT) | for each row, its token, its position, and the address of the block that it writes |
 /// | [`tiles_at`](Self::tiles_at) | for each tile, `[first row, rows, first position, table]` |
 /// | [`rotations_at`](Self::rotations_at) | for each row, `head_dim / 2` times the f32 bits of RoPE's `[cos, sin]` |
-/// | [`tables_at`](Self::tables_at) | block ids |
+/// | [`tables_at`](Self::tables_at) | the addresses of blocks |
 ///
-/// `table` is the index of the word where the sequence's block table begins. `slot` is where the row's key and value
-/// go: `block * BLOCK_POSITIONS + position % BLOCK_POSITIONS`. A tile is some consecutive rows of one sequence. Rows
-/// and tiles past the true counts are all zero, and **such a row must not write to the cache**.
+/// An address is two words, the low one first. A tile is some consecutive rows of one sequence, and `table` is the index
+/// of the word where that sequence's block table begins. Rows and tiles past the true counts are all zero, and **such a
+/// row must not write to the cache**.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bucket {
     /// The most rows: 1, 2, 3, 4, 6, 8, 12, 16, 32 or a multiple of 64.
@@ -45,7 +45,7 @@ impl Bucket {
 
     /// A bound on the words of any step.
     pub fn max_words(head_dim: usize) -> usize {
-        Self::ROWS_AT + crate::MAX_ROWS * (8 + head_dim) + MAX_TABLE_WORDS
+        Self::ROWS_AT + crate::MAX_ROWS * (8 + head_dim) + 2 * MAX_TABLE_BLOCKS
     }
 
     /// Where the tiles begin.
@@ -65,15 +65,21 @@ impl Bucket {
 
     /// The most words that a step in this bucket has.
     pub fn words(&self) -> usize {
-        self.tables_at() + (self.tiles * self.context / BLOCK_POSITIONS).min(MAX_TABLE_WORDS)
+        self.tables_at() + 2 * (self.tiles * self.context / BLOCK_POSITIONS).min(MAX_TABLE_BLOCKS)
     }
 }
 
 /// Replaces `words` with `step`, cut into tiles of at most `tile_rows`. Rotations travel with the step, computed in
 /// f64, so the device needs neither a table that grows with the context nor accurate sines.
-pub(super) fn encode(step: &Step, rope: &Rope, tile_rows: usize, words: &mut Vec<u32>) -> Result<Bucket> {
-    if step.blocks().len() > MAX_TABLE_WORDS {
-        let limit = MAX_TABLE_WORDS * BLOCK_POSITIONS;
+pub(super) fn encode(
+    step: &Step,
+    rope: &Rope,
+    tile_rows: usize,
+    address: impl Fn(BlockId) -> u64,
+    words: &mut Vec<u32>,
+) -> Result<Bucket> {
+    if step.blocks().len() > MAX_TABLE_BLOCKS {
+        let limit = MAX_TABLE_BLOCKS * BLOCK_POSITIONS;
         return Err(Error::Shape(format!("the sequences of a step may hold {limit} tokens in all; run fewer at once")));
     }
     let tiles: usize = step.runs().iter().map(|run| run.rows.len().div_ceil(tile_rows)).sum();
@@ -86,20 +92,20 @@ pub(super) fn encode(step: &Step, rope: &Rope, tile_rows: usize, words: &mut Vec
         head_dim: 2 * rope.frequencies.len(),
     };
     let record = |fields: [usize; 4]| fields.map(|field| field as u32);
+    let address = |block| bytemuck::cast::<_, [u32; 2]>(address(block).to_le_bytes());
 
     words.clear();
     words.extend(record([step.tokens().len(), tiles, longest, 0]));
     for run in step.runs() {
         for (token, position) in step.tokens()[run.rows.clone()].iter().zip(run.start..) {
-            let (block, slot) = step.slot(run, position);
-            let table = bucket.tables_at() + run.blocks.start;
-            words.extend(record([token.index(), position, table, block.index() * BLOCK_POSITIONS + slot]));
+            let [low, high] = address(step.slot(run, position).0);
+            words.extend([token.0, position as u32, low, high]);
         }
     }
     words.resize(bucket.tiles_at(), 0);
     for run in step.runs() {
         for done in (0..run.rows.len()).step_by(tile_rows) {
-            let (rows, table) = (tile_rows.min(run.rows.len() - done), bucket.tables_at() + run.blocks.start);
+            let (rows, table) = (tile_rows.min(run.rows.len() - done), bucket.tables_at() + 2 * run.blocks.start);
             words.extend(record([run.rows.start + done, rows, run.start + done, table]));
         }
     }
@@ -108,14 +114,14 @@ pub(super) fn encode(step: &Step, rope: &Rope, tile_rows: usize, words: &mut Vec
         words.extend(rope.rotation(position).flatten().map(f32::to_bits));
     }
     words.resize(bucket.tables_at(), 0);
-    words.extend(step.blocks().iter().map(|block| block.0));
+    words.extend(step.blocks().iter().flat_map(|&block| address(block)));
     Ok(bucket)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{BlockId, RopePairs, Run, TokenId};
+    use crate::{RopePairs, Run, TokenId};
 
     #[test]
     fn two_sequences_are_laid_out_as_documented() {
@@ -125,15 +131,15 @@ mod tests {
             blocks: [7, 2, 5].map(BlockId).into(),
             outputs: vec![],
         };
-        let mut words = vec![9; 3];
-        let bucket = encode(&step, &Rope::new(RopePairs::Halves, 4, 100.0), 2, &mut words).unwrap();
+        let (mut words, address) = (vec![9; 3], |block: BlockId| 1 << 32 | u64::from(block.0) << 8);
+        let bucket = encode(&step, &Rope::new(RopePairs::Halves, 4, 100.0), 2, address, &mut words).unwrap();
         assert_eq!(bucket, Bucket { rows: 6, tiles: 4, context: 256, head_dim: 4 });
         let table = bucket.tables_at() as u32;
         let records = words.as_chunks::<4>().0;
-        assert_eq!(records[..3], [[5, 3, 66, 0], [10, 63, table, 7 * 64 + 63], [11, 64, table, 2 * 64]]);
-        assert_eq!(records[5..7], [[14, 1, table + 2, 5 * 64 + 1], [0; 4]]);
-        assert_eq!(records[7..11], [[0, 2, 63, table], [2, 1, 65, table], [3, 2, 0, table + 2], [0; 4]]);
+        assert_eq!(records[..3], [[5, 3, 66, 0], [10, 63, 0x700, 1], [11, 64, 0x200, 1]]);
+        assert_eq!(records[5..7], [[14, 1, 0x500, 1], [0; 4]]);
+        assert_eq!(records[7..11], [[0, 2, 63, table], [2, 1, 65, table], [3, 2, 0, table + 4], [0; 4]]);
         assert_eq!(records[11 + 3].map(f32::from_bits), [1.0, 0.0, 1.0, 0.0]);
-        assert_eq!(words[bucket.tables_at()..], [7, 2, 5]);
+        assert_eq!(words[bucket.tables_at()..], [0x700, 1, 0x200, 1, 0x500, 1]);
     }
 }

@@ -1,5 +1,6 @@
 //! A logical device and its one queue.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ash::{ext::memory_budget, khr::cooperative_matrix, khr::portability_subset, vk};
@@ -16,6 +17,8 @@ pub struct Context {
     pub adapter: Adapter,
     pub device: ash::Device,
     pub queue_family: u32,
+    /// The bytes of the buffers that exist.
+    pub allocated: AtomicU64,
     /// The queue, and its last submission.
     queue: Mutex<(vk::Queue, Ticket)>,
     /// Counts the submissions that have run.
@@ -57,10 +60,23 @@ impl Context {
         unsafe {
             let device = adapter.instance.raw.create_device(adapter.raw, &info, None).map_err(failed("starting"))?;
             let queue = Mutex::new((device.get_device_queue(queue_family, 0), Ticket(0)));
-            let mut context = Self { adapter: adapter.clone(), device, queue_family, queue, timeline: <_>::default() };
+            let mut context = Self {
+                adapter: adapter.clone(),
+                device,
+                queue_family,
+                allocated: 0.into(),
+                queue,
+                timeline: <_>::default(),
+            };
             context.timeline = context.device.create_semaphore(&timeline, None).map_err(failed("starting"))?;
             Ok(Arc::new(context))
         }
+    }
+
+    /// What may still be allocated. A driver without the budget extension does not count what has been.
+    pub fn free_memory(&self) -> u64 {
+        let uncounted = if self.adapter.offers(memory_budget::NAME) { 0 } else { self.allocated.load(Relaxed) };
+        self.adapter.free_memory().saturating_sub(uncounted)
     }
 
     /// # Safety

@@ -7,7 +7,7 @@ use super::memory::{Arena, Buffer, Place, Region};
 use super::plan::{CANDIDATE_BYTES, Planner, Scratch};
 use super::{commands::Commands, context::Context, tuning::Tuning, weights};
 use crate::gpu::{CandidateWords, Driver, Pass};
-use crate::{BlockId, Graph, HeadRows, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
+use crate::{Graph, HeadRows, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
 
 pub struct VulkanDriver {
     context: Arc<Context>,
@@ -16,8 +16,6 @@ pub struct VulkanDriver {
     _weights: Arena,
     /// By [`Scratch`].
     scratch: Arena,
-    /// By layer.
-    cache: Arena,
     /// Where a selection leaves its candidates.
     candidates: Buffer,
     /// Where logits are read from. It is made when they are first asked for.
@@ -43,19 +41,9 @@ impl VulkanDriver {
             pipelines: Pipelines::new(context)?,
             _weights: arena,
             scratch,
-            cache: Arena::default(),
             candidates: Buffer::new(context, (MAX_OUTPUTS * CANDIDATE_BYTES) as u64, Place::Host)?,
             logits: None,
         })
-    }
-
-    /// `count` blocks of one layer's cache, from block `first` on.
-    fn blocks(&self, layer: Region, first: usize, count: usize) -> Region {
-        layer.part(first as u64 * self.layer_block_bytes(), count as u64 * self.layer_block_bytes())
-    }
-
-    fn layer_block_bytes(&self) -> u64 {
-        (self.planner.dims.block_bytes() / self.planner.dims.layers.max(1)) as u64
     }
 
     /// Where the logits of `rows` rows are on the device, and where they are to be copied.
@@ -88,6 +76,11 @@ fn zeroed(context: &Arc<Context>, sizes: &[u64]) -> Result<Arena> {
 
 impl Driver for VulkanDriver {
     type Recording = Recording;
+    type Slab = Buffer;
+
+    fn id(&self) -> String {
+        self.context.adapter.info.id.clone()
+    }
 
     fn widths(&self) -> Widths {
         self.planner.tuning.widths()
@@ -97,21 +90,24 @@ impl Driver for VulkanDriver {
         self.planner.tile_rows(rows)
     }
 
-    fn reallocate_cache(&mut self, blocks: usize, keep: usize) -> Result<()> {
-        let layer_bytes = (blocks.max(1) as u64).saturating_mul(self.layer_block_bytes());
-        // Attention relies on unused slots being finite.
-        let cache = zeroed(&self.context, &vec![layer_bytes; self.planner.dims.layers])?;
-        let layers = self.cache.regions.iter().zip(&cache.regions);
-        let copies = layers.map(|(&old, &new)| (self.blocks(old, 0, keep), new));
-        Commands::run(&self.context, |commands| commands.copy_each(copies))?;
-        self.planner.cache = cache.regions.iter().map(|region| region.address).collect();
-        self.cache = cache;
-        Ok(())
+    fn free_memory(&self) -> Result<u64> {
+        Ok(self.context.free_memory())
     }
 
-    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        let copy = |&layer: &Region| (self.blocks(layer, from.index(), 1), self.blocks(layer, to.index(), 1));
-        Commands::run(&self.context, |commands| commands.copy_each(self.cache.regions.iter().map(copy)))
+    fn allocate_slab(&mut self, bytes: usize) -> Result<Buffer> {
+        let slab = Buffer::new(&self.context, bytes as u64, Place::Device)?;
+        // Attention relies on unused slots being finite.
+        Commands::run(&self.context, |commands| commands.fill(slab.all(), 0))?;
+        Ok(slab)
+    }
+
+    fn address(slab: &Buffer) -> u64 {
+        slab.all().address
+    }
+
+    fn copy(&mut self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
+        let [from, to] = [from, to].map(|(slab, offset)| slab.all().part(offset as u64, bytes as u64));
+        Commands::run(&self.context, |commands| commands.copy(from, to))
     }
 
     fn record(&mut self, pass: Pass) -> Result<Recording> {

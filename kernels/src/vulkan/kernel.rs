@@ -128,6 +128,7 @@ pub struct Pipelines {
 
 impl Pipelines {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
+        crate::threads::start_rayon()?;
         let ranges = [vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::COMPUTE, offset: 0, size: 128 }];
         let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
         // SAFETY: every device has 128 bytes of push constants.

@@ -1,6 +1,6 @@
 //! Buffers, and the choice of memory for them.
 
-use std::{cmp::Reverse, ptr::NonNull, sync::Arc};
+use std::{cmp::Reverse, ptr::NonNull, sync::Arc, sync::atomic::Ordering::Relaxed};
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 
@@ -53,7 +53,7 @@ impl Buffer {
         let Context { adapter, device, .. } = &**context;
         if bytes > adapter.max_buffer {
             return Err(Error::Shape(format!(
-                "{} allocates at most {} MiB at once, but a matrix or a layer's cache needs {} MiB; \
+                "{} allocates at most {} MiB at once, but a matrix or a block of the cache needs {} MiB; \
                  use a smaller model or context, or another device",
                 adapter.info.id,
                 adapter.max_buffer >> 20,
@@ -66,6 +66,7 @@ impl Buffer {
         let raw = unsafe { device.create_buffer(&info, None) }.map_err(failed("making a buffer"))?;
         let all = Region { buffer: raw, offset: 0, bytes, address: 0 };
         let mut buffer = Self { context: context.clone(), all, memory: vk::DeviceMemory::null(), mapping: None };
+        context.allocated.fetch_add(bytes, Relaxed);
         // SAFETY: the memory meets the buffer's requirements, has an address, and is host-visible if it is mapped.
         unsafe {
             buffer.memory = allocate(context, device.get_buffer_memory_requirements(raw), place)?;
@@ -97,6 +98,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.context.settle();
+        self.context.allocated.fetch_sub(self.all.bytes, Relaxed);
         // SAFETY: the device is idle. Freeing memory unmaps it, and freeing none is allowed.
         unsafe {
             self.context.device.destroy_buffer(self.all.buffer, None);
@@ -134,7 +136,6 @@ fn allocate(context: &Context, needs: vk::MemoryRequirements, place: Place) -> R
 }
 
 /// Regions of device memory packed into few buffers, since a device may allow only 4,096 allocations.
-#[derive(Default)]
 pub struct Arena {
     pub regions: Vec<Region>,
     _buffers: Vec<Buffer>,
@@ -143,7 +144,7 @@ pub struct Arena {
 impl Arena {
     /// One region for each of `sizes`, which are not zero.
     pub fn new(context: &Arc<Context>, sizes: &[u64]) -> Result<Self> {
-        let (needed, available) = (sizes.iter().sum(), context.adapter.free_memory());
+        let (needed, available) = (sizes.iter().sum(), context.free_memory());
         if needed > available {
             return Err(Error::OutOfMemory { device: context.adapter.info.id.clone(), needed, available });
         }

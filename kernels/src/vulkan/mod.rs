@@ -109,12 +109,15 @@ impl Device for Gpu {
 
 /// Names the action that a failed call was part of.
 fn failed(action: &'static str) -> impl Fn(vk::Result) -> Error {
-    move |code| {
-        Error::Device(match code {
-            vk::Result::ERROR_DEVICE_LOST => {
-                format!("the Vulkan device was lost while {action}; load the model again, or use another device")
-            }
-            _ => format!("Vulkan gave {code:?} while {action}; update the GPU's driver, or use another device"),
-        })
+    move |code| match code {
+        vk::Result::ERROR_DEVICE_LOST => Error::DeviceLost(format!(
+            "the Vulkan device was lost while {action}; load the model again, or use another device"
+        )),
+        vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY => Error::DriverOutOfMemory(
+            format!("Vulkan ran out of memory while {action}; use a smaller model or context, or another device"),
+        ),
+        _ => Error::Device(format!(
+            "Vulkan gave {code:?} while {action}; update the GPU's driver, or use another device"
+        )),
     }
 }

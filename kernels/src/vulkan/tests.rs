@@ -143,10 +143,7 @@ fn what_does_not_fit_is_refused_and_the_device_goes_on() {
     huge.matrices[0].rows = 1 << 36;
     with_gpu(PLAIN, |gpu| {
         assert!(matches!(gpu.load(&huge), Err(Error::OutOfMemory { .. })));
-        let mut backend = gpu.load(&graph).unwrap();
-        backend.resize_cache(2).unwrap();
-        assert!(matches!(backend.resize_cache(1 << 26), Err(Error::OutOfMemory { .. })));
-        backend.copy_block(crate::BlockId(0), crate::BlockId(1)).unwrap();
+        assert_eq!(last_logits(&gpu, &graph, &[2]).len(), 1);
 
         let mut small = gpu.clone();
         small.adapter.max_buffer = 1 << 10;
@@ -160,7 +157,6 @@ fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
     let weights = Weights { matrices, vectors: vec![0; graph.vectors.len()] };
     let mut planner = Planner::new(graph, weights, Tuning::for_kind(kind, limits));
     planner.scratch = vec![0; planner.scratch_sizes().len()];
-    planner.cache = vec![0; graph.dims.layers];
     planner
 }
 

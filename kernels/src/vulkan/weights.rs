@@ -38,6 +38,7 @@ pub struct Weights {
 
 /// Uploads the weights of a converted graph. They last as long as the arena.
 pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(Weights, Arena)> {
+    crate::threads::start_rayon()?;
     let tile_bytes = |matrix: &Matrix| TILE_ROWS * matrix.row_bytes();
     let (mut vectors, mut starts) = (Vec::<f32>::new(), Vec::new());
     for vector in &graph.vectors {

@@ -121,6 +121,7 @@ impl Folder {
     }
 
     fn write(&self, name: &str, mix: Mix, path: &Path, progress: impl Fn(u64, u64)) -> Result<()> {
+        qwen_run_kernels::threads::start_rayon()?;
         let declared = config::read(&self.path.join(CONFIG))?;
         let config = declared.config();
         let mut weights = Safetensors::open(self, &config, mix)?;

@@ -157,7 +157,7 @@ struct Attention {
     // Later tiles see more positions, so they go first.
     const int kv_head = blockIdx.x, split = blockIdx.y, tile_index = gridDim.z - 1 - blockIdx.z;
     const TileRecord tile = args.tiles[tile_index];
-    const int* table = reinterpret_cast<const int*>(heads.step) + tile.table;
+    void* const* table = reinterpret_cast<void* const*>(heads.step) + tile.table / 2;
     const int group = heads.heads / heads.kv_heads, queries = tile.rows * group;
     const int length = tile.first_position + tile.rows;
     const int span = max(args.min_span, div_ceil(length, gridDim.y* BLOCK_POSITIONS) * BLOCK_POSITIONS);

@@ -16,20 +16,19 @@ struct Heads {
     const float* qkv;
     // Both null without QK-norm.
     const float *query_norm, *key_norm;
-    // This layer's part of block 0: by [KV head][key or value][position][value of the head].
-    Half* cache;
-    size_t block_halves;
+    // The halves in a block before this layer's part, which is by [KV head][key or value][position][value of the head].
+    size_t layer_offset;
     int heads, kv_heads, width;
     int adjacent_pairs;
     float norm_eps;
     // What queries are multiplied by, so that scores come out as powers of two.
     float query_gain;
 
-    DEVICE Half* keys(int block, int kv_head) const {
-        return cache + block * block_halves + kv_head * 2 * BLOCK_POSITIONS * width;
+    DEVICE Half* keys(void* block, int kv_head) const {
+        return static_cast<Half*>(in_global_memory(block)) + layer_offset + kv_head * 2 * BLOCK_POSITIONS * width;
     }
 
-    DEVICE Half* values(int block, int kv_head) const { return keys(block, kv_head) + BLOCK_POSITIONS * width; }
+    DEVICE Half* values(void* block, int kv_head) const { return keys(block, kv_head) + BLOCK_POSITIONS * width; }
 
     // Prepares head `head` of a row's queries, keys and values, counted end to end, unless `to` is null. The whole
     // warp calls it. Queries and keys come out pair by pair, an order that their dot product does not notice.
@@ -72,8 +71,8 @@ struct Heads {
 
     // Where the key or the value of a row belongs.
     DEVICE Half* slot(int row, int kv_head, bool value) const {
-        const int at = rows[row].slot, block = at / BLOCK_POSITIONS;
-        return (value ? values(block, kv_head) : keys(block, kv_head)) + at % BLOCK_POSITIONS * width;
+        void* const block = rows[row].block;
+        return (value ? values(block, kv_head) : keys(block, kv_head)) + rows[row].position % BLOCK_POSITIONS * width;
     }
 };
 

@@ -43,7 +43,9 @@ struct alignas(16) StepHeader {
 };
 
 struct alignas(16) RowRecord {
-    int token, position, table, slot;
+    int token, position;
+    // The block of the cache that takes its key and value.
+    void* block;
 };
 
 struct alignas(16) TileRecord {

@@ -170,3 +170,9 @@ DEVICE float4 mma_floats(float4 a, float2 b, float4 c) {
 #endif
     return c;
 }
+
+// For an address that was itself read from memory, which the compiler would otherwise reach with generic loads.
+DEVICE void* in_global_memory(void* address) {
+    __builtin_assume(__isGlobal(address));
+    return address;
+}

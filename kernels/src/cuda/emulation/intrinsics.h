@@ -144,3 +144,5 @@ inline float4 mma_floats(float4 a, float2 b, float4 c) {
     const auto cut = [](float value) { return __uint_as_float(__float_as_uint(value) & ~0x1fffu); };
     return mma(Operands<float, 2>{{cut(a.x), cut(a.z)}, {cut(a.y), cut(a.w)}, {cut(b.x), cut(b.y)}}, c);
 }
+
+DEVICE void* in_global_memory(void* address) { return address; }

@@ -111,11 +111,27 @@ impl Device for Gpu {
 impl Properties {
     /// The error of a driver call that was made in order to do `what`.
     fn failure(&self, what: &str, error: DriverError) -> Error {
-        let cause = describe(error);
-        Error::Device(format!(
-            "{} failed to {what}: {cause}; check it with nvidia-smi or use another device",
-            self.info.id
-        ))
+        use sys::CUresult::*;
+        let failed = format!("{} failed to {what}: {}", self.info.id, describe(error));
+        match error.0 {
+            CUDA_ERROR_OUT_OF_MEMORY => {
+                Error::DriverOutOfMemory(format!("{failed}; use a smaller model or context, or another device"))
+            }
+            // After any of these, every call in the context fails.
+            CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUDA_ERROR_LAUNCH_TIMEOUT
+            | CUDA_ERROR_LAUNCH_FAILED
+            | CUDA_ERROR_HARDWARE_STACK_ERROR
+            | CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUDA_ERROR_MISALIGNED_ADDRESS
+            | CUDA_ERROR_INVALID_ADDRESS_SPACE
+            | CUDA_ERROR_INVALID_PC
+            | CUDA_ERROR_ECC_UNCORRECTABLE
+            | CUDA_ERROR_CONTEXT_IS_DESTROYED => {
+                Error::DeviceLost(format!("{failed}; check it with nvidia-smi and start again, or use another device"))
+            }
+            _ => Error::Device(format!("{failed}; check it with nvidia-smi or use another device")),
+        }
     }
 }
 

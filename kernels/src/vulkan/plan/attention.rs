@@ -35,9 +35,11 @@ impl Planner {
         let sections = [0, Bucket::ROWS_AT, bucket.tiles_at(), bucket.rotations_at()].map(|word| self.step_at(word));
         let [qkv, asked, partials, inner] =
             [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner].map(|buffer| self.at(buffer));
-        let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, self.cache[layer], partials, inner]].concat();
+        let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, partials, inner]].concat();
+        let offset = self.dims.block_bytes() / self.dims.layers * layer;
         let dispatch = |kernel, threads, groups, first_tile| {
-            let words = [rows, kv_heads, group, splits, first_tile, chunks, self.epsilon, norm.is_some().into()];
+            let words =
+                [rows, kv_heads, group, splits, first_tile, chunks, self.epsilon, norm.is_some().into(), offset];
             Dispatch::new(kernel, threads, groups).parameters(&addresses, &words)
         };
 

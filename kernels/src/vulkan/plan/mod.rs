@@ -48,8 +48,6 @@ pub struct Planner {
     pub tuning: Tuning,
     /// By [`Scratch`].
     pub scratch: Vec<u64>,
-    /// By layer.
-    pub cache: Vec<u64>,
     weights: Weights,
     ops: Vec<Op>,
     head: Head,
@@ -61,13 +59,12 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// A planner that still lacks the addresses of its scratch buffers and cache.
+    /// A planner that still lacks the addresses of its scratch buffers.
     pub fn new(graph: &Graph, weights: Weights, tuning: Tuning) -> Self {
         Self {
             dims: graph.dims,
             tuning,
             scratch: Vec::new(),
-            cache: Vec::new(),
             floats: weights.matrices.iter().any(|matrix| matrix.format == Format::F16),
             weights,
             ops: graph.ops.clone(),

@@ -28,7 +28,7 @@ void main() {
     uint split = gl_WorkGroupID.z, thread = thread_index();
     uint member = thread % POSITIONS, mine = thread / POSITIONS * EACH;
     if (split >= task.blocks) return;
-    uint block_id = Words(step_words).at[task.table + split];
+    Address next_block = block_at(task.table, split);
     for (uint piece = thread; piece < QUERIES * PIECES; piece += THREADS) {
         uvec4 halves = Words4(queries).at[task.first_query * PIECES + min(piece, task.count * PIECES - 1)];
         shared_queries[2 * piece] = in_order(halves.xy);
@@ -41,8 +41,8 @@ void main() {
     [[unroll]] for (uint i = 0; i < EACH * DIMENSIONS; i++) sums[i] = 0;
 
     for (uint block = split; block < task.blocks; block += splits) {
-        Address head = cache_head(block_id, task.kv_head);
-        block_id = Words(step_words).at[task.table + min(block + splits, task.blocks - 1)];
+        Address head = cache_head(next_block, task.kv_head);
+        next_block = block_at(task.table, min(block + splits, task.blocks - 1));
         float scores[EACH];
         [[unroll]] for (uint q = 0; q < EACH; q++) scores[q] = 0;
         Words4 keys = Words4(advance(head, member * 32));

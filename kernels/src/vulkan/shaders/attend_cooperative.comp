@@ -78,7 +78,7 @@ void main() {
     // Two steps make a block, after which come the other splits' blocks.
     uint end = task.blocks * POSITIONS, leap = STEP + (splits - 1) * POSITIONS;
     for (uint start = split * POSITIONS; start < end; start += start % POSITIONS == 0 ? STEP : leap) {
-        Address head = cache_head(Words(step_words).at[task.table + start / POSITIONS], task.kv_head);
+        Address head = cache_head(block_at(task.table, start / POSITIONS), task.kv_head);
         stage_keys(head, start % POSITIONS);
         barrier();
         for (uint slot = 0; slot < STEP; slot += SIDE) {

@@ -1,6 +1,6 @@
 // What the kernels of attention share.
 //
-// A layer's cache is [block][KV head], each 64 positions of f16:
+// A block of the cache is [layer][KV head], each 64 positions of f16:
 //   keys    [dimension / 16][position][dimension % 16]
 //   values  [position / 16][dimension][position % 16]
 // so that either is 16 by 16 matrices with the summed index innermost. The cache starts as zeros and takes only finite
@@ -22,17 +22,26 @@ const float MASKED = -1e30;
 layout(push_constant, std430) uniform Parameters {
     // The words of a Bucket, and its sections.
     Address step_words, rows, tiles, rotations;
-    Address qkv, query_norm, key_norm, queries, cache, partials, operand;
+    Address qkv, query_norm, key_norm, queries, partials, operand;
     uint bucket_rows, kv_heads, group, splits;
     // The tile of workgroup 0, and the workgroups that share the queries of one tile and KV head.
     uint first_tile, chunks;
     float epsilon;
     // Whether queries and keys have norms.
     uint normed;
+    // Where in each block this layer's keys and values begin.
+    uint layer_offset;
 };
 
-Address cache_head(uint block, uint kv_head) {
-    return advance(cache, (block * kv_heads + kv_head) * 2 * KEY_PIECES * 16);
+layout(buffer_reference, buffer_reference_align = 8, std430) restrict readonly buffer Addresses { Address at[]; };
+
+// An entry of the block table that begins at word `table`.
+Address block_at(uint table, uint index) {
+    return Addresses(step_words).at[table / 2 + index];
+}
+
+Address cache_head(Address block, uint kv_head) {
+    return advance(block, layer_offset + kv_head * 2 * KEY_PIECES * 16);
 }
 
 uint query_index(uint row, uint head) {

@@ -14,8 +14,8 @@ void main() {
     uint width = kv_heads * group * HEAD_DIM;
     if (4 * quad >= width) return;
     uvec4 record = Words4(rows).at[row];
-    // Padding has no block table, and later splits saw nothing that this row may see.
-    uint used = record.z == 0 ? 0 : min(splits, record.y / POSITIONS + 1);
+    // Padding has no block, and later splits saw nothing that this row may see.
+    uint used = record.zw == Address(0) ? 0 : min(splits, record.y / POSITIONS + 1);
     uint query = query_index(row, 4 * quad / HEAD_DIM);
 
     vec4 sum = vec4(0);

@@ -32,10 +32,11 @@ void main() {
     uint row = gl_WorkGroupID.y, member = thread_index() % 8, head = (gl_WorkGroupID.x * THREADS + thread_index()) / 8;
     uint heads = kv_heads * group;
     uvec4 record = Words4(rows).at[row];
-    // Padding has no block table.
-    if (head >= heads + 2 * kv_heads || record.z == 0) return;
+    Address block = record.zw;
+    // Padding has no block.
+    if (head >= heads + 2 * kv_heads || block == Address(0)) return;
     Floats4 source = Floats4(advance(qkv, (row * (heads + 2 * kv_heads) + head) * HEAD_DIM * 4));
-    uint block = record.w / POSITIONS, slot = record.w % POSITIONS;
+    uint slot = record.y % POSITIONS;
 
     if (head >= heads + kv_heads) {
         Address values = advance(cache_head(block, head - heads - kv_heads), KEY_PIECES * 16);

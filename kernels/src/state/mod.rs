@@ -1,0 +1,8 @@
+//! What a sequence holds between steps. These are the books; the back end holds the contents.
+
+mod blocks;
+mod sequence;
+
+pub(crate) use blocks::BlockAllocator;
+pub use blocks::{BLOCK_POSITIONS, BlockId};
+pub use sequence::Sequence;
