@@ -203,7 +203,7 @@ mod tests {
                 graph.vectors[1].fill(0.1);
                 Ok(())
             })),
-            Box::new(Fake("small", DeviceKind::Discrete, |graph| match graph.dims == Shape::TINY.dims {
+            Box::new(Fake("small", DeviceKind::Discrete, |graph| match graph.vocab == Shape::TINY.dims.vocab {
                 true => Err(kernels::Error::OutOfMemory { device: "small".into(), needed: 1 << 33, available: 0 }),
                 false => Ok(()),
             })),

@@ -6,8 +6,9 @@ use candle_core::quantized::{QMatMul, QTensor, ggml_file::qtensor_from_ggml};
 use candle_core::{D, DType, Module, Tensor};
 
 use crate::{
-    BLOCK_POSITIONS, Backend, BlockId, Candidate, Device, DeviceInfo, DeviceKind, Error, Graph, HeadRows, Matrix,
-    MatrixId, Op, Pick, QkNorm, Result, RopePairs, Run, Step, TensorType, VectorId, Widths, memory,
+    Attention, BLOCK_POSITIONS, Backend, BlockId, Candidate, Dense, Device, DeviceInfo, DeviceKind, Error, FeedForward,
+    Graph, HeadRows, Layer, Matrix, MatrixId, Mixer, Pick, Result, RopePairs, Run, StateLayout, Step, TensorType,
+    VectorId, Widths, memory,
 };
 
 /// One of candle's devices.
@@ -131,21 +132,26 @@ impl Loaded {
         Ok(Tensor::stack(&[first, second], axis)?.reshape((rows, heads, width))?)
     }
 
-    fn attend(
-        &self,
-        step: &Step,
-        run: &Run,
-        layer: usize,
-        qk_norm: Option<QkNorm>,
-        rotates: bool,
-        qkv: &Tensor,
-    ) -> Result<Tensor> {
-        let dims = self.graph.dims;
-        let (rows, end, kv_width) = (run.rows.len(), run.end(), dims.kv_width());
+    fn attention(&self, step: &Step, layer: usize, attention: &Attention, hidden: &Tensor) -> Result<Tensor> {
+        let (&Attention { norm, q, k, v, output, .. }, runs) = (attention, step.runs().iter());
+        let x = self.norm(norm, hidden)?;
+        let qkv = Tensor::cat(&[self.project(q, &x)?, self.project(k, &x)?, self.project(v, &x)?], 1)?;
+        let runs = runs.map(|run| self.attend(step, run, layer, attention, &qkv)).collect::<Result<Vec<_>>>()?;
+        self.project(output, &Tensor::cat(&runs, 0)?)
+    }
+
+    fn dense(&self, &Dense { norm, gate, up, down, .. }: &Dense, hidden: &Tensor) -> Result<Tensor> {
+        let x = self.norm(norm, hidden)?;
+        self.project(down, &(self.project(gate, &x)?.silu()? * self.project(up, &x)?)?)
+    }
+
+    fn attend(&self, step: &Step, run: &Run, layer: usize, attention: &Attention, qkv: &Tensor) -> Result<Tensor> {
+        let &Attention { heads, qk_norm, rotates, .. } = attention;
+        let (rows, end, kv_width) = (run.rows.len(), run.end(), heads.kv_width());
         let qkv = qkv.narrow(0, run.rows.start, rows)?;
-        let mut q = qkv.narrow(1, 0, dims.q_width())?.reshape((rows, dims.heads, dims.head_dim))?;
-        let mut k = qkv.narrow(1, dims.q_width(), kv_width)?.reshape((rows, dims.kv_heads, dims.head_dim))?;
-        let v = qkv.narrow(1, dims.q_width() + kv_width, kv_width)?;
+        let mut q = qkv.narrow(1, 0, heads.q_width())?.reshape((rows, heads.queries, heads.width))?;
+        let mut k = qkv.narrow(1, heads.q_width(), kv_width)?.reshape((rows, heads.kv, heads.width))?;
+        let v = qkv.narrow(1, heads.q_width() + kv_width, kv_width)?;
         if let Some(norms) = qk_norm {
             (q, k) = (self.norm(norms.q, &q)?, self.norm(norms.k, &k)?);
         }
@@ -160,18 +166,18 @@ impl Loaded {
         }
         let blocks: Vec<_> = step.table(run).iter().map(|block| &self.cache[block.index()][layer]).collect();
         let past = Tensor::cat(&blocks, 0)?.narrow(0, 0, end)?.to_dtype(DType::F32)?;
-        let past = past.reshape((end, 2, dims.kv_heads, dims.head_dim))?.permute((1, 2, 0, 3))?.contiguous()?;
+        let past = past.reshape((end, 2, heads.kv, heads.width))?.permute((1, 2, 0, 3))?.contiguous()?;
 
         // The query heads of one KV head lie together: `[kv_head, (its query head, row), value]`.
-        let q = q.transpose(0, 1)?.reshape((dims.kv_heads, (), dims.head_dim))?.contiguous()?;
-        let scores = (q.matmul(&past.get(0)?.t()?)? / (dims.head_dim as f64).sqrt())?;
+        let q = q.transpose(0, 1)?.reshape((heads.kv, (), heads.width))?.contiguous()?;
+        let scores = (q.matmul(&past.get(0)?.t()?)? / (heads.width as f64).sqrt())?;
         let future = |i: usize| if i % end > run.start + i / end { f32::NEG_INFINITY } else { 0.0 };
         let causal = Tensor::from_iter((0..rows * end).map(future), &self.device)?.reshape((rows, end))?;
-        let scores = scores.reshape((dims.heads, rows, end))?.broadcast_add(&causal)?;
+        let scores = scores.reshape((heads.queries, rows, end))?.broadcast_add(&causal)?;
         let weights = scores.broadcast_sub(&scores.max_keepdim(2)?)?.exp()?;
-        let weights = weights.broadcast_div(&weights.sum_keepdim(2)?)?.reshape((dims.kv_heads, (), end))?;
-        let heads = weights.matmul(&past.get(1)?)?.reshape((dims.heads, rows, dims.head_dim))?;
-        Ok(heads.transpose(0, 1)?.reshape((rows, dims.q_width()))?)
+        let weights = weights.broadcast_div(&weights.sum_keepdim(2)?)?.reshape((heads.kv, (), end))?;
+        let mixed = weights.matmul(&past.get(1)?)?.reshape((heads.queries, rows, heads.width))?;
+        Ok(mixed.transpose(0, 1)?.reshape((rows, heads.q_width()))?)
     }
 }
 
@@ -186,9 +192,9 @@ impl Backend for Loaded {
     }
 
     fn allocate_block(&mut self, block: BlockId) -> Result<()> {
-        memory::require(&Candle(self.device.clone()).info().id, self.graph.dims.block_bytes() as u64)?;
-        let shape = (BLOCK_POSITIONS, 2 * self.graph.dims.kv_width());
-        let layers = (0..self.graph.dims.layers).map(|_| Tensor::zeros(shape, DType::F16, &self.device));
+        memory::require(&Candle(self.device.clone()).info().id, StateLayout::new(&self.graph).block_bytes() as u64)?;
+        let widths = self.graph.layers.iter().map(|layer| layer.attention().map_or(0, |it| it.heads.kv_width()));
+        let layers = widths.map(|width| Tensor::zeros((BLOCK_POSITIONS, 2 * width), DType::F16, &self.device));
         self.cache.resize_with(self.cache.len().max(block.index() + 1), Vec::new);
         self.cache[block.index()] = layers.collect::<Result<_, _>>()?;
         Ok(())
@@ -205,24 +211,15 @@ impl Backend for Loaded {
 
     fn submit(&mut self, step: &Step) -> Result<()> {
         let tokens = Tensor::from_iter(step.tokens().iter().map(|token| token.0), &self.device)?;
-        // Every activation is written before it is read, so any tensor will do to begin with.
-        let (mut hidden, mut qkv, mut inner) = (tokens.clone(), tokens.clone(), tokens.clone());
-        for &op in &self.graph.ops {
-            match op {
-                Op::Embed { table } => hidden = self.matrices[table.0].0.embedding(&tokens)?,
-                Op::ProjectQkv { norm, q, k, v } => {
-                    let x = self.norm(norm, &hidden)?;
-                    qkv = Tensor::cat(&[self.project(q, &x)?, self.project(k, &x)?, self.project(v, &x)?], 1)?;
-                }
-                Op::Attend { layer, qk_norm, rotates } => {
-                    let runs = step.runs().iter().map(|run| self.attend(step, run, layer, qk_norm, rotates, &qkv));
-                    inner = Tensor::cat(&runs.collect::<Result<Vec<_>>>()?, 0)?;
-                }
-                Op::GateUp { norm, gate, up } => {
-                    let x = self.norm(norm, &hidden)?;
-                    inner = (self.project(gate, &x)?.silu()? * self.project(up, &x)?)?;
-                }
-                Op::ProjectAdd { matrix } => hidden = (hidden + self.project(matrix, &inner)?)?,
+        let mut hidden = self.matrices[self.graph.embedding.0].0.embedding(&tokens)?;
+        for (index, Layer { mixer, ffn }) in self.graph.layers.iter().enumerate() {
+            match mixer {
+                Some(Mixer::Attention(it)) => hidden = (self.attention(step, index, it, &hidden)? + hidden)?,
+                None => {}
+            }
+            match ffn {
+                Some(FeedForward::Dense(it)) => hidden = (self.dense(it, &hidden)? + hidden)?,
+                None => {}
             }
         }
         if !step.outputs().is_empty() {
@@ -234,7 +231,7 @@ impl Backend for Loaded {
     }
 
     fn select(&mut self, picks: &[Pick<'_>], _: HeadRows) -> Result<Vec<Vec<Candidate>>> {
-        let vocab = self.graph.dims.vocab;
+        let vocab = self.graph.vocab;
         Ok(picks.iter().map(|pick| pick.apply(&self.logits[pick.output * vocab..][..vocab])).collect())
     }
 

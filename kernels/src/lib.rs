@@ -1,7 +1,7 @@
 //! The arithmetic of qwen-run. It knows no model and no text.
 //!
-//! A [`Device`] loads a [`Graph`] into a [`Backend`], which runs [`Step`]s. A [`Runner`] builds those steps from
-//! [`Sequence`]s and keeps the books of their cache.
+//! A [`Device`] loads a [`Graph`] of [`Layer`]s into a [`Backend`], which runs [`Step`]s. A [`Runner`] builds those steps from
+//! [`Sequence`]s and keeps the books of their state.
 //!
 //! This crate is a part of `qwen-run`, which is the one with a stable interface.
 
@@ -20,7 +20,9 @@ mod error;
 #[cfg(any(feature = "vulkan", feature = "cuda"))]
 pub mod gpu;
 mod graph;
+mod layer;
 mod matrix;
+mod rope;
 mod runner;
 mod select;
 mod state;
@@ -31,9 +33,11 @@ pub mod vulkan;
 pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
 pub use candle_core::quantized::GgmlDType as TensorType;
 pub use error::{Error, Result};
-pub use graph::{Dims, Graph, Head, MatrixId, Op, QkNorm, Rope, RopePairs, VectorId};
+pub use graph::{Graph, MatrixId, OutputHead, VectorId};
+pub use layer::{Attention, Dense, FeedForward, Heads, Layer, Mixer, QkNorm};
 pub use matrix::{Matrix, Source};
+pub use rope::{Rope, RopePairs};
 pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};
-pub use state::{BLOCK_POSITIONS, BlockId, Sequence};
+pub use state::{BLOCK_POSITIONS, BlockId, Sequence, StateLayout};
 pub use step::{MAX_OUTPUTS, MAX_ROWS, Run, Step, TokenId};

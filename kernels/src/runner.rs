@@ -2,8 +2,8 @@
 
 use crate::state::BlockAllocator;
 use crate::{
-    BLOCK_POSITIONS, Backend, Candidate, Device, Dims, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Pick,
-    Result, Run, Sequence, Step, TokenId, Widths,
+    BLOCK_POSITIONS, Backend, Candidate, Device, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Pick,
+    Result, Run, Sequence, StateLayout, Step, TokenId, Widths,
 };
 
 /// Idle blocks are kept for reuse up to this size, or a quarter of the blocks in use if that is more.
@@ -23,7 +23,8 @@ pub struct Feed<'a> {
 /// A back end with the books of its cache.
 pub struct Runner {
     backend: Box<dyn Backend>,
-    dims: Dims,
+    vocab: usize,
+    layout: StateLayout,
     blocks: BlockAllocator,
     step: Step,
 }
@@ -32,17 +33,18 @@ impl Runner {
     /// Loads `graph` on `device`.
     pub fn load(device: &dyn Device, graph: &Graph) -> Result<Self> {
         let backend = device.load(graph)?;
-        Ok(Self { backend, dims: graph.dims, blocks: BlockAllocator::default(), step: Step::default() })
-    }
-
-    /// The graph's sizes.
-    pub fn dims(&self) -> Dims {
-        self.dims
+        Ok(Self {
+            backend,
+            vocab: graph.vocab,
+            layout: StateLayout::new(graph),
+            blocks: BlockAllocator::default(),
+            step: Step::default(),
+        })
     }
 
     /// The logits in a row, padding included.
     pub fn vocab(&self) -> usize {
-        self.dims.vocab
+        self.vocab
     }
 
     /// The length of a token mask, at one bit a logit.
@@ -88,7 +90,7 @@ impl Runner {
     }
 
     fn bytes(&self, blocks: usize) -> u64 {
-        (blocks as u64).saturating_mul(self.dims.block_bytes() as u64)
+        (blocks as u64).saturating_mul(self.layout.block_bytes() as u64)
     }
 
     /// Starts one step. Its outputs are numbered in the order of the feeds. On an error no sequence has changed.
@@ -115,11 +117,11 @@ impl Runner {
 
     /// The best allowed tokens for each pick, on outputs of the last step. Picks name ascending outputs.
     pub fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Vec<Candidate>>> {
-        let Dims { vocab, .. } = self.dims;
+        let vocab = self.vocab;
         let sound = |pick: &Pick<'_>| {
             pick.output < self.step.outputs.len()
                 && pick.k > 0
-                && pick.mask.len() == self.dims.mask_words()
+                && pick.mask.len() == self.mask_words()
                 && (vocab.is_multiple_of(32) || pick.mask[vocab / 32] >> (vocab % 32) == 0)
                 && pick.penalized.is_sorted_by(|a, b| a < b)
                 && pick.penalized.last().is_none_or(|token| token.index() < vocab)
@@ -157,7 +159,7 @@ impl Runner {
         let rows: usize = feeds.iter().map(|feed| feed.tokens.len()).sum();
         let sound = |feed: &Feed<'_>| {
             feed.tokens.len() >= feed.outputs.max(1)
-                && feed.tokens.iter().all(|token| token.index() < self.dims.vocab)
+                && feed.tokens.iter().all(|token| token.index() < self.vocab)
                 && feed.sequence.blocks.first().is_none_or(|block| self.blocks.owns(block))
         };
         if !(1..=MAX_ROWS).contains(&rows) || !feeds.iter().all(sound) {
@@ -186,7 +188,7 @@ impl Runner {
 
     /// Makes sure that `wanted` blocks are idle, and not many more.
     fn allocate(&mut self, wanted: usize) -> Result<()> {
-        let spare = (IDLE_BYTES / self.dims.block_bytes().max(1)).max(self.blocks.in_use() / 4);
+        let spare = (IDLE_BYTES / self.layout.block_bytes().max(1)).max(self.blocks.in_use() / 4);
         self.blocks.drain(&mut *self.backend, wanted + spare);
         self.blocks.fill(&mut *self.backend, wanted).map_err(|error| match error {
             Error::OutOfMemory { device, .. } => {

@@ -15,8 +15,8 @@ pub struct Stopwatch<'a> {
 impl<'a> Stopwatch<'a> {
     /// Starts with an empty context.
     pub fn new(runner: &'a mut Runner) -> Self {
-        let dims = runner.dims();
-        let mask = (0..dims.mask_words()).map(|word| u32::MAX >> (32 * word + 32).saturating_sub(dims.vocab)).collect();
+        let vocab = runner.vocab();
+        let mask = (0..runner.mask_words()).map(|word| u32::MAX >> (32 * word + 32).saturating_sub(vocab)).collect();
         Self { runner, context: Sequence::default(), mask, rng: fastrand::Rng::with_seed(3) }
     }
 
@@ -58,6 +58,6 @@ impl<'a> Stopwatch<'a> {
     }
 
     fn tokens(&mut self, len: usize) -> Vec<TokenId> {
-        (0..len).map(|_| TokenId(self.rng.u32(..self.runner.dims().vocab as u32))).collect()
+        (0..len).map(|_| TokenId(self.rng.u32(..self.runner.vocab() as u32))).collect()
     }
 }

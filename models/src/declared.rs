@@ -2,10 +2,10 @@
 
 use std::f64::consts::TAU;
 
-use qwen_run_kernels::{Dims, Rope, RopePairs};
+use qwen_run_kernels::Rope;
 
 use crate::{
-    Architecture, Config, Result,
+    Config, Dims, Family, Result,
     error::quoted,
     gguf::{Entries, Header, Metadata},
 };
@@ -78,7 +78,7 @@ impl Yarn {
 /// A [`Config`] before its position embedding is worked out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Declared {
-    pub architecture: Architecture,
+    pub family: &'static Family,
     pub dims: Dims,
     pub norm_eps: f32,
     pub rope_base: f64,
@@ -89,12 +89,8 @@ pub(crate) struct Declared {
 
 impl Declared {
     pub fn config(&self) -> Config {
-        let &Self { architecture, dims, norm_eps, mut context, tied, .. } = self;
-        let pairs = match architecture {
-            Architecture::Qwen3 => RopePairs::Halves,
-            Architecture::Llama | Architecture::SmolLm3 => RopePairs::Adjacent,
-        };
-        let mut rope = Rope::new(pairs, dims.head_dim, self.rope_base);
+        let &Self { family, dims, norm_eps, mut context, tied, .. } = self;
+        let mut rope = Rope::new(family.rope_pairs, dims.head_dim, self.rope_base);
         match self.rope_scaling {
             Scaling::None => {}
             Scaling::Linear(factor) => rope.frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
@@ -104,11 +100,11 @@ impl Declared {
                 context = context.max((yarn.factor * yarn.trained_context as f64).min(f64::from(1 << 24)) as usize);
             }
         }
-        Config { architecture, dims, norm_eps, rope, context, tied }
+        Config { family, dims, norm_eps, rope, context, tied }
     }
 
-    /// The architecture of a file that holds one whole model.
-    pub fn architecture(metadata: &Metadata) -> Result<Architecture> {
+    /// The family of a file that holds one whole model.
+    pub fn family(metadata: &Metadata) -> Result<&'static Family> {
         if let Some(parts @ 2..) = metadata.index("split.count")? {
             let remedy = "join them with `llama-gguf-split --merge`, or use a single-file quantization";
             return Err(metadata.fault(format!("it is one of {parts} parts of a split model; {remedy}")));
@@ -116,12 +112,12 @@ impl Declared {
         if metadata.text("general.type")? == Some("adapter") {
             return Err(metadata.fault("it is a LoRA adapter, not a model; merge it into its base model first"));
         }
-        Architecture::named(metadata.required(ARCHITECTURE, Metadata::text)?).map_err(|fault| metadata.fault(fault))
+        Family::named(metadata.required(ARCHITECTURE, Metadata::text)?).map_err(|fault| metadata.fault(fault))
     }
 
     pub fn read(Header { metadata, tensors, .. }: &Header) -> Result<Self> {
-        let architecture = Self::architecture(metadata)?;
-        let key = |name: &str| format!("{}.{name}", architecture.name());
+        let family = Self::family(metadata)?;
+        let key = |name: &str| format!("{}.{name}", family.name);
         let count = |name| metadata.required(&key(name), Metadata::count);
         let (hidden, heads, context) = (count(HIDDEN)?, count(HEADS)?, count(CONTEXT)?);
         let head_dim = metadata.count(&key(KEY_WIDTH))?.unwrap_or(hidden / heads);
@@ -137,7 +133,7 @@ impl Declared {
             table.ok_or_else(|| metadata.fault("it has no tensor token_embd.weight; get a whole model"))?.shape[0];
         let kv_heads = metadata.count(&key(KV_HEADS))?.unwrap_or(heads);
         Ok(Self {
-            architecture,
+            family,
             dims: Dims { layers: count(LAYERS)?, hidden, ffn: count(FFN)?, heads, kv_heads, head_dim, vocab },
             norm_eps: metadata.required(&key(NORM_EPS), Metadata::positive)? as f32,
             rope_base: metadata.positive(&key(ROPE_BASE))?.unwrap_or(10_000.0),
@@ -175,9 +171,9 @@ impl Declared {
     }
 
     pub fn write(&self, entries: &mut Entries) {
-        let key = |name: &str| format!("{}.{name}", self.architecture.name());
+        let key = |name: &str| format!("{}.{name}", self.family.name);
         let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, .. } = self.dims;
-        entries.text(ARCHITECTURE, self.architecture.name());
+        entries.text(ARCHITECTURE, self.family.name);
         let sizes = [(LAYERS, layers), (CONTEXT, self.context), (HIDDEN, hidden), (FFN, ffn)];
         let head_widths = [KEY_WIDTH, VALUE_WIDTH, ROPE_WIDTH].map(|name| (name, head_dim));
         for (name, count) in sizes.into_iter().chain([(HEADS, heads), (KV_HEADS, kv_heads)]).chain(head_widths) {

@@ -1,8 +1,8 @@
-//! The forward pass of Qwen3, Llama and SmolLM3, written once for every back end.
+//! From a store of weights to a graph: what every family has in common.
 
-use qwen_run_kernels::{Dims, Graph, Head, Matrix, MatrixId, Op, QkNorm, VectorId};
+use qwen_run_kernels::{Attention, Dense, FeedForward, Graph, Heads, Matrix, MatrixId, OutputHead, VectorId};
 
-use crate::{Architecture, Config, Result};
+use crate::{Config, Dims, Result};
 
 /// A store of weights under their GGUF names, such as `blk.0.attn_q.weight`.
 pub trait Weights {
@@ -13,63 +13,76 @@ pub trait Weights {
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>>;
 }
 
-/// The forward pass of the decoder that `config` describes.
+/// The graph of the decoder that `config` describes.
 pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
-    let dims @ Dims { hidden, ffn, head_dim, vocab, .. } = config.dims;
-    let mut w = Collected { weights, matrices: Vec::new(), vectors: Vec::new() };
-
-    let table = w.matrix("token_embd", vocab, hidden)?;
-    let mut ops = vec![Op::Embed { table }];
-    for layer in 0..dims.layers {
-        let name = |part: &str| format!("blk.{layer}.{part}");
-        let qk_norm = match config.architecture {
-            Architecture::Llama | Architecture::SmolLm3 => None,
-            Architecture::Qwen3 => Some(QkNorm {
-                q: w.vector(&name("attn_q_norm"), head_dim)?,
-                k: w.vector(&name("attn_k_norm"), head_dim)?,
-            }),
-        };
-        ops.extend([
-            Op::ProjectQkv {
-                norm: w.vector(&name("attn_norm"), hidden)?,
-                q: w.matrix(&name("attn_q"), dims.q_width(), hidden)?,
-                k: w.matrix(&name("attn_k"), dims.kv_width(), hidden)?,
-                v: w.matrix(&name("attn_v"), dims.kv_width(), hidden)?,
-            },
-            Op::Attend { layer, qk_norm, rotates: config.architecture.rotates(layer) },
-            Op::ProjectAdd { matrix: w.matrix(&name("attn_output"), hidden, dims.q_width())? },
-            Op::GateUp {
-                norm: w.vector(&name("ffn_norm"), hidden)?,
-                gate: w.matrix(&name("ffn_gate"), ffn, hidden)?,
-                up: w.matrix(&name("ffn_up"), ffn, hidden)?,
-            },
-            Op::ProjectAdd { matrix: w.matrix(&name("ffn_down"), hidden, ffn)? },
-        ]);
+    let dims @ Dims { hidden, vocab, .. } = config.dims;
+    let mut builder =
+        LayerBuilder { dims, index: 0, prefix: String::new(), weights, matrices: Vec::new(), vectors: Vec::new() };
+    let embedding = builder.matrix("token_embd", vocab, hidden)?;
+    let mut layers = Vec::new();
+    for index in 0..dims.layers {
+        (builder.index, builder.prefix) = (index, format!("blk.{index}."));
+        layers.push((config.family.layer)(&mut builder)?);
     }
-    let head = Head {
-        norm: w.vector("output_norm", hidden)?,
-        matrix: if config.tied { table } else { w.matrix("output", vocab, hidden)? },
+    builder.prefix.clear();
+    let head = OutputHead {
+        norm: builder.vector("output_norm", hidden)?,
+        matrix: if config.tied { embedding } else { builder.matrix("output", vocab, hidden)? },
     };
-
-    let Collected { matrices, vectors, .. } = w;
-    Ok(Graph { dims, norm_eps: config.norm_eps, rope: config.rope.clone(), matrices, vectors, ops, head })
+    let (LayerBuilder { matrices, vectors, .. }, rope) = (builder, config.rope.clone());
+    Ok(Graph { hidden, vocab, norm_eps: config.norm_eps, rope, matrices, vectors, embedding, layers, head })
 }
 
-/// The weights that the graph has asked for so far.
-struct Collected<'a, W> {
-    weights: &'a mut W,
+/// What a [`Family`](crate::Family) builds a layer with. A converted file has its tensors in the order of these calls.
+pub(crate) struct LayerBuilder<'a> {
+    pub dims: Dims,
+    /// The layer, counted from 0.
+    pub index: usize,
+    /// What the names of its tensors begin with.
+    prefix: String,
+    weights: &'a mut dyn Weights,
     matrices: Vec<Matrix>,
     vectors: Vec<Vec<f32>>,
 }
 
-impl<W: Weights> Collected<'_, W> {
-    fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<MatrixId> {
-        self.matrices.push(self.weights.matrix(&format!("{name}.weight"), rows, cols)?);
+impl LayerBuilder<'_> {
+    /// The layer's matrix `name`, such as `attn_q`.
+    pub fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<MatrixId> {
+        self.matrices.push(self.weights.matrix(&format!("{}{name}.weight", self.prefix), rows, cols)?);
         Ok(MatrixId(self.matrices.len() - 1))
     }
 
-    fn vector(&mut self, name: &str, len: usize) -> Result<VectorId> {
-        self.vectors.push(self.weights.vector(&format!("{name}.weight"), len)?);
+    /// The layer's vector `name`, such as `attn_norm`.
+    pub fn vector(&mut self, name: &str, len: usize) -> Result<VectorId> {
+        self.vectors.push(self.weights.vector(&format!("{}{name}.weight", self.prefix), len)?);
         Ok(VectorId(self.vectors.len() - 1))
+    }
+
+    /// Attention as Llama has it, from the usual tensors.
+    pub fn attention(&mut self) -> Result<Attention> {
+        let Dims { hidden, heads, kv_heads, head_dim, .. } = self.dims;
+        let heads = Heads { queries: heads, kv: kv_heads, width: head_dim };
+        Ok(Attention {
+            heads,
+            norm: self.vector("attn_norm", hidden)?,
+            q: self.matrix("attn_q", heads.q_width(), hidden)?,
+            k: self.matrix("attn_k", heads.kv_width(), hidden)?,
+            v: self.matrix("attn_v", heads.kv_width(), hidden)?,
+            output: self.matrix("attn_output", hidden, heads.q_width())?,
+            qk_norm: None,
+            rotates: true,
+        })
+    }
+
+    /// A dense feed-forward network, from the usual tensors.
+    pub fn dense(&mut self) -> Result<FeedForward> {
+        let Dims { hidden, ffn: width, .. } = self.dims;
+        Ok(FeedForward::Dense(Dense {
+            width,
+            norm: self.vector("ffn_norm", hidden)?,
+            gate: self.matrix("ffn_gate", width, hidden)?,
+            up: self.matrix("ffn_up", width, hidden)?,
+            down: self.matrix("ffn_down", hidden, width)?,
+        }))
     }
 }

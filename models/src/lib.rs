@@ -14,6 +14,7 @@ mod convert;
 mod declared;
 mod error;
 mod export;
+mod family;
 mod files;
 mod gguf;
 mod locate;
@@ -22,8 +23,9 @@ mod model;
 mod template;
 mod tokenizer;
 
-pub use config::{Architecture, Config};
+pub use config::{Config, Dims};
 pub use error::{Error, Result};
+pub use family::Family;
 pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, Stores, installed, locate, locate_named};
 pub use mix::Mix;
 pub use model::{Model, Summary};

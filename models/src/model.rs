@@ -40,7 +40,7 @@ pub struct Model {
 pub struct Summary {
     /// The name in the metadata, or else the file's stem.
     pub name: String,
-    /// `qwen3`, `llama` or `smollm3`.
+    /// The family's name, such as `qwen3`.
     pub architecture: &'static str,
     /// The values in all tensors.
     pub parameters: u64,
@@ -57,7 +57,7 @@ impl Model {
     /// Reads the header and the norms, and checks every tensor's type, shape and extent.
     pub fn open(path: &Path) -> Result<Self> {
         let file = Arc::new(OpenFile::open(path)?);
-        let header = Header::read(&file, |metadata| Declared::architecture(metadata).map(drop))?;
+        let header = Header::read(&file, |metadata| Declared::family(metadata).map(drop))?;
         let mut config = Declared::read(&header)?.config();
         Tokenizer::scheme(&header.metadata)?;
 
@@ -71,7 +71,7 @@ impl Model {
         }
         let graph = decoder::graph(&config, &mut stored)?;
         if let Some(name) = stored.unused.first() {
-            let (name, architecture) = (quoted(name), config.architecture.name());
+            let (name, architecture) = (quoted(name), config.family.name);
             let fault =
                 format!("it has the tensor {name}, which a plain {architecture} decoder lacks; use another model");
             return Err(Error::file(path, fault));
@@ -122,7 +122,7 @@ impl Model {
         let stem = self.path().file_stem().unwrap_or_default().to_string_lossy();
         Summary {
             name: metadata.scalars.get("general.name").and_then(Value::as_str).unwrap_or(&stem).to_owned(),
-            architecture: self.config.architecture.name(),
+            architecture: self.config.family.name,
             parameters: tensors.values().map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum(),
             quantization: declared.or(commonest).unwrap_or_default(),
             file_bytes: self.file.size,

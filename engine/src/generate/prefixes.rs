@@ -23,7 +23,7 @@ impl Prefixes {
         }
         self.0.retain(|kept| !sequence.tokens().starts_with(kept.tokens()));
         self.0.push_back(sequence);
-        let too_large = || runner.blocks_in_use() * runner.dims().block_bytes() > MAX_BYTES;
+        let too_large = || runner.bytes_in_use() > MAX_BYTES as u64;
         while self.0.len() > MAX_SEQUENCES || (self.0.len() > 1 && too_large()) {
             self.0.pop_front();
         }

@@ -121,7 +121,7 @@ impl Scheduler {
         let head = if self.running.iter().any(Job::needs_whole_head) { HeadRows::All } else { HeadRows::Allowed };
         let selected = self.runner.select(&picks, head)?;
 
-        let vocab = self.runner.dims().vocab;
+        let vocab = self.runner.vocab();
         let logits = if self.running.iter().any(Job::needs_logits) { self.runner.logits()? } else { &[] };
         for (job, (picks, outputs)) in self.running.iter_mut().zip(ranges) {
             let logits = logits.get(outputs.start * vocab..outputs.end * vocab).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::fmt;
 
 pub use sample::Sample;
 
-use crate::{Device, Graph, Result, RopePairs, Runner, TensorType};
+use crate::{Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
 
 /// The types that every one of our back ends has tuned products for, or widens to one that it has.
 pub const TUNED_TYPES: [TensorType; 6] =
@@ -104,11 +104,16 @@ impl Comparison<'_> {
         let llama = Sample::new(Q8_0, 96, 96, [6, 2, 64], RopePairs::Adjacent)?.attention(Q5_0, Q8_0, false)?;
         let smollm3 = Sample::new(Q8_0, 96, 96, [4, 1, 128], RopePairs::Adjacent)?.attention(Q8_0, Q8_0, false)?;
         let smollm3 = smollm3.attention(Q8_0, Q8_0, false)?.without_rope();
+        let mut mixed = Sample::new(Q8_0, 96, 160, [6, 2, 64], RopePairs::Halves)?.attention(F16, F16, true)?;
+        mixed = mixed.feed_forward(Q8_0, Q8_0)?;
+        (mixed.ffn, mixed.heads) = (288, Heads { queries: 5, kv: 1, width: 32 });
+        let mixed = mixed.attention(F16, F16, true)?.without_rope().feed_forward(Q8_0, Q8_0)?;
         [
             ("attention with QK-norm", qwen3, &[1, 1, 60, 4, 1, 200, 1, 9][..]),
             ("attention in groups of five, with YaRN", yarn, &[70, 1, 3]),
             ("attention with adjacent pairs", llama, &[63, 1, 1, 30, 16]),
             ("a layer without RoPE after one with it", smollm3, &[40, 1, 3]),
+            ("layers of different sizes", mixed, &[66, 1, 5]),
         ]
         .into_iter()
         .map(|(name, sample, widths)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, widths)))
@@ -139,7 +144,7 @@ struct Runners {
 impl Runners {
     fn compare(&mut self, name: String, scene: impl Fn(&mut Runner) -> Result<Vec<f32>>) -> Result<Finding> {
         let (found, expected) = (scene(&mut self.device)?, scene(&mut self.oracle)?);
-        let vocab = self.oracle.dims().vocab;
+        let vocab = self.oracle.vocab();
         let errors = found.chunks(vocab).zip(expected.chunks(vocab)).map(|(a, b)| relative_error(a, b));
         let error = if found.len() == expected.len() { errors.fold(0.0, f32::max) } else { f32::INFINITY };
         Ok(Finding { name, error, tolerance: TOLERANCE })

@@ -1,32 +1,41 @@
 //! Small random graphs that isolate one part of a decoder.
 
-use crate::{Dims, Graph, Head, MatrixId, Op, QkNorm, Result, Rope, RopePairs, TensorType, VectorId, random};
+use crate::{
+    Attention, Dense, FeedForward, Graph, Heads, Layer, MatrixId, Mixer, OutputHead, QkNorm, Result, Rope, RopePairs,
+    TensorType, VectorId, random,
+};
 
 /// No multiple of any tile, so that every edge is reached.
 const VOCAB: usize = 333;
 
 /// A random graph under construction. It begins as an embedding tied to the head.
 pub struct Sample {
-    /// The graph so far, which is always valid.
+    /// The graph so far.
     pub graph: Graph,
+    /// The sizes of the next attention layer.
+    pub heads: Heads,
+    /// The width of the next feed-forward network.
+    pub ffn: usize,
     rng: fastrand::Rng,
 }
 
 impl Sample {
     /// `heads` is the query heads, the KV heads and their width.
     pub fn new(table: TensorType, hidden: usize, ffn: usize, heads: [usize; 3], pairs: RopePairs) -> Result<Self> {
-        let [heads, kv_heads, head_dim] = heads;
+        let [queries, kv, width] = heads;
         let mut rng = fastrand::Rng::with_seed(7);
         let graph = Graph {
-            dims: Dims { layers: 1, hidden, ffn, heads, kv_heads, head_dim, vocab: VOCAB },
+            hidden,
+            vocab: VOCAB,
             norm_eps: 1e-6,
-            rope: Rope::new(pairs, head_dim, 1e4),
+            rope: Rope::new(pairs, width, 1e4),
             matrices: vec![random::matrix(table, VOCAB, hidden, &mut rng)?],
             vectors: vec![random::norm(hidden, 3.0, &mut rng)],
-            ops: vec![Op::Embed { table: MatrixId(0) }],
-            head: Head { norm: VectorId(0), matrix: MatrixId(0) },
+            embedding: MatrixId(0),
+            layers: Vec::new(),
+            head: OutputHead { norm: VectorId(0), matrix: MatrixId(0) },
         };
-        Ok(Self { graph, rng })
+        Ok(Self { graph, heads: Heads { queries, kv, width }, ffn, rng })
     }
 
     /// Two layers in the style and tensor mix of a Qwen3 Q4_K_M file, with a head of its own.
@@ -40,45 +49,44 @@ impl Sample {
         Ok(sample.graph)
     }
 
-    /// Adds an attention block, whose value matrix has a type of its own.
+    /// Adds a layer of attention, whose value matrix has a type of its own.
     pub fn attention(mut self, kind: TensorType, values: TensorType, qk_norm: bool) -> Result<Self> {
-        let dims = self.graph.dims;
-        let layer = self.graph.ops.iter().filter(|op| matches!(op, Op::Attend { .. })).count();
-        let ops = [
-            Op::ProjectQkv {
-                norm: self.vector(dims.hidden),
-                q: self.matrix(kind, dims.q_width(), dims.hidden)?,
-                k: self.matrix(kind, dims.kv_width(), dims.hidden)?,
-                v: self.matrix(values, dims.kv_width(), dims.hidden)?,
-            },
-            Op::Attend {
-                layer,
-                qk_norm: qk_norm.then(|| QkNorm { q: self.vector(dims.head_dim), k: self.vector(dims.head_dim) }),
-                rotates: true,
-            },
-            Op::ProjectAdd { matrix: self.matrix(kind, dims.hidden, dims.q_width())? },
-        ];
-        self.graph.ops.extend(ops);
-        self.graph.dims.layers = layer + 1;
+        let (heads, hidden) = (self.heads, self.graph.hidden);
+        let attention = Attention {
+            heads,
+            norm: self.vector(hidden),
+            q: self.matrix(kind, heads.q_width(), hidden)?,
+            k: self.matrix(kind, heads.kv_width(), hidden)?,
+            v: self.matrix(values, heads.kv_width(), hidden)?,
+            qk_norm: qk_norm.then(|| QkNorm { q: self.vector(heads.width), k: self.vector(heads.width) }),
+            output: self.matrix(kind, hidden, heads.q_width())?,
+            rotates: true,
+        };
+        self.graph.layers.push(Layer { mixer: Some(Mixer::Attention(attention)), ffn: None });
         Ok(self)
     }
 
-    /// Takes RoPE out of the last attention block.
+    /// Takes RoPE out of the last layer.
     #[must_use]
     pub fn without_rope(mut self) -> Self {
-        if let Some(Op::Attend { rotates, .. }) = self.graph.ops.iter_mut().rfind(|op| matches!(op, Op::Attend { .. }))
-        {
-            *rotates = false;
+        if let Some(Layer { mixer: Some(Mixer::Attention(attention)), .. }) = self.graph.layers.last_mut() {
+            attention.rotates = false;
         }
         self
     }
 
-    /// Adds a feed-forward block, whose down matrix has a type of its own.
+    /// Adds a feed-forward network, whose down matrix has a type of its own, to the last layer or else as a new one.
     pub fn feed_forward(mut self, kind: TensorType, down: TensorType) -> Result<Self> {
-        let Dims { hidden, ffn, .. } = self.graph.dims;
-        let (norm, gate, up) = (self.vector(hidden), self.matrix(kind, ffn, hidden)?, self.matrix(kind, ffn, hidden)?);
-        let matrix = self.matrix(down, hidden, ffn)?;
-        self.graph.ops.extend([Op::GateUp { norm, gate, up }, Op::ProjectAdd { matrix }]);
+        let (width, hidden) = (self.ffn, self.graph.hidden);
+        let dense = Dense {
+            width,
+            norm: self.vector(hidden),
+            gate: self.matrix(kind, width, hidden)?,
+            up: self.matrix(kind, width, hidden)?,
+            down: self.matrix(down, hidden, width)?,
+        };
+        let mixer = self.graph.layers.pop_if(|layer| layer.ffn.is_none()).and_then(|layer| layer.mixer);
+        self.graph.layers.push(Layer { mixer, ffn: Some(FeedForward::Dense(dense)) });
         Ok(self)
     }
 

@@ -21,7 +21,7 @@ impl<'a> Scene<'a> {
     }
 
     fn submit<const N: usize>(&mut self, parts: [(&mut Sequence, usize, usize); N]) -> Result<()> {
-        let vocab = self.runner.dims().vocab as u32;
+        let vocab = self.runner.vocab() as u32;
         let mut draw = |rows| (0..rows).map(|_| TokenId(self.rng.u32(..vocab))).collect::<Vec<_>>();
         let tokens = parts.each_ref().map(|part| draw(part.1));
         let feeds =
@@ -72,7 +72,7 @@ pub fn several_sequences(runner: &mut Runner) -> Result<Vec<f32>> {
 
 /// The share of a back end's selections that differ from the plain twin's on its own logits.
 pub fn wrong_selections(runner: &mut Runner) -> Result<f32> {
-    let dims = runner.dims();
+    let (vocab, mask_words) = (runner.vocab(), runner.mask_words());
     let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
     let (mut wrong, mut total) = (0, 0);
     // The rows of a step, and for each pick its output, the share of tokens allowed, and k.
@@ -86,10 +86,9 @@ pub fn wrong_selections(runner: &mut Runner) -> Result<f32> {
         for (rows, wanted) in cases {
             scene.submit([(&mut sequence, rows, rows)])?;
             let rng = &mut scene.rng;
-            let mut draw =
-                |share| (0..dims.vocab as u32).filter(|_| rng.f32() < share).map(TokenId).collect::<Vec<_>>();
-            let penalized = draw(0.3f32.min(500.0 / dims.vocab as f32));
-            let mut masks = vec![vec![0u32; dims.mask_words()]; wanted.len()];
+            let mut draw = |share| (0..vocab as u32).filter(|_| rng.f32() < share).map(TokenId).collect::<Vec<_>>();
+            let penalized = draw(0.3f32.min(500.0 / vocab as f32));
+            let mut masks = vec![vec![0u32; mask_words]; wanted.len()];
             for (mask, &(_, share, _)) in masks.iter_mut().zip(wanted) {
                 draw(share).iter().for_each(|token| mask[token.index() / 32] |= 1 << (token.0 % 32));
             }
@@ -101,7 +100,7 @@ pub fn wrong_selections(runner: &mut Runner) -> Result<f32> {
             let selected = scene.runner.select(&picks, head)?;
             let logits = scene.runner.logits()?;
             for (i, pick) in picks.iter().enumerate() {
-                let expected = pick.apply(&logits[pick.output * dims.vocab..][..dims.vocab]);
+                let expected = pick.apply(&logits[pick.output * vocab..][..vocab]);
                 let right = selected.get(i).is_some_and(|found| {
                     let mut pairs = found.iter().zip(&expected);
                     found.len() == expected.len()

@@ -5,13 +5,13 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::buffer::{Buffer, Divided, piece};
-use super::kv::{Cache, HeadPlace};
+use super::kv::{Cache, HeadPlace, LayerPlace};
 use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT, store_key, store_value};
 use super::math::rows::{rms_norm, rotate_adjacent, rotate_halves};
 use super::math::{Floats, LANES, Simd};
 use super::pool::Pool;
 use super::project::Norm;
-use crate::{Dims, MAX_ROWS, Result, Rope, RopePairs, Step};
+use crate::{MAX_ROWS, Result, Rope, RopePairs, Step};
 
 /// The most results of single segments that wait to be merged, at a kilobyte each.
 const MAX_PARTIALS: usize = 1 << 15;
@@ -40,7 +40,6 @@ pub struct Preparation<'a> {
 
 /// The places and rotations of a step's rows.
 struct Geometry {
-    dims: Dims,
     rope: Rope,
     rows: Vec<Row>,
     /// For each row, `[cos, sin]` of each pair.
@@ -72,7 +71,7 @@ impl Geometry {
     }
 }
 
-pub struct Attention<S> {
+pub struct Attender<S> {
     s: S,
     pub cache: Cache,
     geometry: Geometry,
@@ -81,21 +80,24 @@ pub struct Attention<S> {
     /// The rows that have queries, as rows of the step.
     asking: Vec<usize>,
     groups: Vec<Group>,
+    /// The query heads to a KV head that `groups` were made for, unless they are out of date.
+    sharing: Option<usize>,
     /// The result of each segment, when segments are shared out too.
     partials: Vec<(Partial, [Floats; MAX_HEAD / LANES])>,
     scratch: Vec<Buffer<Queries>>,
 }
 
-impl<S: Simd> Attention<S> {
-    pub fn new(s: S, dims: Dims, rope: Rope, threads: usize) -> Result<Self> {
-        let rotations = Vec::with_capacity(MAX_ROWS * dims.head_dim / 2);
+impl<S: Simd> Attender<S> {
+    pub fn new(s: S, block_bytes: usize, rope: Rope, threads: usize) -> Result<Self> {
+        let rotations = Vec::with_capacity(MAX_ROWS * rope.frequencies.len());
         Ok(Self {
             s,
-            cache: Cache::new(dims),
-            geometry: Geometry { dims, rope, rows: Vec::new(), rotations },
+            cache: Cache::new(block_bytes),
+            geometry: Geometry { rope, rows: Vec::new(), rotations },
             pages: Vec::new(),
             asking: Vec::new(),
             groups: Vec::new(),
+            sharing: None,
             partials: Vec::new(),
             scratch: (0..threads).map(|_| Buffer::new(1)).collect::<Result<_>>()?,
         })
@@ -121,10 +123,16 @@ impl<S: Simd> Attention<S> {
 
     /// From now on only these rows of the step have queries, which lie one after another.
     pub fn ask(&mut self, rows: impl Iterator<Item = usize>) {
-        let Geometry { dims, rows: places, .. } = &self.geometry;
-        let (sharing, mut first) = (dims.heads / dims.kv_heads, 0);
         self.asking.clear();
         self.asking.extend(rows);
+        self.sharing = None;
+    }
+
+    fn make_groups(&mut self, sharing: usize) {
+        if self.sharing.replace(sharing) == Some(sharing) {
+            return;
+        }
+        let (places, mut first) = (&self.geometry.rows, 0);
         self.groups.clear();
         for rows in self.asking.chunk_by(|&a, &b| places[a].run == places[b].run) {
             let count = rows.len() * sharing;
@@ -142,15 +150,15 @@ impl<S: Simd> Attention<S> {
         &mut self,
         pool: &mut Pool,
         step: &Step,
-        layer: usize,
+        layer: LayerPlace,
         [keys, values]: [&[f32]; 2],
         preparation: Preparation<'_>,
     ) {
         let Self { s, cache, geometry, pages, scratch, .. } = self;
-        let (s, dims, blocks) = (*s, geometry.dims, cache.divide());
-        pool.run(scratch, dims.kv_heads * pages.len(), |_, task| {
+        let (s, heads, blocks) = (*s, layer.heads, cache.divide());
+        pool.run(scratch, heads.kv * pages.len(), |_, task| {
             let (head, rows) = (task / pages.len(), pages[task % pages.len()].clone());
-            let (Row { run, position }, place) = (geometry.rows[rows.start], HeadPlace::new(&dims, layer, head));
+            let (Row { run, position }, place) = (geometry.rows[rows.start], HeadPlace::new(layer, head));
             let (block, _) = step.slot(&step.runs()[run], position);
             // SAFETY: each task has one head of one page, and no two runs write the same block.
             let [key_page, value_page] = unsafe { blocks.page(block, place, position / PAGE) };
@@ -159,7 +167,7 @@ impl<S: Simd> Attention<S> {
                 || {
                     let mut room = [0.0; MAX_HEAD];
                     for (row, slot) in rows.zip(position % PAGE..) {
-                        let range = piece(row * dims.kv_heads + head, dims.head_dim, usize::MAX);
+                        let range = piece(row * heads.kv + head, heads.width, usize::MAX);
                         store_key(
                             s,
                             key_page,
@@ -178,14 +186,15 @@ impl<S: Simd> Attention<S> {
         &mut self,
         pool: &mut Pool,
         step: &Step,
-        layer: usize,
+        layer: LayerPlace,
         queries: &[f32],
         preparation: Preparation<'_>,
         out: &mut [f32],
     ) {
+        self.make_groups(layer.heads.group());
         let Self { s, cache, geometry, asking, groups, partials, scratch, .. } = self;
         let work = Work { s: *s, cache, geometry, asking, step, layer, queries, preparation };
-        let (kv_heads, out) = (geometry.dims.kv_heads, Divided::new(cast_slice_mut(out)));
+        let (kv_heads, out) = (layer.heads.kv, Divided::new(cast_slice_mut(out)));
         let whole_tasks = kv_heads * groups.len();
         let segments = groups.iter().map(|group| group.segments).max().unwrap_or(0);
         let widest = groups.iter().map(|group| group.queries.len()).max().unwrap_or(0);
@@ -209,7 +218,7 @@ impl<S: Simd> Attention<S> {
 
         // Too few heads to keep every thread busy: share out their segments, and merge afterwards.
         partials.resize(count, (Partial::EMPTY, [[0.0; LANES]; MAX_HEAD / LANES]));
-        let (results, vectors) = (Divided::new(partials), geometry.dims.head_dim / LANES);
+        let (results, vectors) = (Divided::new(partials), layer.heads.width / LANES);
         pool.run(scratch, whole_tasks * segments, |scratch, task| {
             let ((head, group), segment, scratch) = (task_at(task / segments), task % segments, &mut scratch[0]);
             if segment < group.segments {
@@ -242,7 +251,7 @@ struct Work<'a, S> {
     geometry: &'a Geometry,
     asking: &'a [usize],
     step: &'a Step,
-    layer: usize,
+    layer: LayerPlace,
     queries: &'a [f32],
     preparation: Preparation<'a>,
 }
@@ -251,8 +260,7 @@ impl<S: Simd> Work<'_, S> {
     /// A query's row in the step, and its index among all heads of all rows that ask.
     #[inline(always)]
     fn locate(&self, kv_head: usize, query: usize) -> (usize, usize) {
-        let Dims { heads, kv_heads, .. } = self.geometry.dims;
-        let sharing = heads / kv_heads;
+        let (heads, sharing) = (self.layer.heads.queries, self.layer.heads.group());
         (self.asking[query / sharing], query / sharing * heads + kv_head * sharing + query % sharing)
     }
 
@@ -260,7 +268,7 @@ impl<S: Simd> Work<'_, S> {
         self.s.enter(
             #[inline(always)]
             || {
-                let (head_dim, mut room) = (self.geometry.dims.head_dim, [0.0; MAX_HEAD]);
+                let (head_dim, mut room) = (self.layer.heads.width, [0.0; MAX_HEAD]);
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let query = &self.queries[index * head_dim..][..head_dim];
@@ -271,9 +279,9 @@ impl<S: Simd> Work<'_, S> {
     }
 
     fn attend(&self, scratch: &mut Queries, kv_head: usize, group: &Group, segment: usize) {
-        let Geometry { dims, rows, .. } = self.geometry;
+        let rows = &self.geometry.rows;
         let table = self.step.table(&self.step.runs()[group.run]);
-        let pages = self.cache.head(table, HeadPlace::new(dims, self.layer, kv_head));
+        let pages = self.cache.head(table, HeadPlace::new(self.layer, kv_head));
         let mut lengths = [0; QUERIES];
         for (length, query) in lengths.iter_mut().zip(group.queries.clone()) {
             *length = rows[self.locate(kv_head, query).0].position + 1;
@@ -281,7 +289,7 @@ impl<S: Simd> Work<'_, S> {
         let lengths = &lengths[..group.queries.len()];
         self.s.enter(
             #[inline(always)]
-            || scratch.attend(self.s, &pages, dims.head_dim, lengths, segment),
+            || scratch.attend(self.s, &pages, self.layer.heads.width, lengths, segment),
         );
     }
 
@@ -301,7 +309,7 @@ impl<S: Simd> Work<'_, S> {
         self.s.enter(
             #[inline(always)]
             || {
-                let vectors = self.geometry.dims.head_dim / LANES;
+                let vectors = self.layer.heads.width / LANES;
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let last = self.geometry.rows[row].position / SEGMENT;

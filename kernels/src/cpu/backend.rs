@@ -1,16 +1,17 @@
 //! The forward pass, run as it is submitted.
 
-use super::attend::{Attention, Preparation};
+use super::attend::{Attender, Preparation};
 use super::buffer::{Buffer, Divided};
 use super::head::Logits;
 use super::isa::WithSimd;
+use super::kv::LayerPlace;
 use super::math::Simd;
 use super::pool::Pool;
 use super::project::{Effect, Norm, Projector};
 use super::weights::Weights;
 use crate::{
-    Backend, BlockId, Candidate, Dims, Graph, Head, HeadRows, MAX_ROWS, MatrixId, Op, Pick, Result, Step, VectorId,
-    Widths,
+    Attention, Backend, BlockId, Candidate, Dense, FeedForward, Graph, HeadRows, Heads, Layer, MAX_ROWS, MatrixId,
+    Mixer, OutputHead, Pick, Result, StateLayout, Step, VectorId, Widths,
 };
 
 /// Loads a valid graph.
@@ -24,28 +25,32 @@ impl WithSimd for Load<'_> {
 
     fn run<S: Simd>(self, s: S) -> Self::Output {
         let Self { graph, mut pool } = self;
-        let (dims, threads) = (graph.dims, pool.threads());
-        let inner = dims.ffn.max(dims.q_width());
-        let row_bytes = (dims.hidden + dims.q_width() + 2 * dims.kv_width() + 2 * inner) * size_of::<f32>();
-        let working = MAX_ROWS * row_bytes + dims.block_bytes();
+        let (layout, threads, inner) = (StateLayout::new(graph), pool.threads(), graph.widest_input());
+        let (q_width, kv_width) = (graph.widest(Heads::q_width), graph.widest(Heads::kv_width));
+        let row_bytes = (graph.hidden + q_width + 2 * kv_width + 2 * inner) * size_of::<f32>();
+        let working = MAX_ROWS * row_bytes + layout.block_bytes();
         crate::memory::require(super::ID, Weights::size(&graph.matrices).saturating_add(working as u64))?;
 
         let rows = |width: usize| Buffer::huge(MAX_ROWS * width);
         let weights = Weights::load(&graph.matrices, &mut pool)?;
         Ok(Box::new(Model {
-            dims,
-            ops: graph.ops.clone(),
+            width: graph.hidden,
+            vocab: graph.vocab,
+            embedding: graph.embedding,
+            layers: graph.layers.clone(),
+            last_mixer: graph.layers.iter().rposition(|layer| layer.mixer.is_some()),
             head: graph.head,
             norms: Norms { vectors: graph.vectors.clone(), eps: graph.norm_eps },
-            projector: Projector::new(s, weights, inner.max(dims.hidden), threads)?,
-            attention: Attention::new(s, dims, graph.rope.clone(), threads)?,
-            logits: Logits::new(dims)?,
+            projector: Projector::new(s, weights, inner, threads)?,
+            attender: Attender::new(s, layout.block_bytes(), graph.rope.clone(), threads)?,
+            layout,
+            logits: Logits::new(graph.hidden, graph.vocab)?,
             logits_complete: false,
             rows: 0,
-            hidden: rows(dims.hidden)?,
-            queries: rows(dims.q_width())?,
-            keys: rows(dims.kv_width())?,
-            values: rows(dims.kv_width())?,
+            hidden: rows(graph.hidden)?,
+            queries: rows(q_width)?,
+            keys: rows(kv_width)?,
+            values: rows(kv_width)?,
             inner: rows(inner)?,
             pool,
         }))
@@ -64,16 +69,22 @@ impl Norms {
 }
 
 struct Model<S> {
-    dims: Dims,
-    ops: Vec<Op>,
-    head: Head,
+    /// The width of the residual stream.
+    width: usize,
+    vocab: usize,
+    embedding: MatrixId,
+    layers: Vec<Layer>,
+    /// The last layer in which rows affect each other.
+    last_mixer: Option<usize>,
+    head: OutputHead,
+    layout: StateLayout,
     norms: Norms,
     pool: Pool,
     projector: Projector<S>,
-    attention: Attention<S>,
+    attender: Attender<S>,
     logits: Logits,
     logits_complete: bool,
-    /// The rows in `hidden`: those of the step, and from its last attention on, its outputs.
+    /// The rows in `hidden`: those of the step, and from its last mixer on, its outputs.
     rows: usize,
     hidden: Buffer<f32>,
     queries: Buffer<f32>,
@@ -84,57 +95,68 @@ struct Model<S> {
 
 impl<S: Simd> Model<S> {
     fn forward(&mut self, step: &Step) {
-        let last_qkv = self.ops.iter().rposition(|op| matches!(op, Op::ProjectQkv { .. }));
-        let mut inner_width = 0;
         self.rows = step.tokens().len();
-        self.attention.begin(step);
-        for index in 0..self.ops.len() {
-            match self.ops[index] {
-                Op::Embed { table } => self.embed(step, table),
-                // After the last keys and values, nothing is wanted of a row that is no output.
-                Op::ProjectQkv { norm, q, k, v } if Some(index) == last_qkv && step.outputs().len() < self.rows => {
-                    self.encode_hidden(norm, &[k, v]);
-                    self.projector.project(&mut self.pool, [(k, &mut self.keys), (v, &mut self.values)], Effect::Set);
-                    self.keep_outputs(step);
-                    if self.rows > 0 {
-                        self.encode_hidden(norm, &[q]);
-                        self.projector.project(&mut self.pool, [(q, &mut self.queries)], Effect::Set);
-                    }
-                }
-                Op::ProjectQkv { norm, q, k, v } => {
-                    self.encode_hidden(norm, &[q, k, v]);
-                    let targets = [(q, &mut *self.queries), (k, &mut self.keys), (v, &mut self.values)];
-                    self.projector.project(&mut self.pool, targets, Effect::Set);
-                }
-                Op::Attend { layer, qk_norm, rotates } => {
-                    let (q_norm, k_norm) = qk_norm.map(|ids| (self.norms.get(ids.q), self.norms.get(ids.k))).unzip();
-                    let [q, k] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
-                    self.attention.store(&mut self.pool, step, layer, [&self.keys, &self.values], k);
-                    if self.rows == 0 {
-                        return;
-                    }
-                    self.attention.attend(&mut self.pool, step, layer, &self.queries, q, &mut self.inner);
-                    inner_width = self.dims.q_width();
-                }
-                Op::GateUp { norm, gate, up } => {
-                    self.encode_hidden(norm, &[gate, up]);
-                    self.projector.gate_up(&mut self.pool, gate, up, &mut self.inner);
-                    inner_width = self.dims.ffn;
-                }
-                Op::ProjectAdd { matrix } => {
-                    let inner = &self.inner[..self.rows * inner_width];
-                    self.projector.encode(&mut self.pool, inner, inner_width, None, &[matrix]);
-                    self.projector.project(&mut self.pool, [(matrix, &mut self.hidden)], Effect::Add);
-                }
+        self.attender.begin(step);
+        self.embed(step);
+        for index in 0..self.layers.len() {
+            let Layer { mixer, ffn } = self.layers[index];
+            match mixer {
+                Some(Mixer::Attention(attention)) => self.attention(step, index, attention),
+                None => {}
+            }
+            if self.rows == 0 {
+                return;
+            }
+            match ffn {
+                Some(FeedForward::Dense(dense)) => self.dense(dense),
+                None => {}
             }
         }
-        if last_qkv.is_none() {
+        if self.last_mixer.is_none() {
             self.keep_outputs(step);
         }
     }
 
-    fn embed(&mut self, step: &Step, table: MatrixId) {
-        let (width, weights) = (self.dims.hidden, &self.projector.weights);
+    fn attention(&mut self, step: &Step, layer: usize, attention: Attention) {
+        let Attention { heads, norm, q, k, v, output, qk_norm, rotates } = attention;
+        if Some(layer) == self.last_mixer && step.outputs().len() < self.rows {
+            // After the last keys and values, nothing is wanted of a row that is no output.
+            self.encode_hidden(norm, &[k, v]);
+            self.projector.project(&mut self.pool, [(k, &mut self.keys), (v, &mut self.values)], Effect::Set);
+            self.keep_outputs(step);
+            if self.rows > 0 {
+                self.encode_hidden(norm, &[q]);
+                self.projector.project(&mut self.pool, [(q, &mut self.queries)], Effect::Set);
+            }
+        } else {
+            self.encode_hidden(norm, &[q, k, v]);
+            let targets = [(q, &mut *self.queries), (k, &mut self.keys), (v, &mut self.values)];
+            self.projector.project(&mut self.pool, targets, Effect::Set);
+        }
+        let (q_norm, k_norm) = qk_norm.map(|ids| (self.norms.get(ids.q), self.norms.get(ids.k))).unzip();
+        let [of_queries, of_keys] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
+        let layer = LayerPlace { heads, offset: self.layout.kv_offset(layer) };
+        self.attender.store(&mut self.pool, step, layer, [&self.keys, &self.values], of_keys);
+        if self.rows > 0 {
+            self.attender.attend(&mut self.pool, step, layer, &self.queries, of_queries, &mut self.inner);
+            self.add_to_hidden(output, heads.q_width());
+        }
+    }
+
+    fn dense(&mut self, Dense { width, norm, gate, up, down }: Dense) {
+        self.encode_hidden(norm, &[gate, up]);
+        self.projector.gate_up(&mut self.pool, gate, up, &mut self.inner);
+        self.add_to_hidden(down, width);
+    }
+
+    /// `hidden += matrix · inner`, for rows of `inner` that are `width` wide.
+    fn add_to_hidden(&mut self, matrix: MatrixId, width: usize) {
+        self.projector.encode(&mut self.pool, &self.inner[..self.rows * width], width, None, &[matrix]);
+        self.projector.project(&mut self.pool, [(matrix, &mut self.hidden)], Effect::Add);
+    }
+
+    fn embed(&mut self, step: &Step) {
+        let (width, table, weights) = (self.width, self.embedding, &self.projector.weights);
         let hidden = Divided::new(&mut self.hidden);
         self.pool.run(&mut vec![(); self.pool.threads()], self.rows, |(), row| {
             // SAFETY: each task has a row of its own.
@@ -143,17 +165,17 @@ impl<S: Simd> Model<S> {
     }
 
     fn encode_hidden(&mut self, norm: VectorId, matrices: &[MatrixId]) {
-        let (width, norm) = (self.dims.hidden, Some(self.norms.get(norm)));
+        let (width, norm) = (self.width, Some(self.norms.get(norm)));
         self.projector.encode(&mut self.pool, &self.hidden[..self.rows * width], width, norm, matrices);
     }
 
     fn keep_outputs(&mut self, step: &Step) {
-        let width = self.dims.hidden;
+        let width = self.width;
         for (output, row) in step.outputs().iter().enumerate() {
             self.hidden.copy_within(row * width..(row + 1) * width, output * width);
         }
         self.rows = step.outputs().len();
-        self.attention.ask(step.outputs().iter().copied());
+        self.attender.ask(step.outputs().iter().copied());
     }
 
     /// Computes the logits that `picks` allow, or else all of them.
@@ -181,15 +203,15 @@ impl<S: Simd> Backend for Model<S> {
     }
 
     fn allocate_block(&mut self, block: BlockId) -> Result<()> {
-        self.attention.cache.allocate(block)
+        self.attender.cache.allocate(block)
     }
 
     fn free_block(&mut self, block: BlockId) {
-        self.attention.cache.free(block);
+        self.attender.cache.free(block);
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        self.attention.cache.copy(from, to);
+        self.attender.cache.copy(from, to);
         Ok(())
     }
 
@@ -201,7 +223,7 @@ impl<S: Simd> Backend for Model<S> {
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Vec<Candidate>>> {
         self.compute_logits((head == HeadRows::Allowed).then_some(picks));
-        let (vocab, logits) = (self.dims.vocab, self.logits.values());
+        let (vocab, logits) = (self.vocab, self.logits.values());
         let mut candidates = vec![Vec::new(); picks.len()];
         let parts = Divided::new(&mut candidates);
         self.pool.run(&mut vec![(); self.pool.threads()], picks.len(), |(), index| {
@@ -215,7 +237,7 @@ impl<S: Simd> Backend for Model<S> {
 
     fn logits(&mut self) -> Result<&[f32]> {
         self.compute_logits(None);
-        Ok(&self.logits.values()[..self.rows * self.dims.vocab])
+        Ok(&self.logits.values()[..self.rows * self.vocab])
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -8,14 +8,16 @@ use super::math::product::STRIP_TILES;
 use super::math::{LANES, Simd};
 use super::pool::Pool;
 use super::project::{Norm, Projector};
-use crate::{Dims, MAX_OUTPUTS, MatrixId, Pick, Result};
+use crate::{MAX_OUTPUTS, MatrixId, Pick, Result};
 
 /// The tiles that one word of a mask covers.
 const WORD_TILES: usize = 32 / LANES;
 
 /// The logits of the last step.
 pub struct Logits {
-    dims: Dims,
+    /// The width of the residual stream.
+    width: usize,
+    vocab: usize,
     values: Buffer<f32>,
     /// The outputs being computed.
     outputs: Vec<usize>,
@@ -26,9 +28,9 @@ pub struct Logits {
 }
 
 impl Logits {
-    pub fn new(dims: Dims) -> Result<Self> {
-        let values = Buffer::new(MAX_OUTPUTS * dims.vocab)?;
-        Ok(Self { dims, values, outputs: Vec::new(), hidden: Vec::new(), parts: Vec::new() })
+    pub fn new(width: usize, vocab: usize) -> Result<Self> {
+        let values = Buffer::new(MAX_OUTPUTS * vocab)?;
+        Ok(Self { width, vocab, values, outputs: Vec::new(), hidden: Vec::new(), parts: Vec::new() })
     }
 
     /// Every output's row. Only what has been computed since the last step means anything.
@@ -55,7 +57,7 @@ impl Logits {
 
     fn plan(&mut self, outputs_of_word: impl Fn(usize) -> usize) {
         self.parts.clear();
-        for word in 0..self.dims.mask_words() {
+        for word in 0..self.vocab.div_ceil(32) {
             let (start, outputs) = (word * WORD_TILES, outputs_of_word(word));
             match self.parts.last_mut() {
                 _ if outputs == 0 => {}
@@ -76,7 +78,7 @@ impl Logits {
         norm: Norm<'_>,
         matrix: MatrixId,
     ) {
-        let Dims { hidden: width, vocab, .. } = self.dims;
+        let (width, vocab) = (self.width, self.vocab);
         self.hidden.clear();
         self.outputs.iter().for_each(|output| self.hidden.extend(&hidden[output * width..][..width]));
         projector.encode(pool, &self.hidden, width, Some(norm), &[matrix]);

@@ -6,7 +6,7 @@
 use super::buffer::Buffer;
 use super::math::LANES;
 use super::math::attention::{CacheBlock, PAGE, Pages};
-use crate::{BLOCK_POSITIONS, BlockId, Dims, Result};
+use crate::{BLOCK_POSITIONS, BlockId, Heads, Result};
 
 /// The pages in a block.
 const PAGES: usize = BLOCK_POSITIONS / PAGE;
@@ -14,17 +14,17 @@ const PAGES: usize = BLOCK_POSITIONS / PAGE;
 const ALLOCATED: &str = "the runner names only blocks that it has allocated";
 
 pub struct Cache {
-    dims: Dims,
+    block_bytes: usize,
     blocks: Vec<Option<Buffer<CacheBlock>>>,
 }
 
 impl Cache {
-    pub fn new(dims: Dims) -> Self {
-        Self { dims, blocks: Vec::new() }
+    pub fn new(block_bytes: usize) -> Self {
+        Self { block_bytes, blocks: Vec::new() }
     }
 
     pub fn allocate(&mut self, block: BlockId) -> Result<()> {
-        let bytes = self.dims.block_bytes();
+        let bytes = self.block_bytes;
         crate::memory::require(super::ID, bytes as u64)?;
         self.blocks.resize_with(self.blocks.len().max(block.index() + 1), || None);
         self.blocks[block.index()] = Some(Buffer::huge(bytes / size_of::<CacheBlock>())?);
@@ -69,6 +69,14 @@ impl Writer<'_> {
     }
 }
 
+/// Where one layer lies in every block.
+#[derive(Clone, Copy)]
+pub struct LayerPlace {
+    pub heads: Heads,
+    /// In bytes.
+    pub offset: usize,
+}
+
 /// Where one head of one layer lies in every block.
 #[derive(Clone, Copy)]
 pub struct HeadPlace {
@@ -78,9 +86,9 @@ pub struct HeadPlace {
 }
 
 impl HeadPlace {
-    pub fn new(dims: &Dims, layer: usize, head: usize) -> Self {
-        let page_len = dims.head_dim / LANES;
-        Self { start: (layer * dims.kv_heads + head) * 2 * PAGES * page_len, page_len }
+    pub fn new(layer: LayerPlace, head: usize) -> Self {
+        let page_len = layer.heads.width / LANES;
+        Self { start: layer.offset / size_of::<CacheBlock>() + head * 2 * PAGES * page_len, page_len }
     }
 
     /// Where in its block the keys and the values of a sequence's page begin.

@@ -53,7 +53,7 @@ fn tokens(seed: u64, len: usize) -> Vec<TokenId> {
 }
 
 fn last_bits(runner: &mut Runner) -> Vec<u32> {
-    let vocab = runner.dims().vocab;
+    let vocab = runner.vocab();
     runner.logits().unwrap().rchunks(vocab).next().unwrap().iter().map(|logit| logit.to_bits()).collect()
 }
 
@@ -94,7 +94,7 @@ fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
 #[test]
 fn a_partial_head_gives_the_bits_of_the_whole() {
     let mut runner = Runner::load(&cpu(Isa::available()[0], 2), &mixed_graph()).unwrap();
-    let (mut rng, words) = (fastrand::Rng::with_seed(4), runner.dims().mask_words());
+    let (mut rng, words) = (fastrand::Rng::with_seed(4), runner.mask_words());
     for seed in 0..20 {
         runner
             .submit(&mut [Feed { sequence: &mut Sequence::default(), tokens: &tokens(seed, 6), outputs: 5 }])
@@ -120,7 +120,7 @@ fn a_failed_read_is_an_error_and_too_large_a_model_is_never_read() {
     let mut graph = mixed_graph();
     graph.matrices[0].source = Arc::new(Unreadable);
     assert!(matches!(Cpu::default().load(&graph), Err(Error::Read(_))));
-    (graph.dims.vocab, graph.matrices[0].rows) = (1 << 40, 1 << 40);
+    (graph.vocab, graph.matrices[0].rows) = (1 << 40, 1 << 40);
     assert!(matches!(Cpu::default().load(&graph), Err(Error::OutOfMemory { .. })));
 }
 

@@ -2,7 +2,7 @@
 
 use super::args::Kernel;
 use crate::gpu::Bucket;
-use crate::{Dims, Error, Result};
+use crate::{Error, Graph, Heads, Result};
 
 /// The rows of a panel of activations.
 pub const PANEL_ROWS: usize = 8;
@@ -142,28 +142,26 @@ pub const MIN_SPAN: usize = 256;
 /// The launches of attention for one model on one card.
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionGrid {
-    kv_heads: usize,
-    /// The most rows whose queries for one KV head fit in a block.
+    /// The most rows whose queries for one KV head fit in a block, in every layer.
     pub tile_rows: usize,
     /// The most blocks of a launch that splits the positions.
     pub split_blocks: usize,
 }
 
 impl AttentionGrid {
-    pub fn new(dims: &Dims, multiprocessors: usize) -> Result<Self> {
-        let tile_rows = BLOCK_QUERIES / (dims.heads / dims.kv_heads);
-        if dims.head_dim > MAX_HEAD || tile_rows == 0 {
+    pub fn new(graph: &Graph, multiprocessors: usize) -> Result<Self> {
+        if let Some(heads) = graph.heads().find(|heads| heads.width > MAX_HEAD || heads.group() > BLOCK_QUERIES) {
             return Err(Error::Shape(format!(
-                "CUDA takes heads up to {MAX_HEAD} wide and {BLOCK_QUERIES} to a KV head, but the model has {dims:?}; \
+                "CUDA takes heads up to {MAX_HEAD} wide and {BLOCK_QUERIES} to a KV head, but a layer has {heads:?}; \
                  use another device"
             )));
         }
-        Ok(Self { kv_heads: dims.kv_heads, tile_rows, split_blocks: multiprocessors })
+        Ok(Self { tile_rows: BLOCK_QUERIES / graph.widest(Heads::group).max(1), split_blocks: multiprocessors })
     }
 
-    pub fn grid(&self, bucket: &Bucket) -> [usize; 3] {
-        let splits = self.split_blocks / (self.kv_heads * bucket.tiles);
-        [self.kv_heads, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
+    pub fn grid(&self, bucket: &Bucket, kv_heads: usize) -> [usize; 3] {
+        let splits = self.split_blocks / (kv_heads * bucket.tiles);
+        [kv_heads, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
     }
 }
 

@@ -1,6 +1,6 @@
 //! NVIDIA GPUs, through the driver alone: it is opened at run time, and compiles our PTX for the card.
 //!
-//! `device/` holds the kernels and `ptx/` what `regenerate` makes of them. [`plan`] turns a pass into launches, and a
+//! `device/` holds the kernels and `ptx/` what `regenerate` makes of them. [`plan`] turns operations into launches, and a
 //! [`Card`](card::Card) runs those: the driver's, or in tests an emulated one.
 
 mod args;

@@ -1,6 +1,6 @@
 //! A graph on a card: its weights and activations, and the passes that run on them.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, collections::BTreeSet, sync::Arc, time::Instant};
 
 use bytemuck::Zeroable;
 
@@ -12,13 +12,14 @@ use super::geometry::{
 use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
 use super::weights::Weights;
-use crate::gpu::{self, CandidateWords, Driver, Pass, PickLayout, Replay};
-use crate::{Backend, Dims, Graph, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, Widths};
+use crate::gpu::{self, CandidateWords, Driver, Op, Pass, PickLayout, Replay};
+use crate::{Backend, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, Widths};
 
 pub struct Model<C: Card> {
     pub(super) card: Arc<C>,
-    /// Without its matrices and vectors, which would keep their source open.
-    pub(super) graph: Graph,
+    pub(super) vocab: usize,
+    pub(super) norm_eps: f32,
+    pub(super) pairs: RopePairs,
     pub(super) weights: Weights<C>,
     pub(super) memory: Memory<C>,
     pub(super) attention: AttentionGrid,
@@ -33,8 +34,8 @@ pub struct Memory<C: Card> {
     /// The residual stream times the next norm's weights.
     pub normed: Quantized<C>,
     pub qkv: Buffer<C>,
-    pub attended: Quantized<C>,
-    pub gated: Quantized<C>,
+    /// What is projected back to the residual stream, by its width, since each has padding of its own that stays zero.
+    pub inner: BTreeMap<usize, Quantized<C>>,
     /// For the splits of attention or of a product. A launch that splits has at most a block for each multiprocessor.
     pub partials: Buffer<C>,
     /// A counter for each such block of attention, or for each four rows of such a block of a product.
@@ -71,21 +72,21 @@ impl<C: Card> Quantized<C> {
 }
 
 impl<C: Card> Memory<C> {
-    fn new(card: &Arc<C>, dims: &Dims, attention: &AttentionGrid) -> Result<Self> {
-        let sizes = gpu::Activations::new(dims, MAX_ROWS);
+    fn new(card: &Arc<C>, graph: &Graph, attention: &AttentionGrid) -> Result<Self> {
+        let sizes = gpu::Activations::new(graph, MAX_ROWS);
+        let widths: BTreeSet<_> = graph.layers.iter().flat_map(Layer::inner_widths).collect();
         let words = |count: usize| Buffer::new(card, count * size_of::<u32>());
-        let candidates = MAX_TOP_K * MAX_OUTPUTS * dims.vocab.div_ceil(SELECT_TOKENS);
+        let candidates = MAX_TOP_K * MAX_OUTPUTS * graph.vocab.div_ceil(SELECT_TOKENS);
         Ok(Self {
             step: words(sizes.step_words)?,
             picks: words(sizes.pick_words)?,
             hidden: words(sizes.hidden)?,
-            normed: Quantized::new(card, dims.hidden)?,
+            normed: Quantized::new(card, graph.hidden)?,
             qkv: words(sizes.qkv)?,
-            attended: Quantized::new(card, dims.q_width())?,
-            gated: Quantized::new(card, dims.ffn)?,
+            inner: widths.into_iter().map(|width| Ok((width, Quantized::new(card, width)?))).collect::<Result<_>>()?,
             partials: Buffer::new(card, attention.split_blocks * PARTIALS_BYTES)?,
             arrivals: Buffer::zeroed(card, attention.split_blocks * DECODE_ROWS / 4 * size_of::<u32>())?,
-            logits: words(MAX_OUTPUTS * dims.vocab.next_multiple_of(GROUP))?,
+            logits: words(MAX_OUTPUTS * graph.vocab.next_multiple_of(GROUP))?,
             candidates: Buffer::zeroed(card, candidates * size_of::<CandidateWords>())?,
         })
     }
@@ -94,21 +95,22 @@ impl<C: Card> Memory<C> {
 impl<C: Card> Model<C> {
     pub fn load(card: C, graph: &Graph) -> Result<Self> {
         let (card, graph) = (Arc::new(card), gpu::convert(graph)?);
-        let attention = AttentionGrid::new(&graph.dims, card.multiprocessors())?;
+        let attention = AttentionGrid::new(&graph, card.multiprocessors())?;
         gpu::check_fit(&card.id(), &graph, card.free_bytes()?)?;
         Ok(Self {
-            memory: Memory::new(&card, &graph.dims, &attention)?,
+            memory: Memory::new(&card, &graph, &attention)?,
             weights: Weights::load(&card, &graph)?,
-            graph: Graph { matrices: Vec::new(), vectors: Vec::new(), ..graph },
+            vocab: graph.vocab,
+            norm_eps: graph.norm_eps,
+            pairs: graph.rope.pairs,
             card,
             attention,
             selection: Selection::default(),
         })
     }
 
-    pub fn into_backend(self) -> Box<dyn Backend> {
-        let graph = self.graph.clone();
-        Box::new(Replay::new(self, &graph))
+    pub fn backend(card: C, graph: &Graph) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Replay::new(Self::load(card, graph)?, graph)))
     }
 }
 
@@ -144,8 +146,8 @@ impl<C: Card> Driver for Model<C> {
         to.0.copy(to.1, from.0, from.1, bytes)
     }
 
-    fn record(&mut self, pass: Pass) -> Result<Self::Recording> {
-        Ok((pass, self.card.record(self.plan(pass))?))
+    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Self::Recording> {
+        Ok((pass, self.card.record(self.plan(ops))?))
     }
 
     fn launch(&mut self, (pass, recording): &mut Self::Recording, words: &[u32]) -> Result<()> {
@@ -165,7 +167,7 @@ impl<C: Card> Driver for Model<C> {
 
     fn candidates(&mut self, pick: usize) -> Result<&[CandidateWords]> {
         let Selection { ks, all, one_pick } = &mut self.selection;
-        let blocks = self.graph.dims.vocab.div_ceil(SELECT_TOKENS);
+        let blocks = self.vocab.div_ceil(SELECT_TOKENS);
         if all.is_empty() {
             all.resize(ks.iter().max().unwrap_or(&0) * ks.len() * blocks, CandidateWords::zeroed());
             self.memory.candidates.read(0, all)?;
@@ -176,7 +178,7 @@ impl<C: Card> Driver for Model<C> {
     }
 
     fn read_logits(&mut self, logits: &mut [f32]) -> Result<()> {
-        let vocab = self.graph.dims.vocab;
+        let vocab = self.vocab;
         let row_bytes = vocab.next_multiple_of(GROUP) * size_of::<f32>();
         logits.chunks_mut(vocab).enumerate().try_for_each(|(i, row)| self.memory.logits.read(i * row_bytes, row))
     }

@@ -6,8 +6,11 @@ use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
 use crate::cpu::Cpu;
-use crate::gpu::{Bucket, Driver, NATIVE_TYPES, Pass};
-use crate::{BlockId, Device, Error, Feed, Graph, Matrix, Op, Result, RopePairs, Runner, Sequence, TokenId, random};
+use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
+use crate::{
+    BlockId, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence, StateLayout,
+    TokenId, random,
+};
 
 /// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
 /// prompts. Each runs its threads in both orders.
@@ -23,7 +26,7 @@ fn check_on(cards: impl Iterator<Item = Emulated>, check: impl Fn(Comparison<'_>
 /// The logits of the last `outputs` rows of one step.
 fn logits(device: &dyn Device, graph: &Graph, rows: usize, outputs: usize) -> Vec<f32> {
     let mut runner = Runner::load(device, graph).unwrap();
-    let tokens: Vec<_> = (0..rows).map(|row| TokenId((row * 37 % graph.dims.vocab) as u32)).collect();
+    let tokens: Vec<_> = (0..rows).map(|row| TokenId((row * 37 % graph.vocab) as u32)).collect();
     runner.submit(&mut [Feed { sequence: &mut Sequence::default(), tokens: &tokens, outputs }]).unwrap();
     runner.logits().unwrap().to_vec()
 }
@@ -63,7 +66,7 @@ fn the_self_check_passes_against_the_cpu() {
 #[test]
 fn selection_spans_several_blocks() {
     let mut graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
-    graph.dims.vocab = 4200;
+    graph.vocab = 4200;
     graph.matrices[0] = random::matrix(F16, 4200, 32, &mut fastrand::Rng::with_seed(1)).unwrap();
     check_on(cards().step_by(3), |comparison| comparison.model(&graph));
 }
@@ -83,8 +86,8 @@ fn one_product_errs_only_by_the_rounding_of_its_input() {
 fn a_gated_pair_may_mix_types() {
     let sample = Sample::new(Q4K, 768, 256, [1, 1, 32], RopePairs::Halves).unwrap();
     let mut graph = sample.feed_forward(Q5K, Q6K).unwrap().graph;
-    let Op::GateUp { up, .. } = graph.ops[1] else { unreachable!() };
-    graph.matrices[up.0] = random::matrix(F16, 256, 768, &mut fastrand::Rng::with_seed(1)).unwrap();
+    let FeedForward::Dense(dense) = graph.layers[0].ffn.unwrap();
+    graph.matrices[dense.up.0] = random::matrix(F16, 256, 768, &mut fastrand::Rng::with_seed(1)).unwrap();
     for (card, rows) in cards().zip([3, 40, 20, 40]) {
         let error =
             relative_error(&logits(&card, &graph, rows, 3), &logits(&Candle::cpu(), &unquantized(&graph), rows, 3));
@@ -111,7 +114,7 @@ fn a_long_context_is_split_and_merged() {
     let sample = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap();
     let mut graph = sample.attention(F16, F16, true).unwrap().graph;
     // Sharp attention, so that a position that is lost shows.
-    let Op::Attend { qk_norm: Some(norm), .. } = graph.ops[2] else { unreachable!() };
+    let norm = graph.layers[0].attention().unwrap().qk_norm.unwrap();
     graph.vectors[norm.q.0].fill(3.0);
     let tokens: Vec<_> = (0..2300).map(|position| TokenId(position / 7)).collect();
     let last_logits = |device: &dyn Device| {
@@ -158,15 +161,16 @@ fn decoding_takes_five_launches_a_layer() {
     let graph = Sample::qwen3().unwrap();
     let mut model = Model::load(card.queue(), &graph).unwrap();
     for (rows, context) in [(1, 256), (16, 32_768)] {
-        let bucket = Bucket { rows, tiles: rows, context, head_dim: graph.dims.head_dim };
-        assert_eq!(model.record(Pass::Forward(bucket)).unwrap().1.len(), 1 + 5 * graph.dims.layers);
+        let pass = Pass::Forward(Bucket { rows, tiles: rows, context, rope_width: 128 });
+        assert_eq!(model.record(pass, &Lowering::new(&graph).ops(pass)).unwrap().1.len(), 1 + 5 * graph.layers.len());
     }
 }
 
 #[test]
 fn what_does_not_fit_is_refused() {
     let Some(mut card) = cards().next() else { return };
-    let wide_heads = Sample::new(Q8_0, 32, 32, [1, 1, 256], RopePairs::Halves).unwrap().graph;
+    let wide_heads = Sample::new(Q8_0, 32, 32, [1, 1, 256], RopePairs::Halves).unwrap();
+    let wide_heads = wide_heads.attention(Q8_0, Q8_0, false).unwrap().graph;
     assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("up to 128 wide")));
     card.memory = 1 << 20;
     assert!(matches!(card.load(&Sample::qwen3().unwrap()), Err(Error::OutOfMemory { .. })));
@@ -179,7 +183,7 @@ fn the_cache_fills_the_card_and_is_given_back() {
     let graph =
         Sample::new(Q8_0, 32, 32, [64, 64, 128], RopePairs::Halves).unwrap().attention(F16, F16, false).unwrap().graph;
     let mut backend = card.load(&graph).unwrap();
-    let (room, block_bytes) = (backend.free_memory().unwrap(), graph.dims.block_bytes() as u64);
+    let (room, block_bytes) = (backend.free_memory().unwrap(), StateLayout::new(&graph).block_bytes() as u64);
     let blocks = (0..).map(BlockId).take_while(|&block| backend.allocate_block(block).is_ok()).count() as u32;
     assert_eq!((u64::from(blocks) * block_bytes, backend.free_memory().unwrap()), (room, 0));
     assert!(room > card.memory / 8 * 5, "{room}");

@@ -1,7 +1,7 @@
 //! How much device memory a graph needs.
 
 use super::{Bucket, PickLayout};
-use crate::{Dims, Error, Graph, MAX_OUTPUTS, Result};
+use crate::{Error, Graph, MAX_OUTPUTS, Result, StateLayout};
 
 /// The number of values in each activation of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,24 +22,24 @@ pub struct Activations {
 
 impl Activations {
     /// The sizes for steps of up to `rows` rows.
-    pub fn new(dims: &Dims, rows: usize) -> Self {
+    pub fn new(graph: &Graph, rows: usize) -> Self {
         Self {
-            hidden: rows * dims.hidden,
-            qkv: rows * (dims.q_width() + 2 * dims.kv_width()),
-            inner: rows * dims.ffn.max(dims.q_width()).max(dims.hidden),
-            logits: MAX_OUTPUTS * dims.vocab,
-            step_words: Bucket::max_words(dims.head_dim),
-            pick_words: PickLayout::new(dims, MAX_OUTPUTS).words(),
+            hidden: rows * graph.hidden,
+            qkv: rows * graph.widest(|heads| heads.q_width() + 2 * heads.kv_width()),
+            inner: rows * graph.widest_input(),
+            logits: MAX_OUTPUTS * graph.vocab,
+            step_words: Bucket::max_words(2 * graph.rope.frequencies.len()),
+            pick_words: PickLayout::new(graph.vocab, MAX_OUTPUTS).words(),
         }
     }
 }
 
 /// Refuses a [converted](super::convert) graph whose weights, activations and first cache exceed `available` bytes.
 pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
-    let Activations { hidden, qkv, inner, logits, step_words, pick_words } =
-        Activations::new(&graph.dims, crate::MAX_ROWS);
+    let Activations { hidden, qkv, inner, logits, step_words, pick_words } = Activations::new(graph, crate::MAX_ROWS);
     // A second `inner` allows for a driver's scratch space.
     let activations = 4 * (hidden + qkv + 2 * inner + logits + step_words + pick_words);
-    let needed = graph.weight_bytes() + activations as u64 + super::slabs::least_bytes(graph.dims.block_bytes());
+    let needed =
+        graph.weight_bytes() + activations as u64 + super::slabs::least_bytes(StateLayout::new(graph).block_bytes());
     if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
 }

@@ -2,8 +2,10 @@
 //!
 //! A step is two recorded [`Pass`]es. The first runs the layers and leaves the residual stream on the device. The
 //! second is queued behind it once the caller has its masks: it runs the output head and selects from the logits.
+//! [`Lowering`] says which operations each pass consists of.
 
 mod convert;
+mod lower;
 mod memory;
 mod picks;
 mod replay;
@@ -11,6 +13,7 @@ mod slabs;
 mod step;
 
 pub use convert::{NATIVE_TYPES, convert};
+pub use lower::{Lowering, NextNorm, Op, Target};
 pub use memory::{Activations, check_fit};
 pub use picks::{CandidateWords, PickLayout};
 pub use replay::Replay;
@@ -21,7 +24,7 @@ use crate::{HeadRows, Result, Widths};
 /// Work that a driver records once and replays with new input words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Every operation of the graph, on words laid out as [`Bucket`] describes.
+    /// Every layer of the graph, on words laid out as [`Bucket`] describes.
     Forward(Bucket),
     /// The head, on the rows that the records of a [`PickLayout`] name. Record `i` gives row `i` of the logits.
     /// Only the records are given, without masks.
@@ -62,8 +65,8 @@ pub trait Driver: Send {
     /// Copies `bytes` between two places that do not overlap, each a slab and an offset.
     fn copy(&mut self, from: (&Self::Slab, usize), to: (&Self::Slab, usize), bytes: usize) -> Result<()>;
 
-    /// Records a pass without running it. Earlier passes may still be running.
-    fn record(&mut self, pass: Pass) -> Result<Self::Recording>;
+    /// Records a pass, which consists of `ops`, without running it. Earlier passes may still be running.
+    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Self::Recording>;
 
     /// Starts a pass on `words` and returns at once. Earlier passes, or this very one, may still be running. The
     /// words of a forward pass may be fewer than [`Bucket::words`].

@@ -1,7 +1,7 @@
 //! Picks as words in a device buffer, and the candidates that come back.
 
 use super::Bucket;
-use crate::{Candidate, Dims, HeadRows, Pick, TokenId};
+use crate::{Candidate, HeadRows, Pick, TokenId};
 
 /// Where the picks of one selection are:
 ///
@@ -21,9 +21,9 @@ pub struct PickLayout {
 }
 
 impl PickLayout {
-    /// The layout that serves `picks` picks.
-    pub fn new(dims: &Dims, picks: usize) -> Self {
-        Self { picks: Bucket::round_rows(picks), mask_words: dims.mask_words().next_multiple_of(4) }
+    /// The layout that serves `picks` picks among `vocab` logits.
+    pub fn new(vocab: usize, picks: usize) -> Self {
+        Self { picks: Bucket::round_rows(picks), mask_words: vocab.div_ceil(32).next_multiple_of(4) }
     }
 
     /// Where the records end and the union begins.

@@ -1,7 +1,7 @@
 //! A back end that records each kind of pass once and replays it.
 
-use super::{Bucket, Driver, Pass, PickLayout, picks, slabs::Slabs, step};
-use crate::{Backend, BlockId, Candidate, Dims, Graph, HeadRows, Pick, Result, Rope, Step, Widths};
+use super::{Bucket, Driver, Lowering, Pass, PickLayout, picks, slabs::Slabs, step};
+use crate::{Backend, BlockId, Candidate, Graph, HeadRows, Pick, Result, Rope, StateLayout, Step, Widths};
 
 /// The most recordings kept. The one used longest ago makes way.
 const MAX_RECORDINGS: usize = 64;
@@ -12,7 +12,8 @@ pub struct Replay<D: Driver> {
     recordings: Vec<(Pass, D::Recording)>,
     cache: Slabs<D>,
     driver: D,
-    dims: Dims,
+    lowering: Lowering,
+    vocab: usize,
     rope: Rope,
     /// The rows of the last step that want logits.
     outputs: Vec<usize>,
@@ -26,9 +27,10 @@ impl<D: Driver> Replay<D> {
     pub fn new(driver: D, graph: &Graph) -> Self {
         Self {
             recordings: Vec::new(),
-            cache: Slabs::new(graph.dims.block_bytes()),
+            cache: Slabs::new(StateLayout::new(graph).block_bytes()),
             driver,
-            dims: graph.dims,
+            lowering: Lowering::new(graph),
+            vocab: graph.vocab,
             rope: graph.rope.clone(),
             outputs: Vec::new(),
             words: Vec::new(),
@@ -45,7 +47,7 @@ impl<D: Driver> Replay<D> {
                     self.driver.wait()?;
                     self.recordings.remove(0);
                 }
-                self.driver.record(pass)?
+                self.driver.record(pass, &self.lowering.ops(pass))?
             }
         };
         let launched = self.driver.launch(&mut recording, &self.words);
@@ -84,7 +86,7 @@ impl<D: Driver> Backend for Replay<D> {
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Vec<Candidate>>> {
-        let layout = PickLayout::new(&self.dims, picks.len());
+        let layout = PickLayout::new(self.vocab, picks.len());
         let pays = layout.encode(picks, &self.outputs, &mut self.words);
         self.launch(Pass::Select(layout, if head == HeadRows::All { head } else { pays }))?;
         picks.iter().enumerate().map(|(i, pick)| Ok(picks::decode(self.driver.candidates(i)?, pick.k))).collect()
@@ -92,11 +94,11 @@ impl<D: Driver> Backend for Replay<D> {
 
     fn logits(&mut self) -> Result<&[f32]> {
         if self.logits.is_empty() {
-            let layout = PickLayout::new(&self.dims, self.outputs.len());
+            let layout = PickLayout::new(self.vocab, self.outputs.len());
             layout.encode_rows(&self.outputs, &mut self.words);
             self.launch(Pass::Logits(layout))?;
             let mut logits = std::mem::take(&mut self.logits);
-            let len = self.outputs.len() * self.dims.vocab;
+            let len = self.outputs.len() * self.vocab;
             logits.try_reserve_exact(len).map_err(|_| crate::memory::refused("cpu", len * size_of::<f32>()))?;
             logits.resize(len, 0.0);
             self.driver.read_logits(&mut logits)?;

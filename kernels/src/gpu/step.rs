@@ -16,7 +16,7 @@ const MIN_CONTEXT: usize = 256;
 /// | 0 | `[rows, tiles, longest context, 0]` |
 /// | [`ROWS_AT`](Self::ROWS_AT) | for each row, its token, its position, and the address of the block that it writes |
 /// | [`tiles_at`](Self::tiles_at) | for each tile, `[first row, rows, first position, table]` |
-/// | [`rotations_at`](Self::rotations_at) | for each row, `head_dim / 2` times the f32 bits of RoPE's `[cos, sin]` |
+/// | [`rotations_at`](Self::rotations_at) | for each row, `rope_width / 2` times the f32 bits of RoPE's `[cos, sin]` |
 /// | [`tables_at`](Self::tables_at) | the addresses of blocks |
 ///
 /// An address is two words, the low one first. A tile is some consecutive rows of one sequence, and `table` is the index
@@ -30,8 +30,8 @@ pub struct Bucket {
     pub tiles: usize,
     /// The most positions that a row attends to: a power of two.
     pub context: usize,
-    /// The width of a head.
-    pub head_dim: usize,
+    /// The values of a head that RoPE turns.
+    pub rope_width: usize,
 }
 
 impl Bucket {
@@ -44,8 +44,8 @@ impl Bucket {
     }
 
     /// A bound on the words of any step.
-    pub fn max_words(head_dim: usize) -> usize {
-        Self::ROWS_AT + crate::MAX_ROWS * (8 + head_dim) + 2 * MAX_TABLE_BLOCKS
+    pub fn max_words(rope_width: usize) -> usize {
+        Self::ROWS_AT + crate::MAX_ROWS * (8 + rope_width) + 2 * MAX_TABLE_BLOCKS
     }
 
     /// Where the tiles begin.
@@ -60,7 +60,7 @@ impl Bucket {
 
     /// Where the block tables begin.
     pub fn tables_at(&self) -> usize {
-        self.rotations_at() + self.rows * self.head_dim
+        self.rotations_at() + self.rows * self.rope_width
     }
 
     /// The most words that a step in this bucket has.
@@ -89,7 +89,7 @@ pub(super) fn encode(
         rows,
         tiles: tiles.max(rows.div_ceil(tile_rows)).next_power_of_two().min(rows),
         context: longest.next_power_of_two().max(MIN_CONTEXT),
-        head_dim: 2 * rope.frequencies.len(),
+        rope_width: 2 * rope.frequencies.len(),
     };
     let record = |fields: [usize; 4]| fields.map(|field| field as u32);
     let address = |block| bytemuck::cast::<_, [u32; 2]>(address(block).to_le_bytes());
@@ -133,7 +133,7 @@ mod tests {
         };
         let (mut words, address) = (vec![9; 3], |block: BlockId| 1 << 32 | u64::from(block.0) << 8);
         let bucket = encode(&step, &Rope::new(RopePairs::Halves, 4, 100.0), 2, address, &mut words).unwrap();
-        assert_eq!(bucket, Bucket { rows: 6, tiles: 4, context: 256, head_dim: 4 });
+        assert_eq!(bucket, Bucket { rows: 6, tiles: 4, context: 256, rope_width: 4 });
         let table = bucket.tables_at() as u32;
         let records = words.as_chunks::<4>().0;
         assert_eq!(records[..3], [[5, 3, 66, 0], [10, 63, 0x700, 1], [11, 64, 0x200, 1]]);

@@ -1,8 +1,10 @@
 //! What a sequence holds between steps. These are the books; the back end holds the contents.
 
 mod blocks;
+mod layout;
 mod sequence;
 
 pub(crate) use blocks::BlockAllocator;
 pub use blocks::{BLOCK_POSITIONS, BlockId};
+pub use layout::StateLayout;
 pub use sequence::Sequence;

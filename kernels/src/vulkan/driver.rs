@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::kernel::{Dispatch, Pipelines};
+use super::kernel::Pipelines;
 use super::memory::{Arena, Buffer, Place, Region};
 use super::plan::{CANDIDATE_BYTES, Planner, Scratch};
 use super::{commands::Commands, context::Context, tuning::Tuning, weights};
-use crate::gpu::{CandidateWords, Driver, Pass};
-use crate::{Graph, HeadRows, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
+use crate::gpu::{CandidateWords, Driver, Op, Pass};
+use crate::{Graph, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
 
 pub struct VulkanDriver {
     context: Arc<Context>,
@@ -55,17 +55,6 @@ impl VulkanDriver {
         };
         Ok((all.part(0, (4 * rows * self.planner.logit_width()) as u64), host.all()))
     }
-
-    fn plan(&self, pass: Pass) -> Vec<Dispatch> {
-        let planner = &self.planner;
-        match pass {
-            Pass::Forward(bucket) => planner.forward(&bucket),
-            Pass::Logits(layout) => planner.logits(&layout, HeadRows::All),
-            Pass::Select(layout, head) => {
-                [planner.logits(&layout, head), planner.select(&layout, self.candidates.all().address)].concat()
-            }
-        }
-    }
 }
 
 fn zeroed(context: &Arc<Context>, sizes: &[u64]) -> Result<Arena> {
@@ -110,13 +99,13 @@ impl Driver for VulkanDriver {
         Commands::run(&self.context, |commands| commands.copy(from, to))
     }
 
-    fn record(&mut self, pass: Pass) -> Result<Recording> {
+    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Recording> {
         let (words, target) = match pass {
             Pass::Forward(bucket) => (bucket.words(), Scratch::Step),
             Pass::Logits(layout) => (layout.union_at(), Scratch::Picks),
             Pass::Select(layout, _) => (layout.words(), Scratch::Picks),
         };
-        let plan = self.plan(pass);
+        let plan = self.planner.plan(ops, self.candidates.all().address);
         self.pipelines.prepare(&plan)?;
         let words = Buffer::new(&self.context, 4 * words as u64, Place::Host)?;
         let (mut submissions, mut commands, mut work) = (Vec::new(), Commands::begin(&self.context)?, 0);
@@ -157,7 +146,7 @@ impl Driver for VulkanDriver {
         let host = self.logits.as_mut().expect("a pass for logits was recorded");
         // SAFETY: the device is idle.
         let padded = unsafe { host.contents::<f32>() }.chunks(self.planner.logit_width());
-        for (row, padded) in logits.chunks_mut(self.planner.dims.vocab).zip(padded) {
+        for (row, padded) in logits.chunks_mut(self.planner.vocab).zip(padded) {
             row.copy_from_slice(&padded[..row.len()]);
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The Vulkan back end: compute shaders for any vendor's GPU, with the loader opened at run time.
 //!
-//! `plan` turns a pass into dispatches of the kernels in `shaders/`, and `driver` records and replays them.
+//! `plan` turns the operations of [`gpu::Lowering`] into dispatches of the kernels in `shaders/`, and `driver` records and replays them.
 
 mod adapter;
 mod commands;

@@ -35,7 +35,7 @@ fn with_listener(options: Options, test: impl FnOnce(Gpu, &Complaints)) {
 
 fn tokens(graph: &Graph, count: usize) -> Vec<TokenId> {
     let mut rng = fastrand::Rng::with_seed(count as u64);
-    (0..count).map(|_| TokenId(rng.u32(..graph.dims.vocab as u32))).collect()
+    (0..count).map(|_| TokenId(rng.u32(..graph.vocab as u32))).collect()
 }
 
 /// The last logits after each step of one sequence.
@@ -108,11 +108,11 @@ fn products_that_load_ahead_agree_with_exact_ones() {
 fn selection_in_rounds_breaks_ties_as_the_plain_twin_does() {
     let mut graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
     // A row is one block, drawn from 512, so each logit comes up about 20 times.
-    graph.dims.vocab = 10_001;
+    graph.vocab = 10_001;
     graph.matrices[0] = random::matrix(Q8_0, 10_001, 32, &mut fastrand::Rng::with_seed(1)).unwrap();
     let mut rng = fastrand::Rng::with_seed(2);
     let mut mask = |share: f32| {
-        let words = 0..graph.dims.mask_words() - 1;
+        let words = 0..graph.mask_words() - 1;
         words.map(|_| if rng.f32() < share { rng.u32(..) } else { 0 }).chain([1 << 16]).collect::<Vec<_>>()
     };
     with_gpu(PLAIN, |gpu| {
@@ -129,7 +129,7 @@ fn selection_in_rounds_breaks_ties_as_the_plain_twin_does() {
                 k,
             });
             let found = runner.select(&picks, HeadRows::Allowed).unwrap();
-            let rows = runner.logits().unwrap().chunks(graph.dims.vocab);
+            let rows = runner.logits().unwrap().chunks(graph.vocab);
             assert_eq!(found, picks.iter().zip(rows).map(|(pick, row)| pick.apply(row)).collect::<Vec<_>>());
         }
     });
@@ -139,7 +139,7 @@ fn selection_in_rounds_breaks_ties_as_the_plain_twin_does() {
 fn what_does_not_fit_is_refused_and_the_device_goes_on() {
     let graph = Sample::qwen3().unwrap();
     let mut huge = Sample::new(F16, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
-    huge.dims.vocab = 1 << 36;
+    huge.vocab = 1 << 36;
     huge.matrices[0].rows = 1 << 36;
     with_gpu(PLAIN, |gpu| {
         assert!(matches!(gpu.load(&huge), Err(Error::OutOfMemory { .. })));
@@ -160,9 +160,10 @@ fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
     planner
 }
 
-fn forward(planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
+fn forward(graph: &Graph, planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
     let tiles = rows.div_ceil(planner.tile_rows(rows));
-    planner.forward(&gpu::Bucket { rows, tiles, context, head_dim: planner.dims.head_dim })
+    let pass = gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: 128 });
+    planner.plan(&gpu::Lowering::new(graph).ops(pass), 0)
 }
 
 /// Layers in the shape of Qwen3-8B.
@@ -174,9 +175,10 @@ fn large(layers: usize) -> Graph {
 #[test]
 fn a_decoded_token_takes_seven_dispatches_a_layer() {
     let limits = Limits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
-    let [two, three] = [2, 3].map(|layers| planner(&large(layers), DeviceKind::Discrete, limits));
+    let graphs = [2, 3].map(large);
     for context in [256, 32768] {
-        assert_eq!([&two, &three].map(|planner| forward(planner, 1, context).len()), [2 + 2 * 7, 2 + 3 * 7]);
+        let count = |graph| forward(graph, &planner(graph, DeviceKind::Discrete, limits), 1, context).len();
+        assert_eq!(graphs.each_ref().map(count), [2 + 2 * 7, 2 + 3 * 7]);
     }
 }
 
@@ -190,7 +192,9 @@ fn workgroups_suit_every_subgroup_size_and_the_smallest_limits() {
         let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
         for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
             let planner = planner(&graph, kind, limits);
-            for dispatch in [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(&planner, rows, 1 << 17)) {
+            for dispatch in
+                [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(&graph, &planner, rows, 1 << 17))
+            {
                 let (threads, context) = (dispatch.threads, format!("{limits:?} {dispatch:?}"));
                 assert!(threads <= 256 && threads.is_multiple_of(subgroup), "{context}");
                 assert!(

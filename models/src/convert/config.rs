@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use qwen_run_kernels::Dims;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Architecture, Error, Result,
+    Dims, Error, Family, Result,
     declared::{Declared, Scaling, Yarn},
     error::{one_line, quoted},
     files,
@@ -24,10 +23,8 @@ struct Settings {
     vocab_size: usize,
     max_position_embeddings: usize,
     rms_norm_eps: f32,
-    tie_word_embeddings: Option<bool>,
-    /// Despite its name, 1 for each layer that applies RoPE and 0 for each that does not.
-    no_rope_layers: Option<Vec<u8>>,
-    no_rope_layer_interval: Option<usize>,
+    #[serde(default)]
+    tie_word_embeddings: bool,
     rope_theta: Option<f64>,
     rope_scaling: Option<RopeSettings>,
     /// Where transformers 5 keeps both of the above.
@@ -47,11 +44,12 @@ struct RopeSettings {
 }
 
 pub(super) fn read(path: &Path) -> Result<Declared> {
-    declare(&files::read_json(path)?).map_err(|fault| Error::file(path, fault))
+    declare(files::read_json(path)?).map_err(|fault| Error::file(path, fault))
 }
 
-fn declare(json: &Value) -> Result<Declared, String> {
-    let architecture = Architecture::named(json["model_type"].as_str().ok_or("it names no model_type")?)?;
+fn declare(mut json: Value) -> Result<Declared, String> {
+    let family = Family::named(json["model_type"].as_str().ok_or("it names no model_type")?)?;
+    json.as_object_mut().map_or(Ok(()), family.complete_config)?;
     let unsupported = [
         ("quantization_config", !json["quantization_config"].is_null()),
         ("use_sliding_window", json["use_sliding_window"] == true),
@@ -64,10 +62,6 @@ fn declare(json: &Value) -> Result<Declared, String> {
     let settings = Settings::deserialize(json).map_err(|error| one_line(&error.to_string()))?;
     let (hidden, heads, context) =
         (settings.hidden_size, settings.num_attention_heads, settings.max_position_embeddings);
-    let usual_head_dim = match architecture {
-        Architecture::Qwen3 => 128,
-        Architecture::Llama | Architecture::SmolLm3 => hidden / heads.max(1),
-    };
     let rope = settings.rope_scaling.as_ref().or(settings.rope_parameters.as_ref());
     let rope_base = settings.rope_parameters.as_ref().and_then(|rope| rope.rope_theta).or(settings.rope_theta);
     let dims = Dims {
@@ -76,36 +70,19 @@ fn declare(json: &Value) -> Result<Declared, String> {
         ffn: settings.intermediate_size,
         heads,
         kv_heads: settings.num_key_value_heads.unwrap_or(heads),
-        head_dim: settings.head_dim.unwrap_or(usual_head_dim),
+        head_dim: settings.head_dim.unwrap_or(hidden / heads.max(1)),
         vocab: settings.vocab_size,
     };
-    let declared = Declared {
-        architecture,
+    Declared {
+        family,
         dims,
         norm_eps: settings.rms_norm_eps,
         rope_base: rope_base.unwrap_or(10_000.0),
         rope_scaling: rope.map_or(Ok(Scaling::None), |rope| rope.scaling(context))?,
         context,
-        tied: settings.tie_word_embeddings.unwrap_or(architecture == Architecture::SmolLm3),
+        tied: settings.tie_word_embeddings,
     }
-    .check()?;
-    match (0..dims.layers).find(|&layer| settings.rotates(layer).is_some_and(|it| it != architecture.rotates(layer))) {
-        Some(layer) => Err(format!(
-            "its no_rope_layers differ from {}'s at layer {layer}, which a GGUF file cannot record; use another model",
-            architecture.name()
-        )),
-        None => Ok(declared),
-    }
-}
-
-impl Settings {
-    /// Whether a layer applies RoPE, if the file says.
-    fn rotates(&self, layer: usize) -> Option<bool> {
-        match &self.no_rope_layers {
-            Some(flags) => flags.get(layer).map(|&flag| flag != 0),
-            None => self.no_rope_layer_interval.map(|interval| !(layer + 1).is_multiple_of(interval)),
-        }
-    }
+    .check()
 }
 
 impl RopeSettings {

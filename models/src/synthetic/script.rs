@@ -6,10 +6,10 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use half::f16;
-use qwen_run_kernels::{Dims, Matrix, TensorType};
+use qwen_run_kernels::{Matrix, TensorType};
 
 use super::{Shape, TemplateKind, vocabulary::Pieces};
-use crate::{Error, Mix, Result, declared::Declared, decoder::Weights};
+use crate::{Dims, Error, Mix, Result, declared::Declared, decoder::Weights};
 
 /// The logit of a certain follower. Tokens that a script does not name have 0.
 const CERTAIN: f32 = 32.0;

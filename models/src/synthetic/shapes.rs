@@ -1,10 +1,10 @@
 //! The shapes of the Qwen3 family, with random weights.
 
-use qwen_run_kernels::{Dims, Graph, Matrix, random};
+use qwen_run_kernels::{Graph, Matrix, random};
 
 use crate::declared::{Declared, Scaling};
 use crate::decoder::{self, Weights};
-use crate::{Architecture, Config, Mix, Result};
+use crate::{Config, Dims, Mix, Result, family::QWEN3};
 
 /// The sizes of a dense Qwen3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Shape {
 
     pub(super) fn declared(&self) -> Declared {
         Declared {
-            architecture: Architecture::Qwen3,
+            family: &QWEN3,
             dims: self.dims,
             norm_eps: 1e-6,
             rope_base: 1e6,

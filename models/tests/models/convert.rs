@@ -89,7 +89,7 @@ fn a_folder_that_cannot_be_converted_says_why() {
         ("config.json", "\"qwen3\"", "\"llama\"", "k_norm"),
         ("config.json", "\"intermediate_size\":96", "\"intermediate_size\":128", "config.json calls for"),
         ("config.json", "\"hidden_size\"", "\"width\"", "hidden_size"),
-        ("config.json", "\"hidden_act\"", "\"no_rope_layers\":[0],\"hidden_act\"", "no_rope_layers"),
+        ("config.json", "\"qwen3\"", "\"smollm3\",\"no_rope_layers\":[0]", "no_rope_layers"),
         ("tokenizer.json", "ByteLevel", "Metaspace", "pre-tokenizer"),
         ("model.safetensors.index.json", "model-00002", "../model-00002", "not a file of its folder"),
         ("model.safetensors.index.json", "model-00002", "model-00003", "has no model-00003"),

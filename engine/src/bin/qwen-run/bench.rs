@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use qwen_run::internals::device::{Placed, place};
-use qwen_run_kernels::{MAX_OUTPUTS, speed::Stopwatch};
+use qwen_run_kernels::{MAX_OUTPUTS, StateLayout, speed::Stopwatch};
 use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
 use serde::Serialize;
 
@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let decode =
                 Measurement::take("decode", args.decode, args.runs, || Ok(watch.decode(args.decode, parallel)?))?;
             // The sequences share their context, which need be read only once.
-            let cache = graph.dims.position_bytes() * (depth + parallel * args.decode / 2);
+            let cache = StateLayout::new(&graph).position_bytes() * (depth + parallel * args.decode / 2);
             let gb_per_s = (graph.step_bytes() as f64 + cache as f64) * decode.tokens_per_s / parallel as f64 / 1e9;
             results.push(Measurement { depth, parallel, gb_per_s: Some(gb_per_s), ..decode });
         }

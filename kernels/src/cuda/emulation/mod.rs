@@ -113,7 +113,7 @@ impl Device for Emulated {
     }
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Ok(Model::load(self.queue(), graph)?.into_backend())
+        Model::backend(self.queue(), graph)
     }
 
     fn bandwidth(&self) -> Result<f64> {

@@ -100,7 +100,7 @@ impl Device for Gpu {
     }
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Ok(Model::load(self.stream()?, graph)?.into_backend())
+        Model::backend(self.stream()?, graph)
     }
 
     fn bandwidth(&self) -> Result<f64> {

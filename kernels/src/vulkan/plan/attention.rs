@@ -2,27 +2,21 @@
 
 use super::{Planner, Scratch};
 use crate::gpu::Bucket;
-use crate::vulkan::kernel::{Dispatch, Kernel, Operand};
-use crate::{BLOCK_POSITIONS, Dims, MAX_ROWS, QkNorm, RopePairs};
+use crate::vulkan::kernel::{Dispatch, Kernel};
+use crate::{Attention, BLOCK_POSITIONS, Heads, MAX_ROWS, RopePairs};
 
 impl Planner {
-    /// The most rows of a tile in a bucket of `rows`: as many as fill a workgroup with queries.
+    /// The most rows of a tile in a bucket of `rows`: as many as fill a workgroup with queries in every layer.
     pub fn tile_rows(&self, rows: usize) -> usize {
-        let group = self.dims.heads / self.dims.kv_heads;
-        (self.tuning.most_queries(rows, self.dims.head_dim) / group).clamp(1, rows)
+        let fit = |heads: &Heads| self.tuning.most_queries(rows, heads.width) / heads.group();
+        self.heads.iter().map(fit).fold(rows, usize::min).max(1)
     }
 
     /// Rotates and stores, attends in splits, and merges those into [`Scratch::Inner`].
-    pub(super) fn attention(
-        &self,
-        bucket: &Bucket,
-        operand: Operand,
-        layer: usize,
-        norm: Option<QkNorm>,
-        rotates: bool,
-    ) -> Vec<Dispatch> {
-        let Dims { heads, kv_heads, head_dim, .. } = self.dims;
-        let (rows, group) = (bucket.rows, heads / kv_heads);
+    pub(super) fn attend(&self, bucket: &Bucket, attention: &Attention, offset: usize) -> Vec<Dispatch> {
+        let &Attention { heads: sizes, qk_norm: norm, rotates, .. } = attention;
+        let Heads { queries: heads, kv: kv_heads, width: head_dim } = sizes;
+        let (rows, group, operand) = (bucket.rows, sizes.group(), self.operand(bucket.rows));
         let tile_queries = self.tile_rows(rows) * group;
         let (kernel, threads, queries) = self.tuning.attention(rows, tile_queries, head_dim);
         let chunks = tile_queries.div_ceil(queries);
@@ -36,7 +30,6 @@ impl Planner {
         let [qkv, asked, partials, inner] =
             [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner].map(|buffer| self.at(buffer));
         let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, partials, inner]].concat();
-        let offset = self.dims.block_bytes() / self.dims.layers * layer;
         let dispatch = |kernel, threads, groups, first_tile| {
             let words =
                 [rows, kv_heads, group, splits, first_tile, chunks, self.epsilon, norm.is_some().into(), offset];
@@ -46,7 +39,7 @@ impl Planner {
         let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent, rotates };
         let mut plan = vec![dispatch(rotate, 64, [(heads + 2 * kv_heads).div_ceil(64 / 8), rows, 1], 0)];
         // Deep in a context, one layer's attention can be more than a submission should hold.
-        let tile_work = (2 * self.tile_rows(rows) * self.dims.q_width()) as u64 * bucket.context as u64;
+        let tile_work = (2 * self.tile_rows(rows) * sizes.q_width()) as u64 * bucket.context as u64;
         let at_once = (self.tuning.submission_work / tile_work).clamp(1, bucket.tiles as u64) as usize;
         for first in (0..bucket.tiles).step_by(at_once) {
             let tiles = at_once.min(bucket.tiles - first);
@@ -54,7 +47,7 @@ impl Planner {
             plan.push(Dispatch { work: tiles as u64 * tile_work, ..attend });
         }
         let merge = Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8) };
-        plan.push(dispatch(merge, 64, [self.dims.q_width().div_ceil(4 * 64), rows, 1], 0));
+        plan.push(dispatch(merge, 64, [sizes.q_width().div_ceil(4 * 64), rows, 1], 0));
         plan
     }
 }

@@ -1,14 +1,13 @@
-//! From a pass to its dispatches. Nothing here touches the device.
+//! From operations to dispatches of our kernels. Nothing here touches the device.
 
 mod attention;
 mod products;
 
-use self::products::Target;
 use super::kernel::{Dispatch, Kernel, Operand};
 use super::repack::{Format, TILE_ROWS};
 use super::{tuning::Tuning, weights::Weights};
-use crate::gpu::{Activations, Bucket, CandidateWords, PickLayout};
-use crate::{Dims, Graph, Head, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Op, RopePairs, VectorId};
+use crate::gpu::{Activations, Bucket, CandidateWords, Op, PickLayout, Target};
+use crate::{Graph, Heads, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, VectorId};
 
 const SELECT_THREADS: usize = 256;
 /// The entries that each thread of a selection looks at.
@@ -28,7 +27,7 @@ pub enum Scratch {
     Hidden,
     /// The normalized residual stream, as an operand.
     Normed,
-    /// The input of `ProjectAdd`, as an operand.
+    /// What is projected back to the residual stream, as an operand.
     Inner,
     /// Queries, keys and values before rotation, as f32.
     Qkv,
@@ -42,15 +41,17 @@ pub enum Scratch {
     Candidates,
 }
 
-/// A graph without its weights, and the addresses of everything on the device.
+/// A graph's sizes, and the addresses of everything on the device.
 pub struct Planner {
-    pub dims: Dims,
+    pub vocab: usize,
+    hidden: usize,
+    /// Of each attention layer.
+    heads: Vec<Heads>,
+    activations: Activations,
     pub tuning: Tuning,
     /// By [`Scratch`].
     pub scratch: Vec<u64>,
     weights: Weights,
-    ops: Vec<Op>,
-    head: Head,
     pairs: RopePairs,
     /// The bits of the norms' epsilon.
     epsilon: usize,
@@ -62,13 +63,14 @@ impl Planner {
     /// A planner that still lacks the addresses of its scratch buffers.
     pub fn new(graph: &Graph, weights: Weights, tuning: Tuning) -> Self {
         Self {
-            dims: graph.dims,
+            vocab: graph.vocab,
+            hidden: graph.hidden,
+            heads: graph.heads().collect(),
+            activations: Activations::new(graph, MAX_ROWS),
             tuning,
             scratch: Vec::new(),
             floats: weights.matrices.iter().any(|matrix| matrix.format == Format::F16),
             weights,
-            ops: graph.ops.clone(),
-            head: graph.head,
             pairs: graph.rope.pairs,
             epsilon: graph.norm_eps.to_bits() as usize,
         }
@@ -77,9 +79,9 @@ impl Planner {
     /// The size of each [`Scratch`] in bytes. Whole tiles and chunks may run past a bucket's rows, but not past
     /// [`MAX_ROWS`].
     pub fn scratch_sizes(&self) -> [u64; 10] {
-        let Activations { hidden, qkv, inner, step_words, pick_words, .. } = Activations::new(&self.dims, MAX_ROWS);
+        let Activations { hidden, qkv, inner, step_words, pick_words, .. } = self.activations;
         let operand = |values: usize| (2 * values).max(values / 32 * 16 * Operand::record(self.floats));
-        let Dims { heads, head_dim, .. } = self.dims;
+        let most = |bytes: fn(&Heads) -> usize| self.heads.iter().map(bytes).max().unwrap_or(0);
         [
             4 * step_words,
             4 * pick_words,
@@ -88,67 +90,54 @@ impl Planner {
             operand(inner),
             4 * qkv,
             // A cooperative workgroup that starts at the last query reads up to 63 more.
-            2 * (MAX_ROWS * heads + 64) * head_dim,
-            4 * MAX_ROWS * heads * (head_dim + 4),
+            most(|heads| 2 * (MAX_ROWS * heads.queries + 64) * heads.width),
+            most(|heads| 4 * MAX_ROWS * heads.queries * (heads.width + 4)),
             4 * MAX_OUTPUTS * self.logit_width(),
             // Each round keeps far less than half of what the one before it kept.
             2 * MAX_OUTPUTS * self.logit_width().div_ceil(SELECT_THREADS * SELECT_EACH) * CANDIDATE_BYTES,
         ]
-        .map(|bytes| bytes as u64)
+        .map(|bytes| bytes.max(16) as u64)
     }
 
     /// The vocabulary, padded to whole tiles.
     pub fn logit_width(&self) -> usize {
-        self.dims.vocab.next_multiple_of(TILE_ROWS)
+        self.vocab.next_multiple_of(TILE_ROWS)
     }
 
-    /// The layers. With integer products, one is seven dispatches: each norm is part of the kernels around it.
-    pub fn forward(&self, bucket: &Bucket) -> Vec<Dispatch> {
-        let rows = bucket.rows;
-        let operand = if self.tuning.is_cooperative(rows) { Operand::Halves } else { self.bytes(rows) };
+    /// The dispatches of `ops`. A selection leaves each pick's candidates at the address `results`.
+    pub fn plan(&self, ops: &[Op], results: u64) -> Vec<Dispatch> {
         let mut plan = Vec::new();
-        for (index, &op) in self.ops.iter().enumerate() {
-            let next_norm = match self.ops.get(index + 1) {
-                Some(&(Op::ProjectQkv { norm, .. } | Op::GateUp { norm, .. })) => Some(norm),
-                _ => None,
-            };
-            let normalize = next_norm.map(|norm| self.normalize(operand, rows, norm, false));
-            match op {
-                Op::Embed { table } => {
+        for op in ops {
+            match *op {
+                Op::Embed { rows, table, next } => {
                     let table = self.weights.matrices[table.0];
                     let groups = [table.blocks.div_ceil(64), rows, 1];
                     let addresses = [self.step_at(Bucket::ROWS_AT), table.address, self.at(Scratch::Hidden)];
                     let embed = Dispatch::new(Kernel::Embed { kinds: table.format.bit() }, 64, groups);
                     plan.push(embed.parameters(&addresses, &[table.blocks]));
-                    plan.extend(normalize);
+                    plan.extend(next.needed.then(|| self.normalize(self.operand(rows), rows, next.weights, false)));
                 }
-                Op::ProjectQkv { q, k, v, .. } => plan.push(self.product(&[q, k, v], operand, rows, Target::Qkv)),
-                Op::Attend { layer, qk_norm, rotates } => {
-                    plan.extend(self.attention(bucket, operand, layer, qk_norm, rotates))
+                Op::Product { rows, ref matrices, target } => {
+                    let operand =
+                        if let Target::Logits { .. } = target { self.bytes(rows) } else { self.operand(rows) };
+                    plan.push(self.product(matrices, operand, rows, target));
+                    // An integer product applies the next norm itself, and a cooperative one does not.
+                    if let (Target::Residual { next, .. }, Operand::Halves) = (target, operand) {
+                        plan.extend(next.needed.then(|| self.normalize(operand, rows, next.weights, false)));
+                    }
                 }
-                Op::GateUp { gate, up, .. } => plan.push(self.product(&[gate, up], operand, rows, Target::Inner)),
-                Op::ProjectAdd { matrix } => {
-                    let target = Target::Hidden(next_norm.unwrap_or(self.head.norm));
-                    plan.push(self.product(&[matrix], operand, rows, target));
-                    plan.extend(normalize.filter(|_| operand == Operand::Halves));
+                Op::Attend { bucket, attention, kv_offset } => plan.extend(self.attend(&bucket, &attention, kv_offset)),
+                Op::Gather { picks, norm } => {
+                    plan.push(self.normalize(self.bytes(picks.picks), picks.picks, norm, true))
                 }
+                Op::Select(picks) => plan.extend(self.select(&picks, results)),
             }
         }
         plan
     }
 
-    /// The logits of the rows that the picks name.
-    pub fn logits(&self, layout: &PickLayout, head: HeadRows) -> Vec<Dispatch> {
-        let (operand, picks) = (self.bytes(layout.picks), self.at(Scratch::Picks));
-        let wanted = (head == HeadRows::Allowed).then_some(picks + 4 * layout.union_at() as u64);
-        vec![
-            self.normalize(operand, layout.picks, self.head.norm, true),
-            self.product(&[self.head.matrix], operand, layout.picks, Target::Logits(wanted)),
-        ]
-    }
-
     /// Rounds of selection from the logits. The last writes each pick's candidates at `results`.
-    pub fn select(&self, layout: &PickLayout, results: u64) -> Vec<Dispatch> {
+    fn select(&self, layout: &PickLayout, results: u64) -> Vec<Dispatch> {
         let picks = self.at(Scratch::Picks);
         let masks = picks + 4 * layout.masks_at() as u64;
         let (mut source, mut spare) = (self.at(Scratch::Logits), self.at(Scratch::Candidates));
@@ -172,7 +161,12 @@ impl Planner {
         let [hidden, normed, picks] = [Scratch::Hidden, Scratch::Normed, Scratch::Picks].map(|buffer| self.at(buffer));
         let addresses = [hidden, self.weights.vectors[norm.0], normed, picks];
         Dispatch::new(Kernel::Normalize { operand }, 256, [rows, 1, 1])
-            .parameters(&addresses, &[self.dims.hidden, self.epsilon, gathers.into()])
+            .parameters(&addresses, &[self.hidden, self.epsilon, gathers.into()])
+    }
+
+    /// The form of the layers' activations in a bucket of `rows`.
+    fn operand(&self, rows: usize) -> Operand {
+        if self.tuning.is_cooperative(rows) { Operand::Halves } else { self.bytes(rows) }
     }
 
     fn bytes(&self, rows: usize) -> Operand {

@@ -3,31 +3,25 @@
 use super::{Planner, Scratch};
 use crate::vulkan::kernel::{Dispatch, Kernel, Mode, Operand};
 use crate::vulkan::repack::TILE_ROWS;
-use crate::{MatrixId, VectorId};
-
-/// Where the sums of a product go.
-#[derive(Clone, Copy)]
-pub enum Target {
-    Qkv,
-    /// With the address of a mask of the logits that are wanted, unless all are.
-    Logits(Option<u64>),
-    /// Through SwiGLU.
-    Inner,
-    /// Added to the residual stream, which the given norm reads next.
-    Hidden(VectorId),
-}
+use crate::{MatrixId, gpu::Target};
 
 impl Planner {
     /// Multiplies `rows` rows by one to three matrices.
     pub(super) fn product(&self, ids: &[MatrixId], operand: Operand, rows: usize, target: Target) -> Dispatch {
         let (mode, source, floats, next) = match target {
             Target::Qkv => (Mode::Project, Scratch::Normed, Scratch::Qkv, Scratch::Inner),
-            Target::Logits(_) => (Mode::Project, Scratch::Normed, Scratch::Logits, Scratch::Inner),
-            Target::Inner => (Mode::Gate, Scratch::Normed, Scratch::Hidden, Scratch::Inner),
-            Target::Hidden(_) => (Mode::Add, Scratch::Inner, Scratch::Hidden, Scratch::Normed),
+            Target::Logits { .. } => (Mode::Project, Scratch::Normed, Scratch::Logits, Scratch::Inner),
+            Target::Gated { .. } => (Mode::Gate, Scratch::Normed, Scratch::Hidden, Scratch::Inner),
+            Target::Residual { .. } => (Mode::Add, Scratch::Inner, Scratch::Hidden, Scratch::Normed),
         };
-        let norm = self.weights.vectors[if let Target::Hidden(norm) = target { norm.0 } else { self.head.norm.0 }];
-        let wanted = if let Target::Logits(wanted) = target { wanted } else { None };
+        // An address that the kernel has no use for must be valid all the same.
+        let (norm, wanted) = match target {
+            Target::Residual { next, .. } => (self.weights.vectors[next.weights.0], None),
+            Target::Logits { wanted_at: Some(at) } => {
+                (self.at(Scratch::Hidden), Some(self.at(Scratch::Picks) + 4 * at as u64))
+            }
+            _ => (self.at(Scratch::Hidden), None),
+        };
         let matrices: Vec<_> = ids.iter().map(|id| self.weights.matrices[id.0]).collect();
         let kinds = matrices.iter().fold(0, |kinds, matrix| kinds | matrix.format.bit());
         let tiles_before = |index: usize| matrices.iter().take(index).map(|matrix| matrix.count).sum::<usize>();

@@ -1,0 +1,119 @@
+//! From layers to the operations that every GPU back end has kernels for. This fixes what is fused and in what order
+//! it runs. A driver turns each operation into launches of its own kernels.
+//!
+//! Operations pass their results through the buffers that [`Activations`](super::Activations) sizes: `hidden`, the
+//! residual stream; `normed`, the same after the next norm; `qkv`; and `inner`.
+
+use super::{Bucket, Pass, PickLayout};
+use crate::{
+    Attention, Dense, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead, StateLayout, VectorId,
+};
+
+/// One fused operation on every row of a pass.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's formula names its fields")]
+pub enum Op {
+    /// `hidden = table[token]` for `rows` rows, and `normed` by `next`.
+    Embed { rows: usize, table: MatrixId, next: NextNorm },
+    /// Multiplies `rows` rows by one to three `matrices`.
+    Product { rows: usize, matrices: Vec<MatrixId>, target: Target },
+    /// Normalizes and rotates `qkv`, stores keys and values `kv_offset` bytes into their blocks, and sets `inner` to
+    /// attention over each row's sequence.
+    Attend { bucket: Bucket, attention: Attention, kv_offset: usize },
+    /// `normed = rms_norm(hidden, norm)`, for the rows that the picks name.
+    Gather { picks: PickLayout, norm: VectorId },
+    /// Applies penalties and masks to the logits, and keeps each pick's best candidates.
+    Select(PickLayout),
+}
+
+/// What a product reads, and where its sums go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's formula names its fields")]
+pub enum Target {
+    /// `qkv = [q; k; v] · normed`
+    Qkv,
+    /// `inner = silu(gate · normed) * (up · normed)`, which is `width` wide.
+    Gated { width: usize },
+    /// `hidden += matrix · inner`, where `inner` is `width` wide, and `normed` by `next`.
+    Residual { width: usize, next: NextNorm },
+    /// `logits = matrix · normed`. If the picks' words have a mask at `wanted_at`, other logits may be left out.
+    Logits { wanted_at: Option<usize> },
+}
+
+/// The norm that reads the residual stream next. Whatever writes the stream applies it too, which saves a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NextNorm {
+    /// Its weights.
+    pub weights: VectorId,
+    /// False for the output head's norm, which [`Op::Gather`] applies afresh.
+    pub needed: bool,
+}
+
+/// A graph without its weights.
+pub struct Lowering {
+    embedding: MatrixId,
+    layers: Vec<Layer>,
+    head: OutputHead,
+    layout: StateLayout,
+}
+
+impl Lowering {
+    /// For a valid graph.
+    pub fn new(graph: &Graph) -> Self {
+        Self {
+            embedding: graph.embedding,
+            layers: graph.layers.clone(),
+            head: graph.head,
+            layout: StateLayout::new(graph),
+        }
+    }
+
+    /// The operations of a pass, in order.
+    pub fn ops(&self, pass: Pass) -> Vec<Op> {
+        match pass {
+            Pass::Forward(bucket) => self.forward(bucket),
+            Pass::Logits(picks) => self.logits(picks, HeadRows::All).into(),
+            Pass::Select(picks, head) => self.logits(picks, head).into_iter().chain([Op::Select(picks)]).collect(),
+        }
+    }
+
+    fn forward(&self, bucket: Bucket) -> Vec<Op> {
+        let (rows, last) = (bucket.rows, NextNorm { weights: self.head.norm, needed: false });
+        let product = |matrices: &[MatrixId], target| Op::Product { rows, matrices: matrices.into(), target };
+        let residual = |matrix, width| product(&[matrix], Target::Residual { width, next: last });
+        let mut ops = vec![Op::Embed { rows, table: self.embedding, next: last }];
+        for (index, layer) in self.layers.iter().enumerate() {
+            match layer.mixer {
+                Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, output, .. })) => {
+                    let attend = Op::Attend { bucket, attention, kv_offset: self.layout.kv_offset(index) };
+                    fuse_norm(&mut ops, norm);
+                    ops.extend([product(&[q, k, v], Target::Qkv), attend, residual(output, heads.q_width())]);
+                }
+                None => {}
+            }
+            match layer.ffn {
+                Some(FeedForward::Dense(Dense { width, norm, gate, up, down })) => {
+                    fuse_norm(&mut ops, norm);
+                    ops.extend([product(&[gate, up], Target::Gated { width }), residual(down, width)]);
+                }
+                None => {}
+            }
+        }
+        ops
+    }
+
+    fn logits(&self, picks: PickLayout, head: HeadRows) -> [Op; 2] {
+        let target = Target::Logits { wanted_at: (head == HeadRows::Allowed).then_some(picks.union_at()) };
+        let product = Op::Product { rows: picks.picks, matrices: vec![self.head.matrix], target };
+        [Op::Gather { picks, norm: self.head.norm }, product]
+    }
+}
+
+/// Has the last operation, which writes the residual stream, apply the norm `weights`.
+fn fuse_norm(ops: &mut [Op], weights: VectorId) {
+    let Some(Op::Embed { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. }) = ops.last_mut()
+    else {
+        unreachable!("each half of a layer ends by writing the residual stream");
+    };
+    *next = NextNorm { weights, needed: true };
+}

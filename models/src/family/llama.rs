@@ -1,0 +1,13 @@
+//! Llama, which SmolLM2 is too: attention with RoPE, and a dense feed-forward network.
+
+use qwen_run_kernels::{Layer, Mixer, RopePairs};
+
+use super::Family;
+use crate::{Result, decoder::LayerBuilder};
+
+pub(super) const LLAMA: Family =
+    Family { name: "llama", rope_pairs: RopePairs::Adjacent, layer, complete_config: |_| Ok(()) };
+
+fn layer(builder: &mut LayerBuilder) -> Result<Layer> {
+    Ok(Layer { mixer: Some(Mixer::Attention(builder.attention()?)), ffn: Some(builder.dense()?) })
+}
