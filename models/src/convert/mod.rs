@@ -20,6 +20,9 @@ use crate::{Error, Fetch, Mix, Model, Result, error::quoted, export::Export, fil
 /// Names the cache's subfolder. It changes whenever the same source would convert to another file.
 const VERSION: &str = "v1";
 
+/// The extension of the file beside a conversion that holds its [digest](Model::digest).
+const DIGEST: &str = "digest";
+
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -97,22 +100,23 @@ impl Folder {
     /// The folder's GGUF file, which is made unless the cache has a sound one.
     pub fn convert(&self, name: &str, mix: Mix, cache: &Path, fetch: &Fetch) -> Result<PathBuf> {
         let path = self.converted_path(mix, cache)?;
-        if Model::open(&path).is_ok() {
+        if is_sound(&path) {
             return Ok(path);
         }
         Self::check_supported(&self.path)?;
         let job = format!("converting {} to {}", crate::error::one_line(name), mix.name());
         let _lock = files::lock(&path.with_file_name("lock"), || fetch.report(&job, 0, self.weight_bytes()))?;
-        if Model::open(&path).is_ok() {
+        if is_sound(&path) {
             fetch.report(&job, self.weight_bytes(), self.weight_bytes());
             return Ok(path);
         }
         let partial = path.with_file_name("partial");
         let written = self.write(name, mix, &partial, |done, total| fetch.report(&job, done, total));
         written.inspect_err(|_| drop(fs::remove_file(&partial)))?;
+        record_digest(&path, &Model::open(&partial)?.digest()?);
         fs::rename(&partial, &path).map_err(Error::io("write", &path))?;
         for (name, stale) in files::entries(path.parent().unwrap_or(cache)) {
-            if name.ends_with(".gguf") && stale != path {
+            if (name.ends_with(".gguf") || name.ends_with(DIGEST)) && stale.file_stem() != path.file_stem() {
                 // One that is in use may refuse; the next conversion tries again.
                 let _ = fs::remove_file(stale);
             }
@@ -135,4 +139,24 @@ impl Folder {
             other => other,
         })
     }
+}
+
+/// Whether a conversion is as it was written, so far as its digest shows, which covers its tokenizer and template.
+fn is_sound(path: &Path) -> bool {
+    let Ok(model) = Model::open(path) else { return false };
+    let Ok(digest) = model.digest() else { return false };
+    match fs::read_to_string(path.with_extension(DIGEST)) {
+        Ok(recorded) if recorded.len() == digest.len() => recorded == digest,
+        // Version 0.1.0 recorded none.
+        _ if model.tokenizer().is_ok() && model.template().is_ok() => {
+            record_digest(path, &digest);
+            true
+        }
+        _ => false,
+    }
+}
+
+fn record_digest(path: &Path, digest: &str) {
+    // Without the record, as in a read-only cache, the next check takes longer.
+    let _ = fs::write(path.with_extension(DIGEST), digest);
 }

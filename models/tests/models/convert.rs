@@ -70,9 +70,28 @@ fn a_conversion_is_kept_until_its_source_changes() {
     put(&first, "damaged");
     assert_eq!(convert(root.path(), ":F16").unwrap(), (first.clone(), true));
 
+    let sound = fs::read(&first).unwrap();
+    let damaged = |text: &str| {
+        let mut bytes = sound.clone();
+        bytes[sound.windows(text.len()).position(|part| part == text.as_bytes()).unwrap()] = b'?';
+        bytes
+    };
+    // Without a recorded digest, only damage that shows is found.
+    for (bytes, recorded) in [(damaged("eos_token }}"), true), (damaged("+ eos_token"), false), (damaged("h i"), false)]
+    {
+        put(&first, bytes);
+        if !recorded {
+            fs::remove_file(first.with_extension("digest")).unwrap();
+        }
+        assert_eq!(convert(root.path(), ":F16").unwrap(), (first.clone(), true));
+        assert!(fs::read(&first).unwrap() == sound);
+    }
+    fs::remove_file(first.with_extension("digest")).unwrap();
+    assert_eq!(convert(root.path(), ":F16").unwrap(), (first.clone(), false));
+
     put(&root.path().join("chat_template.jinja"), "{{ eos_token + messages[0].content }}");
     let model = Model::open(&convert(root.path(), ":F16").unwrap().0).unwrap();
-    assert!(!first.exists());
+    assert!(!first.exists() && !first.with_extension("digest").exists());
     let (tokenizer, messages) = (model.tokenizer().unwrap(), [Message::new(Role::User, "hi")]);
     let conversation = Conversation { messages: &messages, ..Conversation::default() };
     assert_eq!(
