@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use qwen_run::internals::device::{Placed, place};
-use qwen_run_kernels::{MAX_OUTPUTS, StateLayout, speed::Stopwatch};
+use qwen_run_kernels::{MAX_OUTPUTS, StateLayout, memory::Bytes, speed::Stopwatch};
 use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
 use serde::Serialize;
 
@@ -59,7 +59,10 @@ struct Report {
     device: String,
     device_name: String,
     weight_bytes: u64,
+    /// The fastest read that was measured: a plain one, or decoding's own.
     bandwidth_gb_per_s: f64,
+    /// A plain read of a buffer far larger than the device's caches.
+    plain_read_gb_per_s: f64,
     results: Vec<Measurement>,
 }
 
@@ -128,13 +131,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     drop(watch);
     drop(runner);
 
+    // Decoding can beat a plain read, when caches keep a part of a small model or the machine's load changes.
+    let plain_read_gb_per_s = device.bandwidth()? / 1e9;
+    let bandwidth_gb_per_s = results.iter().filter_map(|it| it.gb_per_s).fold(plain_read_gb_per_s, f64::max);
     let info = device.info();
     let report = Report {
         model,
         device: info.id,
         device_name: info.name,
         weight_bytes: graph.weight_bytes(),
-        bandwidth_gb_per_s: device.bandwidth()? / 1e9,
+        bandwidth_gb_per_s,
+        plain_read_gb_per_s,
         results,
     };
     if args.json {
@@ -146,9 +153,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_table(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let Report { model, device, device_name, weight_bytes, bandwidth_gb_per_s: bandwidth, results } = report;
-    let title = format!("{model} ({:.2} GB) on {device}: {device_name}", *weight_bytes as f64 / 1e9);
-    writeln!(out, "{}\nmeasured bandwidth: {bandwidth:.1} GB/s\n", terminal::printable(&title))?;
+    let Report {
+        model,
+        device,
+        device_name,
+        weight_bytes,
+        bandwidth_gb_per_s: bandwidth,
+        plain_read_gb_per_s: plain,
+        results,
+    } = report;
+    let title = format!("{model} ({}) on {device}: {device_name}", Bytes::at_most(*weight_bytes));
+    let note = if bandwidth > plain { format!(", by decoding; a plain read gave {plain:.1}") } else { String::new() };
+    writeln!(out, "{}\nmeasured bandwidth: {bandwidth:.1} GB/s{note}\n", terminal::printable(&title))?;
     writeln!(out, "test     tokens   depth  parallel   tokens/s      GB/s  of bandwidth")?;
     for Measurement { test, tokens, depth, parallel, tokens_per_s, gb_per_s, .. } in results {
         let traffic = gb_per_s.map(|read| format!("{read:>10.1}{:>13.0}%", 100.0 * read / bandwidth));
