@@ -73,7 +73,7 @@ impl Device for Candle {
             memory::require(&self.info().id, graph.weight_bytes())?;
         }
         let vectors = graph.vectors.iter().map(|vector| Tensor::new(vector.as_slice(), &self.0));
-        Ok(Box::new(Loaded {
+        Ok(Box::new(CandleBackend {
             device: self.0.clone(),
             matrices: graph.matrices.iter().map(|matrix| self.matrix(matrix)).collect::<Result<_>>()?,
             vectors: vectors.collect::<Result<_, _>>()?,
@@ -95,7 +95,7 @@ impl Device for Candle {
     }
 }
 
-struct Loaded {
+struct CandleBackend {
     device: candle_core::Device,
     graph: Graph,
     matrices: Vec<(Arc<QTensor>, QMatMul)>,
@@ -105,7 +105,7 @@ struct Loaded {
     logits: Vec<f32>,
 }
 
-impl Loaded {
+impl CandleBackend {
     fn project(&self, matrix: MatrixId, x: &Tensor) -> Result<Tensor> {
         Ok(self.matrices[matrix.0].1.forward(&x.contiguous()?)?)
     }
@@ -181,7 +181,7 @@ impl Loaded {
     }
 }
 
-impl Backend for Loaded {
+impl Backend for CandleBackend {
     fn widths(&self) -> Widths {
         Widths { prompt: 128, decode: 16, row_cost: 0.5 }
     }

@@ -35,7 +35,7 @@ pub use candle_core::quantized::GgmlDType as TensorType;
 pub use error::{Error, Result};
 pub use graph::{Graph, MatrixId, OutputHead, VectorId};
 pub use layer::{Attention, Dense, FeedForward, Heads, Layer, Mixer, QkNorm};
-pub use matrix::{Matrix, Source};
+pub use matrix::{Matrix, ReadAt};
 pub use rope::{Rope, RopePairs};
 pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};

@@ -7,12 +7,12 @@ use crate::{Result, TensorType};
 /// Bytes that can be read at any offset, from several threads: a file, memory or a generator.
 ///
 /// Back ends keep weights in layouts of their own, so they read through a small buffer and never hold both copies.
-pub trait Source: Send + Sync {
+pub trait ReadAt: Send + Sync {
     /// Fills `buffer` with the bytes at `offset`.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
-impl Source for Vec<u8> {
+impl ReadAt for Vec<u8> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
@@ -30,7 +30,7 @@ pub struct Matrix {
     /// Inputs.
     pub cols: usize,
     /// Where the bytes are.
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn ReadAt>,
     /// Where in the source the first row begins.
     pub offset: u64,
 }

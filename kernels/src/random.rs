@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use crate::{Matrix, Result, Source, TensorType};
+use crate::{Matrix, ReadAt, Result, TensorType};
 
 /// The values in a piece: one block of the widest types.
 const PIECE_VALUES: usize = 256;
@@ -41,7 +41,7 @@ struct Drawn {
     seed: u64,
 }
 
-impl Source for Drawn {
+impl ReadAt for Drawn {
     fn read_at(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
         let units = self.pieces.len() / self.unit;
         let (mut index, mut skip) = (offset / self.unit as u64, (offset % self.unit as u64) as usize);

@@ -6,10 +6,10 @@ use qwen_run_kernels::{Matrix, TensorType};
 
 use crate::{
     Mix, Result,
-    declared::Declared,
     decoder::{self, Weights},
     gguf::{self, Entries, Planned},
-    tokenizer::Vocabulary,
+    hyperparameters::Hyperparameters,
+    tokenizer::TokenizerData,
 };
 
 /// About this many values are read from a matrix at a time.
@@ -18,9 +18,9 @@ const PIECE_VALUES: usize = 1 << 23;
 /// All of a model but its weights.
 pub(crate) struct Export<'a> {
     pub name: &'a str,
-    pub declared: Declared,
+    pub hyperparameters: Hyperparameters,
     pub mix: Mix,
-    pub vocabulary: &'a Vocabulary,
+    pub vocabulary: &'a TokenizerData,
 }
 
 impl Export<'_> {
@@ -33,14 +33,14 @@ impl Export<'_> {
         progress: impl Fn(u64, u64),
     ) -> Result<()> {
         let mut entries = Entries::default();
-        self.declared.write(&mut entries);
+        self.hyperparameters.write(&mut entries);
         entries.text("general.name", self.name);
         entries.count("general.file_type", self.mix.file_type());
         entries.count("general.quantization_version", 2);
-        self.vocabulary.write(self.declared.dims.vocab, &mut entries);
+        self.vocabulary.write(self.hyperparameters.dims.vocab, &mut entries);
 
         let mut recorded = Recorded { weights, plan: Vec::new(), data: Vec::new() };
-        let graph = decoder::graph(&self.declared.config(), &mut recorded)?;
+        let graph = decoder::graph(&self.hyperparameters.config(), &mut recorded)?;
         graph.validate()?;
         let (mut done, total) = (0, recorded.plan.iter().map(Planned::bytes).sum());
         let mut piece = Vec::new();

@@ -11,12 +11,12 @@ pub mod synthetic;
 
 mod config;
 mod convert;
-mod declared;
 mod error;
 mod export;
 mod family;
 mod files;
 mod gguf;
+mod hyperparameters;
 mod locate;
 mod mix;
 mod model;

@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     ChatTemplate, Config, Error, Result, Tokenizer,
-    declared::Declared,
     decoder::{self, Weights},
     error::quoted,
     gguf::{Header, OpenFile, Tensor, file_type_name, tensor_type_name},
+    hyperparameters::Hyperparameters,
     template,
 };
 
@@ -57,11 +57,11 @@ impl Model {
     /// Reads the header and the norms, and checks every tensor's type, shape and extent.
     pub fn open(path: &Path) -> Result<Self> {
         let file = Arc::new(OpenFile::open(path)?);
-        let header = Header::read(&file, |metadata| Declared::family(metadata).map(drop))?;
-        let mut config = Declared::read(&header)?.config();
+        let header = Header::read(&file, |metadata| Hyperparameters::family(metadata).map(drop))?;
+        let mut config = Hyperparameters::read(&header)?.config();
         Tokenizer::scheme(&header.metadata)?;
 
-        let mut stored = Stored { file: &file, header: &header, unused: header.tensors.keys().cloned().collect() };
+        let mut stored = GgufWeights { file: &file, header: &header, unused: header.tensors.keys().cloned().collect() };
         if header.tensors.contains_key(ROPE_DIVISORS) {
             let divisors = stored.vector(ROPE_DIVISORS, config.rope.frequencies.len())?;
             if !divisors.iter().all(|&divisor| divisor > 0.0) {
@@ -150,13 +150,13 @@ impl Model {
 }
 
 /// A file's tensors, and which of them the decoder has not asked for.
-struct Stored<'a> {
+struct GgufWeights<'a> {
     file: &'a Arc<OpenFile>,
     header: &'a Header,
     unused: BTreeSet<String>,
 }
 
-impl Stored<'_> {
+impl GgufWeights<'_> {
     fn take(&mut self, name: &str, shape: &[usize], rows: usize, cols: usize) -> Result<Matrix> {
         self.unused.remove(name);
         let fault = match self.header.tensors.get(name) {
@@ -170,7 +170,7 @@ impl Stored<'_> {
     }
 }
 
-impl Weights for Stored<'_> {
+impl Weights for GgufWeights<'_> {
     fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
         self.take(name, &[rows, cols], rows, cols)
     }

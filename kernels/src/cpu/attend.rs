@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::buffer::{Buffer, Divided, piece};
-use super::kv::{Cache, HeadPlace, LayerPlace};
+use super::buffer::{MappedBuffer, SharedSlice, piece};
+use super::kv::{HeadLayout, KvCache, LayerLayout};
 use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT, store_key, store_value};
 use super::math::rows::{rms_norm, rotate_adjacent, rotate_halves};
 use super::math::{Floats, LANES, Simd};
-use super::pool::Pool;
+use super::pool::ThreadPool;
 use super::project::Norm;
 use crate::{MAX_ROWS, Result, Rope, RopePairs, Step};
 
@@ -18,13 +18,13 @@ const MAX_PARTIALS: usize = 1 << 15;
 
 /// What a row of a step is.
 #[derive(Clone, Copy)]
-struct Row {
+struct RowPosition {
     run: usize,
     position: usize,
 }
 
 /// Queries of one run that attend together. They are numbered by row, and then by head among those of a KV head.
-struct Group {
+struct QueryGroup {
     run: usize,
     queries: Range<usize>,
     /// The segments that its last query sees.
@@ -39,14 +39,14 @@ pub struct Preparation<'a> {
 }
 
 /// The places and rotations of a step's rows.
-struct Geometry {
+struct RowPositions {
     rope: Rope,
-    rows: Vec<Row>,
+    rows: Vec<RowPosition>,
     /// For each row, `[cos, sin]` of each pair.
     rotations: Vec<[f32; 2]>,
 }
 
-impl Geometry {
+impl RowPositions {
     /// Normalizes and rotates a query or key of `row`.
     #[inline(always)]
     fn prepare<'a, S: Simd>(
@@ -73,18 +73,18 @@ impl Geometry {
 
 pub struct Attender<S> {
     s: S,
-    pub cache: Cache,
-    geometry: Geometry,
+    pub cache: KvCache,
+    positions: RowPositions,
     /// The rows of the step that each page receives.
     pages: Vec<Range<usize>>,
     /// The rows that have queries, as rows of the step.
-    asking: Vec<usize>,
-    groups: Vec<Group>,
+    query_rows: Vec<usize>,
+    groups: Vec<QueryGroup>,
     /// The query heads to a KV head that `groups` were made for, unless they are out of date.
     sharing: Option<usize>,
     /// The result of each segment, when segments are shared out too.
     partials: Vec<(Partial, [Floats; MAX_HEAD / LANES])>,
-    scratch: Vec<Buffer<Queries>>,
+    scratch: Vec<MappedBuffer<Queries>>,
 }
 
 impl<S: Simd> Attender<S> {
@@ -92,39 +92,39 @@ impl<S: Simd> Attender<S> {
         let rotations = Vec::with_capacity(MAX_ROWS * rope.frequencies.len());
         Ok(Self {
             s,
-            cache: Cache::new(block_bytes),
-            geometry: Geometry { rope, rows: Vec::new(), rotations },
+            cache: KvCache::new(block_bytes),
+            positions: RowPositions { rope, rows: Vec::new(), rotations },
             pages: Vec::new(),
-            asking: Vec::new(),
+            query_rows: Vec::new(),
             groups: Vec::new(),
             sharing: None,
             partials: Vec::new(),
-            scratch: (0..threads).map(|_| Buffer::new(1)).collect::<Result<_>>()?,
+            scratch: (0..threads).map(|_| MappedBuffer::new(1)).collect::<Result<_>>()?,
         })
     }
 
     /// Prepares for a step in which every row has queries.
     pub fn begin(&mut self, step: &Step) {
-        let Geometry { rope, rows, rotations, .. } = &mut self.geometry;
+        let RowPositions { rope, rows, rotations, .. } = &mut self.positions;
         rows.clear();
         rotations.clear();
         self.pages.clear();
         for (index, run) in step.runs().iter().enumerate() {
             for (row, position) in run.rows.clone().zip(run.start..) {
-                rows.push(Row { run: index, position });
+                rows.push(RowPosition { run: index, position });
                 rotations.extend(rope.rotation(position));
                 if row == run.rows.start || position.is_multiple_of(PAGE) {
                     self.pages.push(row..run.rows.end.min(row + PAGE - position % PAGE));
                 }
             }
         }
-        self.ask(0..step.tokens().len());
+        self.set_query_rows(0..step.tokens().len());
     }
 
     /// From now on only these rows of the step have queries, which lie one after another.
-    pub fn ask(&mut self, rows: impl Iterator<Item = usize>) {
-        self.asking.clear();
-        self.asking.extend(rows);
+    pub fn set_query_rows(&mut self, rows: impl Iterator<Item = usize>) {
+        self.query_rows.clear();
+        self.query_rows.extend(rows);
         self.sharing = None;
     }
 
@@ -132,14 +132,14 @@ impl<S: Simd> Attender<S> {
         if self.sharing.replace(sharing) == Some(sharing) {
             return;
         }
-        let (places, mut first) = (&self.geometry.rows, 0);
+        let (places, mut first) = (&self.positions.rows, 0);
         self.groups.clear();
-        for rows in self.asking.chunk_by(|&a, &b| places[a].run == places[b].run) {
+        for rows in self.query_rows.chunk_by(|&a, &b| places[a].run == places[b].run) {
             let count = rows.len() * sharing;
             for queries in (0..count.div_ceil(QUERIES)).map(|index| piece(index, QUERIES, count)) {
-                let Row { run, position } = places[rows[(queries.end - 1) / sharing]];
+                let RowPosition { run, position } = places[rows[(queries.end - 1) / sharing]];
                 let queries = first + queries.start..first + queries.end;
-                self.groups.push(Group { run, queries, segments: position / SEGMENT + 1 });
+                self.groups.push(QueryGroup { run, queries, segments: position / SEGMENT + 1 });
             }
             first += count;
         }
@@ -148,17 +148,17 @@ impl<S: Simd> Attender<S> {
     /// Writes every row's keys and values into the cache.
     pub fn store(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         step: &Step,
-        layer: LayerPlace,
+        layer: LayerLayout,
         [keys, values]: [&[f32]; 2],
         preparation: Preparation<'_>,
     ) {
-        let Self { s, cache, geometry, pages, scratch, .. } = self;
+        let Self { s, cache, positions, pages, scratch, .. } = self;
         let (s, heads, blocks) = (*s, layer.heads, cache.divide());
         pool.run(scratch, heads.kv * pages.len(), |_, task| {
             let (head, rows) = (task / pages.len(), pages[task % pages.len()].clone());
-            let (Row { run, position }, place) = (geometry.rows[rows.start], HeadPlace::new(layer, head));
+            let (RowPosition { run, position }, place) = (positions.rows[rows.start], HeadLayout::new(layer, head));
             let (block, _) = step.slot(&step.runs()[run], position);
             // SAFETY: each task has one head of one page, and no two runs write the same block.
             let [key_page, value_page] = unsafe { blocks.page(block, place, position / PAGE) };
@@ -172,7 +172,7 @@ impl<S: Simd> Attender<S> {
                             s,
                             key_page,
                             slot,
-                            geometry.prepare(s, row, &keys[range.clone()], preparation, &mut room),
+                            positions.prepare(s, row, &keys[range.clone()], preparation, &mut room),
                         );
                         store_value(s, value_page, slot, &values[range]);
                     }
@@ -184,17 +184,17 @@ impl<S: Simd> Attender<S> {
     /// Sets `out` to the attention of `queries`.
     pub fn attend(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         step: &Step,
-        layer: LayerPlace,
+        layer: LayerLayout,
         queries: &[f32],
         preparation: Preparation<'_>,
         out: &mut [f32],
     ) {
         self.make_groups(layer.heads.group());
-        let Self { s, cache, geometry, asking, groups, partials, scratch, .. } = self;
-        let work = Work { s: *s, cache, geometry, asking, step, layer, queries, preparation };
-        let (kv_heads, out) = (layer.heads.kv, Divided::new(cast_slice_mut(out)));
+        let Self { s, cache, positions, query_rows, groups, partials, scratch, .. } = self;
+        let work = AttentionTasks { s: *s, cache, positions, query_rows, step, layer, queries, preparation };
+        let (kv_heads, out) = (layer.heads.kv, SharedSlice::new(cast_slice_mut(out)));
         let whole_tasks = kv_heads * groups.len();
         let segments = groups.iter().map(|group| group.segments).max().unwrap_or(0);
         let widest = groups.iter().map(|group| group.queries.len()).max().unwrap_or(0);
@@ -218,7 +218,7 @@ impl<S: Simd> Attender<S> {
 
         // Too few heads to keep every thread busy: share out their segments, and merge afterwards.
         partials.resize(count, (Partial::EMPTY, [[0.0; LANES]; MAX_HEAD / LANES]));
-        let (results, vectors) = (Divided::new(partials), layer.heads.width / LANES);
+        let (results, vectors) = (SharedSlice::new(partials), layer.heads.width / LANES);
         pool.run(scratch, whole_tasks * segments, |scratch, task| {
             let ((head, group), segment, scratch) = (task_at(task / segments), task % segments, &mut scratch[0]);
             if segment < group.segments {
@@ -245,26 +245,26 @@ impl<S: Simd> Attender<S> {
 }
 
 /// What the tasks of one attention operation read.
-struct Work<'a, S> {
+struct AttentionTasks<'a, S> {
     s: S,
-    cache: &'a Cache,
-    geometry: &'a Geometry,
-    asking: &'a [usize],
+    cache: &'a KvCache,
+    positions: &'a RowPositions,
+    query_rows: &'a [usize],
     step: &'a Step,
-    layer: LayerPlace,
+    layer: LayerLayout,
     queries: &'a [f32],
     preparation: Preparation<'a>,
 }
 
-impl<S: Simd> Work<'_, S> {
+impl<S: Simd> AttentionTasks<'_, S> {
     /// A query's row in the step, and its index among all heads of all rows that ask.
     #[inline(always)]
     fn locate(&self, kv_head: usize, query: usize) -> (usize, usize) {
         let (heads, sharing) = (self.layer.heads.queries, self.layer.heads.group());
-        (self.asking[query / sharing], query / sharing * heads + kv_head * sharing + query % sharing)
+        (self.query_rows[query / sharing], query / sharing * heads + kv_head * sharing + query % sharing)
     }
 
-    fn set_queries(&self, scratch: &mut Queries, kv_head: usize, group: &Group) {
+    fn set_queries(&self, scratch: &mut Queries, kv_head: usize, group: &QueryGroup) {
         self.s.enter(
             #[inline(always)]
             || {
@@ -272,16 +272,16 @@ impl<S: Simd> Work<'_, S> {
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let query = &self.queries[index * head_dim..][..head_dim];
-                    scratch.set(self.s, i, self.geometry.prepare(self.s, row, query, self.preparation, &mut room));
+                    scratch.set(self.s, i, self.positions.prepare(self.s, row, query, self.preparation, &mut room));
                 }
             },
         );
     }
 
-    fn attend(&self, scratch: &mut Queries, kv_head: usize, group: &Group, segment: usize) {
-        let rows = &self.geometry.rows;
+    fn attend(&self, scratch: &mut Queries, kv_head: usize, group: &QueryGroup, segment: usize) {
+        let rows = &self.positions.rows;
         let table = self.step.table(&self.step.runs()[group.run]);
-        let pages = self.cache.head(table, HeadPlace::new(self.layer, kv_head));
+        let pages = self.cache.head(table, HeadLayout::new(self.layer, kv_head));
         let mut lengths = [0; QUERIES];
         for (length, query) in lengths.iter_mut().zip(group.queries.clone()) {
             *length = rows[self.locate(kv_head, query).0].position + 1;
@@ -300,10 +300,10 @@ impl<S: Simd> Work<'_, S> {
     unsafe fn merge<'a>(
         &self,
         kv_head: usize,
-        group: &Group,
+        group: &QueryGroup,
         segment: usize,
         merged: &mut [Partial; QUERIES],
-        out: &Divided<'_, Floats>,
+        out: &SharedSlice<'_, Floats>,
         result: impl Fn(usize) -> (Partial, &'a [Floats]),
     ) {
         self.s.enter(
@@ -312,7 +312,7 @@ impl<S: Simd> Work<'_, S> {
                 let vectors = self.layer.heads.width / LANES;
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
-                    let last = self.geometry.rows[row].position / SEGMENT;
+                    let last = self.positions.rows[row].position / SEGMENT;
                     // SAFETY: the query belongs to the caller's head and group.
                     let out = unsafe { out.part(index * vectors, vectors) };
                     if segment == 0 {

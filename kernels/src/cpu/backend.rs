@@ -1,14 +1,14 @@
 //! The forward pass, run as it is submitted.
 
 use super::attend::{Attender, Preparation};
-use super::buffer::{Buffer, Divided};
+use super::buffer::{MappedBuffer, SharedSlice};
 use super::head::Logits;
 use super::isa::WithSimd;
-use super::kv::LayerPlace;
+use super::kv::LayerLayout;
 use super::math::Simd;
-use super::pool::Pool;
+use super::pool::ThreadPool;
 use super::project::{Effect, Norm, Projector};
-use super::weights::Weights;
+use super::weights::PackedWeights;
 use crate::{
     Attention, Backend, BlockId, Candidate, Dense, FeedForward, Graph, HeadRows, Heads, Layer, MAX_ROWS, MatrixId,
     Mixer, OutputHead, Pick, Result, StateLayout, Step, VectorId, Widths,
@@ -17,7 +17,7 @@ use crate::{
 /// Loads a valid graph.
 pub struct Load<'a> {
     pub graph: &'a Graph,
-    pub pool: Pool,
+    pub pool: ThreadPool,
 }
 
 impl WithSimd for Load<'_> {
@@ -29,11 +29,11 @@ impl WithSimd for Load<'_> {
         let (q_width, kv_width) = (graph.widest(Heads::q_width), graph.widest(Heads::kv_width));
         let row_bytes = (graph.hidden + q_width + 2 * kv_width + 2 * inner) * size_of::<f32>();
         let working = MAX_ROWS * row_bytes + layout.block_bytes();
-        crate::memory::require(super::ID, Weights::size(&graph.matrices).saturating_add(working as u64))?;
+        crate::memory::require(super::ID, PackedWeights::size(&graph.matrices).saturating_add(working as u64))?;
 
-        let rows = |width: usize| Buffer::huge(MAX_ROWS * width);
-        let weights = Weights::load(&graph.matrices, &mut pool)?;
-        Ok(Box::new(Model {
+        let rows = |width: usize| MappedBuffer::huge(MAX_ROWS * width);
+        let weights = PackedWeights::load(&graph.matrices, &mut pool)?;
+        Ok(Box::new(CpuBackend {
             width: graph.hidden,
             vocab: graph.vocab,
             embedding: graph.embedding,
@@ -68,7 +68,7 @@ impl Norms {
     }
 }
 
-struct Model<S> {
+struct CpuBackend<S> {
     /// The width of the residual stream.
     width: usize,
     vocab: usize,
@@ -79,21 +79,21 @@ struct Model<S> {
     head: OutputHead,
     layout: StateLayout,
     norms: Norms,
-    pool: Pool,
+    pool: ThreadPool,
     projector: Projector<S>,
     attender: Attender<S>,
     logits: Logits,
     logits_complete: bool,
     /// The rows in `hidden`: those of the step, and from its last mixer on, its outputs.
     rows: usize,
-    hidden: Buffer<f32>,
-    queries: Buffer<f32>,
-    keys: Buffer<f32>,
-    values: Buffer<f32>,
-    inner: Buffer<f32>,
+    hidden: MappedBuffer<f32>,
+    queries: MappedBuffer<f32>,
+    keys: MappedBuffer<f32>,
+    values: MappedBuffer<f32>,
+    inner: MappedBuffer<f32>,
 }
 
-impl<S: Simd> Model<S> {
+impl<S: Simd> CpuBackend<S> {
     fn forward(&mut self, step: &Step) {
         self.rows = step.tokens().len();
         self.attender.begin(step);
@@ -135,7 +135,7 @@ impl<S: Simd> Model<S> {
         }
         let (q_norm, k_norm) = qk_norm.map(|ids| (self.norms.get(ids.q), self.norms.get(ids.k))).unzip();
         let [of_queries, of_keys] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
-        let layer = LayerPlace { heads, offset: self.layout.kv_offset(layer) };
+        let layer = LayerLayout { heads, offset: self.layout.kv_offset(layer) };
         self.attender.store(&mut self.pool, step, layer, [&self.keys, &self.values], of_keys);
         if self.rows > 0 {
             self.attender.attend(&mut self.pool, step, layer, &self.queries, of_queries, &mut self.inner);
@@ -157,7 +157,7 @@ impl<S: Simd> Model<S> {
 
     fn embed(&mut self, step: &Step) {
         let (width, table, weights) = (self.width, self.embedding, &self.projector.weights);
-        let hidden = Divided::new(&mut self.hidden);
+        let hidden = SharedSlice::new(&mut self.hidden);
         self.pool.run(&mut vec![(); self.pool.threads()], self.rows, |(), row| {
             // SAFETY: each task has a row of its own.
             weights.row(table, step.tokens()[row].index(), unsafe { hidden.part(row * width, width) });
@@ -175,7 +175,7 @@ impl<S: Simd> Model<S> {
             self.hidden.copy_within(row * width..(row + 1) * width, output * width);
         }
         self.rows = step.outputs().len();
-        self.attender.ask(step.outputs().iter().copied());
+        self.attender.set_query_rows(step.outputs().iter().copied());
     }
 
     /// Computes the logits that `picks` allow, or else all of them.
@@ -193,7 +193,7 @@ impl<S: Simd> Model<S> {
     }
 }
 
-impl<S: Simd> Backend for Model<S> {
+impl<S: Simd> Backend for CpuBackend<S> {
     fn widths(&self) -> Widths {
         Widths { prompt: 256, decode: 16, row_cost: S::ROW_COST }
     }
@@ -225,7 +225,7 @@ impl<S: Simd> Backend for Model<S> {
         self.compute_logits((head == HeadRows::Allowed).then_some(picks));
         let (vocab, logits) = (self.vocab, self.logits.values());
         let mut candidates = vec![Vec::new(); picks.len()];
-        let parts = Divided::new(&mut candidates);
+        let parts = SharedSlice::new(&mut candidates);
         self.pool.run(&mut vec![(); self.pool.threads()], picks.len(), |(), index| {
             let pick = &picks[index];
             // SAFETY: each task has a pick of its own.

@@ -3,11 +3,11 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use super::buffer::Buffer;
+use super::buffer::MappedBuffer;
 use super::isa::WithSimd;
 use super::math::Simd;
 use super::math::simd::Line;
-use super::pool::Pool;
+use super::pool::ThreadPool;
 use crate::Result;
 
 /// Far beyond the caches of most processors, and near the size of a small model.
@@ -17,7 +17,7 @@ const BYTES: u64 = 1 << 30;
 const PIECE: usize = 1 << 15;
 
 /// Measures bytes a second.
-pub struct Measure(pub Pool);
+pub struct Measure(pub ThreadPool);
 
 impl WithSimd for Measure {
     type Output = Result<f64>;
@@ -26,7 +26,7 @@ impl WithSimd for Measure {
         let Self(mut pool) = self;
         let pieces = (BYTES.min(crate::memory::available().unwrap_or(u64::MAX) / 2) as usize)
             .div_ceil(size_of::<[Line; PIECE]>());
-        let mut buffer = Buffer::<Line>::huge(pieces * PIECE)?;
+        let mut buffer = MappedBuffer::<Line>::huge(pieces * PIECE)?;
         // Pages that were never written would all be the same page.
         buffer.as_flattened_mut().iter_mut().step_by(1024).zip(1..).for_each(|(word, value)| *word = value);
         // Processors differ in how many streams, and how much prefetching, keep their memory busiest.

@@ -9,12 +9,12 @@ use memmap2::{MmapMut, MmapRaw};
 use crate::{Result, memory};
 
 /// Zeroed values straight from the system: aligned to a page, taking memory once written, given back on drop.
-pub struct Buffer<T> {
+pub struct MappedBuffer<T> {
     map: MmapRaw,
     values: PhantomData<T>,
 }
 
-impl<T: Pod> Buffer<T> {
+impl<T: Pod> MappedBuffer<T> {
     pub fn new(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         let map = MmapMut::map_anon(bytes).map_err(|_| memory::refused(super::ID, bytes))?;
@@ -33,7 +33,7 @@ impl<T: Pod> Buffer<T> {
         std::ptr::slice_from_raw_parts_mut(self.map.as_mut_ptr().cast(), self.map.len() / size_of::<T>())
     }
 
-    /// A part to change, for buffers too many to be [`Divided`] one by one.
+    /// A part to change, for buffers too many to be [`SharedSlice`] one by one.
     ///
     /// # Safety
     /// While the part is alive, nothing else may refer to its values.
@@ -45,7 +45,7 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
-impl<T: Pod> Deref for Buffer<T> {
+impl<T: Pod> Deref for MappedBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -54,7 +54,7 @@ impl<T: Pod> Deref for Buffer<T> {
     }
 }
 
-impl<T: Pod> DerefMut for Buffer<T> {
+impl<T: Pod> DerefMut for MappedBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as for `deref`, and `self` is borrowed mutably.
         unsafe { &mut *self.raw() }
@@ -62,16 +62,16 @@ impl<T: Pod> DerefMut for Buffer<T> {
 }
 
 /// A slice of which each task of a job changes parts of its own.
-pub struct Divided<'a, T> {
+pub struct SharedSlice<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: `part` hands each value to one thread at a time, which is sending it.
-unsafe impl<T: Send> Sync for Divided<'_, T> {}
+unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 
-impl<'a, T> Divided<'a, T> {
+impl<'a, T> SharedSlice<'a, T> {
     pub fn new(values: &'a mut [T]) -> Self {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }

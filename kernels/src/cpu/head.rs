@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::buffer::{Buffer, Divided};
+use super::buffer::{MappedBuffer, SharedSlice};
 use super::math::product::STRIP_TILES;
 use super::math::{LANES, Simd};
-use super::pool::Pool;
+use super::pool::ThreadPool;
 use super::project::{Norm, Projector};
 use crate::{MAX_OUTPUTS, MatrixId, Pick, Result};
 
@@ -18,7 +18,7 @@ pub struct Logits {
     /// The width of the residual stream.
     width: usize,
     vocab: usize,
-    values: Buffer<f32>,
+    values: MappedBuffer<f32>,
     /// The outputs being computed.
     outputs: Vec<usize>,
     /// Their rows of the residual stream.
@@ -29,7 +29,7 @@ pub struct Logits {
 
 impl Logits {
     pub fn new(width: usize, vocab: usize) -> Result<Self> {
-        let values = Buffer::new(MAX_OUTPUTS * vocab)?;
+        let values = MappedBuffer::new(MAX_OUTPUTS * vocab)?;
         Ok(Self { width, vocab, values, outputs: Vec::new(), hidden: Vec::new(), parts: Vec::new() })
     }
 
@@ -72,7 +72,7 @@ impl Logits {
     /// Computes what was planned, from the outputs' rows of the residual stream.
     pub fn compute<S: Simd>(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         projector: &mut Projector<S>,
         hidden: &[f32],
         norm: Norm<'_>,
@@ -82,7 +82,7 @@ impl Logits {
         self.hidden.clear();
         self.outputs.iter().for_each(|output| self.hidden.extend(&hidden[output * width..][..width]));
         projector.encode(pool, &self.hidden, width, Some(norm), &[matrix]);
-        let values = Divided::new(&mut self.values);
+        let values = SharedSlice::new(&mut self.values);
         projector.project_parts(pool, matrix, &self.parts, |tiles, sums| {
             let tokens = tiles.start * LANES..vocab.min(tiles.end * LANES);
             for (output, sums) in self.outputs.iter().zip(sums.chunks(tiles.len())) {

@@ -3,7 +3,7 @@
 //! Each block is a buffer of its own, so growing moves nothing and shrinking frees at once. Within one, layer by
 //! layer and head by head, lie the keys of each page and then the values of each page.
 
-use super::buffer::Buffer;
+use super::buffer::MappedBuffer;
 use super::math::LANES;
 use super::math::attention::{CacheBlock, PAGE, Pages};
 use crate::{BLOCK_POSITIONS, BlockId, Heads, Result};
@@ -13,12 +13,12 @@ const PAGES: usize = BLOCK_POSITIONS / PAGE;
 
 const ALLOCATED: &str = "the runner names only blocks that it has allocated";
 
-pub struct Cache {
+pub struct KvCache {
     block_bytes: usize,
-    blocks: Vec<Option<Buffer<CacheBlock>>>,
+    blocks: Vec<Option<MappedBuffer<CacheBlock>>>,
 }
 
-impl Cache {
+impl KvCache {
     pub fn new(block_bytes: usize) -> Self {
         Self { block_bytes, blocks: Vec::new() }
     }
@@ -27,7 +27,7 @@ impl Cache {
         let bytes = self.block_bytes;
         crate::memory::require(super::ID, bytes as u64)?;
         self.blocks.resize_with(self.blocks.len().max(block.index() + 1), || None);
-        self.blocks[block.index()] = Some(Buffer::huge(bytes / size_of::<CacheBlock>())?);
+        self.blocks[block.index()] = Some(MappedBuffer::huge(bytes / size_of::<CacheBlock>())?);
         Ok(())
     }
 
@@ -43,26 +43,26 @@ impl Cache {
     }
 
     /// Lets several threads write.
-    pub fn divide(&mut self) -> Writer<'_> {
-        Writer(&self.blocks)
+    pub fn divide(&mut self) -> KvWriter<'_> {
+        KvWriter(&self.blocks)
     }
 
     /// One head of one layer of the sequence that has the blocks in `table`.
-    pub fn head<'a>(&'a self, table: &'a [BlockId], head: HeadPlace) -> Head<'a> {
-        Head { cache: self, table, place: head }
+    pub fn head<'a>(&'a self, table: &'a [BlockId], head: HeadLayout) -> HeadPages<'a> {
+        HeadPages { cache: self, table, place: head }
     }
 }
 
 /// The cache, borrowed for tasks that each write pages of their own.
-pub struct Writer<'a>(&'a [Option<Buffer<CacheBlock>>]);
+pub struct KvWriter<'a>(&'a [Option<MappedBuffer<CacheBlock>>]);
 
-impl Writer<'_> {
+impl KvWriter<'_> {
     /// The keys and the values of a sequence's page, which lies in `block`.
     ///
     /// # Safety
     /// Nothing else may be using the same head of the same page.
     #[expect(clippy::mut_from_ref)]
-    pub unsafe fn page(&self, block: BlockId, head: HeadPlace, page: usize) -> [&mut [CacheBlock]; 2] {
+    pub unsafe fn page(&self, block: BlockId, head: HeadLayout, page: usize) -> [&mut [CacheBlock]; 2] {
         let block = self.0[block.index()].as_ref().expect(ALLOCATED);
         // SAFETY: the cache is borrowed mutably for this writer, and the caller keeps the page to itself.
         head.page(page).map(|start| unsafe { block.part(start, head.page_len) })
@@ -71,7 +71,7 @@ impl Writer<'_> {
 
 /// Where one layer lies in every block.
 #[derive(Clone, Copy)]
-pub struct LayerPlace {
+pub struct LayerLayout {
     pub heads: Heads,
     /// In bytes.
     pub offset: usize,
@@ -79,14 +79,14 @@ pub struct LayerPlace {
 
 /// Where one head of one layer lies in every block.
 #[derive(Clone, Copy)]
-pub struct HeadPlace {
+pub struct HeadLayout {
     start: usize,
     /// The length of a page's keys, and of its values.
     page_len: usize,
 }
 
-impl HeadPlace {
-    pub fn new(layer: LayerPlace, head: usize) -> Self {
+impl HeadLayout {
+    pub fn new(layer: LayerLayout, head: usize) -> Self {
         let page_len = layer.heads.width / LANES;
         Self { start: layer.offset / size_of::<CacheBlock>() + head * 2 * PAGES * page_len, page_len }
     }
@@ -97,13 +97,13 @@ impl HeadPlace {
     }
 }
 
-pub struct Head<'a> {
-    cache: &'a Cache,
+pub struct HeadPages<'a> {
+    cache: &'a KvCache,
     table: &'a [BlockId],
-    place: HeadPlace,
+    place: HeadLayout,
 }
 
-impl Pages for Head<'_> {
+impl Pages for HeadPages<'_> {
     fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
         let block = self.table[(index / PAGES).min(self.table.len() - 1)];
         let block = self.cache.blocks[block.index()].as_ref().expect(ALLOCATED);

@@ -21,7 +21,7 @@ use std::sync::LazyLock;
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 pub use self::isa::Isa;
-use self::pool::Pool;
+use self::pool::ThreadPool;
 use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
 
 const ID: &str = "cpu";
@@ -94,10 +94,10 @@ impl Device for Cpu {
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
         graph.validate()?;
-        self.isa.run(backend::Load { graph, pool: Pool::new(self.threads)? })?
+        self.isa.run(backend::Load { graph, pool: ThreadPool::new(self.threads)? })?
     }
 
     fn bandwidth(&self) -> Result<f64> {
-        self.isa.run(bandwidth::Measure(Pool::new(self.threads)?))?
+        self.isa.run(bandwidth::Measure(ThreadPool::new(self.threads)?))?
     }
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::buffer::Divided;
+use super::buffer::SharedSlice;
 use crate::Result;
 
 /// How long a waiting thread keeps its core, which covers the gaps within a step and sampling between steps. It
@@ -31,10 +31,10 @@ type Job<'a> = &'a (dyn Fn(usize, usize) + Sync);
 /// A value with a cache line to itself.
 #[derive(Default)]
 #[repr(align(128))]
-struct Alone<T>(T);
+struct CachePadded<T>(T);
 
 /// The unclaimed tasks `first..end` of a thread, as `first | end << 32`.
-type Share = Alone<AtomicU64>;
+type Share = CachePadded<AtomicU64>;
 
 impl Share {
     fn claim(&self, own: bool) -> Option<usize> {
@@ -46,23 +46,23 @@ impl Share {
 }
 
 #[derive(Default)]
-struct Board {
+struct TaskBoard {
     shares: Vec<Share>,
     /// Points to a [`Job`] for as long as a task is unfinished.
     job: AtomicPtr<()>,
     /// How many jobs there have been.
     posted: AtomicUsize,
     closed: AtomicBool,
-    unfinished: Alone<AtomicUsize>,
+    unfinished: CachePadded<AtomicUsize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-impl Board {
+impl TaskBoard {
     fn work(&self, thread: usize) {
         let mut done = 0;
         for owner in (thread..self.shares.len()).chain(0..thread) {
             while let Some(task) = self.shares[owner].claim(owner == thread) {
-                // SAFETY: the job was stored before its tasks, and `Pool::run` does not return until this claimed
+                // SAFETY: the job was stored before its tasks, and `ThreadPool::run` does not return until this claimed
                 // task is counted as finished below.
                 let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(|| job(thread, task))) {
@@ -102,16 +102,16 @@ fn wait_until(ready: impl Fn() -> bool, sleep: impl Fn()) {
 }
 
 /// The caller's thread and some workers, which are joined on drop.
-pub struct Pool {
-    board: Arc<Board>,
+pub struct ThreadPool {
+    board: Arc<TaskBoard>,
     workers: Vec<JoinHandle<()>>,
 }
 
-impl Pool {
+impl ThreadPool {
     pub fn new(threads: usize) -> Result<Self> {
         // A thread that gets its stack, and then nothing more, aborts the process.
         crate::memory::require(super::ID, ((threads - 1) * STACK_BYTES) as u64)?;
-        let board = Board { shares: (0..threads).map(|_| Share::default()).collect(), ..Board::default() };
+        let board = TaskBoard { shares: (0..threads).map(|_| Share::default()).collect(), ..TaskBoard::default() };
         let mut pool = Self { board: Arc::new(board), workers: Vec::new() };
         for index in 1..threads {
             let board = Arc::clone(&pool.board);
@@ -127,7 +127,7 @@ impl Pool {
 
     /// Calls `task` once for each number below `tasks`, with the entry of `scratch` for the thread that runs it.
     pub fn run<T: Send>(&mut self, scratch: &mut [T], tasks: usize, task: impl Fn(&mut T, usize) + Sync) {
-        let scratch = Divided::new(scratch);
+        let scratch = SharedSlice::new(scratch);
         // SAFETY: each thread has a number of its own, and runs one task at a time.
         self.run_job(tasks, &|thread, index| task(unsafe { &mut scratch.part(thread, 1)[0] }, index));
     }
@@ -154,7 +154,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.board.closed.store(true, Release);
         for worker in self.workers.drain(..) {
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once() {
-        let mut pool = Pool::new(5).unwrap();
+        let mut pool = ThreadPool::new(5).unwrap();
         for tasks in (0..2000).map(|job| job % 40) {
             let mut seen = vec![Vec::new(); 5];
             pool.run(&mut seen, tasks, Vec::push);
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn sleeping_workers_wake_and_are_joined() {
-        let mut pool = Pool::new(3).unwrap();
+        let mut pool = ThreadPool::new(3).unwrap();
         thread::sleep(20 * SPIN);
         let all_three = std::sync::Barrier::new(3);
         pool.run(&mut [(); 3], 3, |(), _| _ = all_three.wait());
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_panic_reaches_the_caller_after_the_other_tasks() {
-        let (mut pool, mut done) = (Pool::new(3).unwrap(), [0; 3]);
+        let (mut pool, mut done) = (ThreadPool::new(3).unwrap(), [0; 3]);
         let task = |done: &mut usize, index| if index == 7 { resume_unwind(Box::new(())) } else { *done += 1 };
         assert!(catch_unwind(AssertUnwindSafe(|| pool.run(&mut done, 9, task))).is_err());
         assert_eq!(done.iter().sum::<usize>(), 8);

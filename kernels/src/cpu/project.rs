@@ -5,24 +5,24 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::buffer::{Buffer, Divided, piece};
+use super::buffer::{MappedBuffer, SharedSlice, piece};
 use super::math::inputs::{Float32, Input, Int32, Int256};
 use super::math::product::{Rows, STRIP_TILES, Sums, are_few};
 use super::math::rows::{rms_norm, swiglu};
 use super::math::{Floats, LANES, Simd};
-use super::pool::Pool;
-use super::weights::Weights;
+use super::pool::ThreadPool;
+use super::weights::PackedWeights;
 use crate::{MAX_ROWS, MatrixId, Result};
 
 /// A type of [`Input`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum InputFormat {
     Float32,
     Int32,
     Int256,
 }
 
-impl Form {
+impl InputFormat {
     pub fn of<I: Input>() -> Self {
         match TypeId::of::<I>() {
             id if id == TypeId::of::<Int256>() => Self::Int256,
@@ -32,16 +32,16 @@ impl Form {
     }
 }
 
-/// The inputs of a product, in each [`Form`] that its matrices take.
+/// The inputs of a product, in each [`InputFormat`] that its matrices take.
 pub struct Encoded {
-    forms: [Buffer<u8>; 3],
+    forms: [MappedBuffer<u8>; 3],
     rows: usize,
     width: usize,
 }
 
 impl Encoded {
     pub fn rows<I: Input>(&self) -> Rows<'_, I> {
-        let bytes = &self.forms[Form::of::<I>() as usize][..self.rows * self.width / I::COLS * size_of::<I>()];
+        let bytes = &self.forms[InputFormat::of::<I>() as usize][..self.rows * self.width / I::COLS * size_of::<I>()];
         Rows { blocks: cast_slice(bytes), count: self.rows, stride: self.rows }
     }
 }
@@ -72,25 +72,25 @@ const ROWS_AHEAD: usize = 8;
 /// The weights, and all that multiplying by them takes.
 pub struct Projector<S> {
     s: S,
-    pub weights: Weights,
+    pub weights: PackedWeights,
     inputs: Encoded,
     /// For each thread, a normalized row or the sums of two strips.
-    scratch: Vec<Buffer<Floats>>,
+    scratch: Vec<MappedBuffer<Floats>>,
 }
 
 impl<S: Simd> Projector<S> {
     /// For inputs of up to `width` values a row.
-    pub fn new(s: S, weights: Weights, width: usize, threads: usize) -> Result<Self> {
-        let form = || Buffer::huge(MAX_ROWS * width * size_of::<f32>());
+    pub fn new(s: S, weights: PackedWeights, width: usize, threads: usize) -> Result<Self> {
+        let form = || MappedBuffer::huge(MAX_ROWS * width * size_of::<f32>());
         let inputs = Encoded { forms: [form()?, form()?, form()?], rows: 0, width };
-        let scratch = (0..threads).map(|_| Buffer::new((2 * MAX_ROWS * STRIP_TILES).max(width / LANES)));
+        let scratch = (0..threads).map(|_| MappedBuffer::new((2 * MAX_ROWS * STRIP_TILES).max(width / LANES)));
         Ok(Self { s, weights, inputs, scratch: scratch.collect::<Result<_>>()? })
     }
 
     /// Makes `values`, in rows of `width` and after any norm, the inputs for products with `matrices`.
     pub fn encode(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         values: &[f32],
         width: usize,
         norm: Option<Norm<'_>>,
@@ -98,9 +98,9 @@ impl<S: Simd> Projector<S> {
     ) {
         let (s, rows, size) = (self.s, values.len() / width, ENCODE_VALUES.div_ceil(width));
         (self.inputs.rows, self.inputs.width) = (rows, width);
-        let wanted = [Form::Float32, Form::Int32, Form::Int256]
+        let wanted = [InputFormat::Float32, InputFormat::Int32, InputFormat::Int256]
             .map(|form| matrices.iter().any(|&matrix| self.weights.form(matrix) == form));
-        let forms = self.inputs.forms.each_mut().map(|form| Divided::new(form));
+        let forms = self.inputs.forms.each_mut().map(|form| SharedSlice::new(form));
         pool.run(&mut self.scratch, rows.div_ceil(size), |scratch, task| {
             s.enter(
                 #[inline(always)]
@@ -132,10 +132,16 @@ impl<S: Simd> Projector<S> {
     }
 
     /// Multiplies the inputs by each matrix, into rows as wide as that matrix is tall.
-    pub fn project<const N: usize>(&mut self, pool: &mut Pool, targets: [(MatrixId, &mut [f32]); N], effect: Effect) {
+    pub fn project<const N: usize>(
+        &mut self,
+        pool: &mut ThreadPool,
+        targets: [(MatrixId, &mut [f32]); N],
+        effect: Effect,
+    ) {
         let (s, rows, strip) = (self.s, self.inputs.rows, self.strip(targets[0].0, pool.threads()));
         let Self { weights, inputs, scratch, .. } = self;
-        let targets = targets.map(|(matrix, out)| (matrix, weights.tiles(matrix), Divided::new(cast_slice_mut(out))));
+        let targets =
+            targets.map(|(matrix, out)| (matrix, weights.tiles(matrix), SharedSlice::new(cast_slice_mut(out))));
         let tasks = targets.each_ref().map(|(_, tiles, _)| tiles.div_ceil(strip));
         pool.run(scratch, tasks.iter().sum(), |scratch, mut task| {
             let mut target = 0;
@@ -165,10 +171,10 @@ impl<S: Simd> Projector<S> {
     }
 
     /// Sets `inner` to `silu(gate · inputs) * (up · inputs)`.
-    pub fn gate_up(&mut self, pool: &mut Pool, gate: MatrixId, up: MatrixId, inner: &mut [f32]) {
+    pub fn gate_up(&mut self, pool: &mut ThreadPool, gate: MatrixId, up: MatrixId, inner: &mut [f32]) {
         let (s, rows, strip) = (self.s, self.inputs.rows, self.strip(gate, pool.threads()));
         let Self { weights, inputs, scratch, .. } = self;
-        let (width, inner) = (weights.tiles(gate), Divided::new(cast_slice_mut(inner)));
+        let (width, inner) = (weights.tiles(gate), SharedSlice::new(cast_slice_mut(inner)));
         pool.run(scratch, width.div_ceil(strip), |scratch, task| {
             let tiles = piece(task, strip, width);
             let (first, second) = scratch.split_at_mut(rows * strip);
@@ -193,7 +199,7 @@ impl<S: Simd> Projector<S> {
     /// For each task, multiplies the tiles and the first rows that `part` names, and gives `take` their sums.
     pub fn project_parts(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         matrix: MatrixId,
         parts: &[(Range<usize>, usize)],
         take: impl Fn(&Range<usize>, &[Floats]) + Sync,
@@ -209,7 +215,7 @@ impl<S: Simd> Projector<S> {
 /// The product of a strip and the first `rows` inputs, row after row, at the start of `scratch`.
 fn strip_sums<'a, S: Simd>(
     s: S,
-    weights: &Weights,
+    weights: &PackedWeights,
     matrix: MatrixId,
     tiles: &Range<usize>,
     inputs: &Encoded,
@@ -230,12 +236,12 @@ fn strip_sums<'a, S: Simd>(
 unsafe fn encode_row<S: Simd, I: Input>(
     s: S,
     values: &[f32],
-    forms: &[Divided<'_, u8>; 3],
+    forms: &[SharedSlice<'_, u8>; 3],
     wanted: [bool; 3],
     row: usize,
     rows: usize,
 ) {
-    let form = Form::of::<I>() as usize;
+    let form = InputFormat::of::<I>() as usize;
     if wanted[form] {
         for (block, values) in values.chunks_exact(I::COLS).enumerate() {
             // SAFETY: the block belongs to the caller's row.

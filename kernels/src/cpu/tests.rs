@@ -7,7 +7,7 @@ use super::{Cpu, Isa};
 use crate::candle::Candle;
 use crate::check::{Comparison, Sample, assert_passed};
 use crate::{
-    Device, Error, Feed, Graph, HeadRows, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, Source, TensorType,
+    Device, Error, Feed, Graph, HeadRows, Matrix, Penalties, Pick, ReadAt, RopePairs, Runner, Sequence, TensorType,
     TokenId,
 };
 
@@ -29,8 +29,8 @@ fn every_type_is_repacked_without_loss() {
     for kind in crate::check::TUNED_TYPES.into_iter().chain(crate::check::OTHER_TYPES) {
         let values: Vec<f32> = (0..35 * 512).map(|i| (rng.f32() - 0.4) * (1 + i / 16 % 7) as f32).collect();
         let matrix = Matrix::quantize(kind, 35, 512, &values).unwrap();
-        let mut pool = super::Pool::new(2).unwrap();
-        let weights = super::weights::Weights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
+        let mut pool = super::ThreadPool::new(2).unwrap();
+        let weights = super::weights::PackedWeights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
         for (row, expected) in matrix.dequantize_rows(0..35).unwrap().chunks(512).enumerate() {
             let mut found = [0.0; 512];
             weights.row(crate::MatrixId(0), row, &mut found);
@@ -109,7 +109,7 @@ fn a_partial_head_gives_the_bits_of_the_whole() {
 
 struct Unreadable;
 
-impl Source for Unreadable {
+impl ReadAt for Unreadable {
     fn read_at(&self, _: u64, _: &mut [u8]) -> io::Result<()> {
         Err(io::ErrorKind::UnexpectedEof.into())
     }

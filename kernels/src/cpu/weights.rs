@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::buffer::{Buffer, Divided, piece};
+use super::buffer::{MappedBuffer, SharedSlice, piece};
 use super::math::inputs::Input;
 use super::math::product::{Block, Factor, Rows, STRIP_TILES, Sums, Tiles, are_few};
 use super::math::{LANES, Simd};
-use super::pool::Pool;
-use super::project::{Encoded, Form};
+use super::pool::ThreadPool;
+use super::project::{Encoded, InputFormat};
 use crate::{Matrix, MatrixId, Result, TensorType};
 
 /// Evaluates `$body` with `$block` the type of block that holds `$kind`.
@@ -39,14 +39,14 @@ const LOAD_BYTES: usize = 256 << 10;
 const PREFETCH_BYTES: usize = 6 << 10;
 
 /// Where a matrix lies. It has an even number of tiles, the last filled up with zeros.
-struct Place {
+struct PackedMatrix {
     kind: TensorType,
     tiles: usize,
     tile_bytes: usize,
     start: usize,
 }
 
-impl Place {
+impl PackedMatrix {
     fn bytes(&self, tiles: &Range<usize>) -> Range<usize> {
         self.start + tiles.start * self.tile_bytes..self.start + tiles.end * self.tile_bytes
     }
@@ -61,30 +61,34 @@ fn tile_count(matrix: &Matrix) -> usize {
 }
 
 /// Every matrix, in one buffer.
-pub struct Weights {
-    bytes: Buffer<u8>,
-    places: Vec<Place>,
+pub struct PackedWeights {
+    bytes: MappedBuffer<u8>,
+    places: Vec<PackedMatrix>,
 }
 
-impl Weights {
+impl PackedWeights {
     /// The memory that `matrices` will take.
     pub fn size(matrices: &[Matrix]) -> u64 {
         let size = |matrix| (tile_count(matrix) as u64).saturating_mul(tile_bytes(matrix) as u64);
         matrices.iter().map(size).fold(0, u64::saturating_add)
     }
 
-    pub fn load(matrices: &[Matrix], pool: &mut Pool) -> Result<Self> {
+    pub fn load(matrices: &[Matrix], pool: &mut ThreadPool) -> Result<Self> {
         let (mut places, mut tasks, mut end) = (Vec::new(), Vec::new(), 0);
         for (index, matrix) in matrices.iter().enumerate() {
-            let place =
-                Place { kind: matrix.kind, tiles: tile_count(matrix), tile_bytes: tile_bytes(matrix), start: end };
+            let place = PackedMatrix {
+                kind: matrix.kind,
+                tiles: tile_count(matrix),
+                tile_bytes: tile_bytes(matrix),
+                start: end,
+            };
             let (filled, size) = (matrix.rows.div_ceil(LANES), LOAD_BYTES.div_ceil(place.tile_bytes));
             tasks.extend((0..filled.div_ceil(size)).map(|task| (index, piece(task, size, filled))));
             end += place.tiles * place.tile_bytes;
             places.push(place);
         }
-        let mut bytes = Buffer::huge(end)?;
-        let (parts, failure) = (Divided::new(&mut bytes), OnceLock::new());
+        let mut bytes = MappedBuffer::huge(end)?;
+        let (parts, failure) = (SharedSlice::new(&mut bytes), OnceLock::new());
         pool.run(&mut vec![Vec::new(); pool.threads()], tasks.len(), |stored, task| {
             let (index, tiles) = &tasks[task];
             let (matrix, range) = (&matrices[*index], places[*index].bytes(tiles));
@@ -110,8 +114,8 @@ impl Weights {
     }
 
     /// The form of activations that a matrix takes.
-    pub fn form(&self, id: MatrixId) -> Form {
-        with_block!(self.places[id.0].kind, B => Form::of::<<B as Factor>::Input>())
+    pub fn form(&self, id: MatrixId) -> InputFormat {
+        with_block!(self.places[id.0].kind, B => InputFormat::of::<<B as Factor>::Input>())
     }
 
     /// The values of one row.

@@ -26,7 +26,7 @@ impl Address {
 ///
 /// Every range given to an `unsafe` method, and all that a launch's kernel touches given its grid and arguments, must
 /// lie in memory from [`allocate`](Self::allocate) that stays allocated until the work is done.
-pub trait Card: Send + Sync + 'static {
+pub trait CudaQueue: Send + Sync + 'static {
     /// Launches, ready to replay.
     type Recording: Send;
 
@@ -62,13 +62,13 @@ pub trait Card: Send + Sync + 'static {
 }
 
 /// An allocation, whose methods check their ranges.
-pub struct Buffer<C: Card> {
+pub struct Buffer<C: CudaQueue> {
     card: Arc<C>,
     address: Address,
     bytes: usize,
 }
 
-impl<C: Card> Buffer<C> {
+impl<C: CudaQueue> Buffer<C> {
     /// A buffer that holds anything.
     pub fn new(card: &Arc<C>, bytes: usize) -> Result<Self> {
         Ok(Self { card: card.clone(), address: card.allocate(bytes.max(1))?, bytes })
@@ -107,7 +107,7 @@ impl<C: Card> Buffer<C> {
     }
 }
 
-impl<C: Card> Drop for Buffer<C> {
+impl<C: CudaQueue> Drop for Buffer<C> {
     fn drop(&mut self) {
         // SAFETY: the address is from `allocate`, and is freed only here.
         unsafe { self.card.free(self.address) }

@@ -30,7 +30,7 @@ const MIN_BLOCK_WARPS: usize = 4;
 const STAGED_FROM_WARPS: usize = 3;
 
 /// A product kernel that divides the columns among the warps of a block. `device/kernels.cu` has the same table.
-struct Divided {
+struct ProductShape {
     kernel: Kernel,
     block_rows: usize,
     /// The warps that share the tiles of a group.
@@ -39,9 +39,11 @@ struct Divided {
     max_warps: usize,
 }
 
-const PRODUCT_8: Divided = Divided { kernel: Kernel::Product8, block_rows: 8, group_warps: 2, max_warps: 16 };
-const PRODUCT_16: Divided = Divided { kernel: Kernel::Product16, block_rows: 16, group_warps: 1, max_warps: 8 };
-const PRODUCT_32: Divided = Divided { kernel: Kernel::Product32, block_rows: 32, group_warps: 1, max_warps: 8 };
+const PRODUCT_8: ProductShape = ProductShape { kernel: Kernel::Product8, block_rows: 8, group_warps: 2, max_warps: 16 };
+const PRODUCT_16: ProductShape =
+    ProductShape { kernel: Kernel::Product16, block_rows: 16, group_warps: 1, max_warps: 8 };
+const PRODUCT_32: ProductShape =
+    ProductShape { kernel: Kernel::Product32, block_rows: 32, group_warps: 1, max_warps: 8 };
 
 /// The work of one product.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +83,7 @@ impl ProductSize {
     }
 
     /// Divides the columns as finely as still lets every block run at once.
-    fn divided(self, shape: &Divided, multiprocessors: usize) -> ProductGrid {
+    fn divided(self, shape: &ProductShape, multiprocessors: usize) -> ProductGrid {
         let row_blocks = self.rows.div_ceil(shape.block_rows);
         let part_warps = shape.group_warps * self.matrices;
         let max_parts = shape.max_warps / part_warps;

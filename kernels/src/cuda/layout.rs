@@ -22,14 +22,14 @@ pub enum Format {
 
 /// The shape of a matrix on the card.
 #[derive(Clone, Copy, Debug)]
-pub struct Tiling {
+pub struct MatrixLayout {
     pub format: Format,
     pub groups: usize,
     /// The chunks of a tile. The last is padded with zeros.
     pub chunks_across: usize,
 }
 
-impl Tiling {
+impl MatrixLayout {
     /// For a matrix of a [converted](crate::gpu::convert) graph.
     pub fn of(matrix: &Matrix) -> Self {
         let (format, chunk_cols) = match matrix.kind {

@@ -3,10 +3,10 @@
 use std::f32::consts::LOG2_E;
 
 use super::args::{self, Finish, Kernel, Launch, WARP};
-use super::card::{Address, Card};
+use super::card::{Address, CudaQueue};
+use super::driver::CudaDriver;
 use super::geometry::{ATTENTION_WARPS, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize};
 use super::layout::GROUP;
-use super::model::Model;
 use crate::gpu::{Bucket, NextNorm, Op, PickLayout, Target};
 use crate::{Attention, MatrixId, RopePairs, VectorId};
 
@@ -21,7 +21,7 @@ const STORE_HEADS: usize = 16;
 /// How much of the next product's weights a decoding step asks for early, so that memory stays busy between kernels.
 const UPCOMING_BYTES: usize = 2 << 20;
 
-impl<C: Card> Model<C> {
+impl<C: CudaQueue> CudaDriver<C> {
     /// One launch for each operation, and one more for attention when the step has more rows than a tile.
     pub(super) fn plan(&self, ops: &[Op]) -> Vec<Launch> {
         let mut launches = Vec::new();

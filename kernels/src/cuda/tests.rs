@@ -1,7 +1,7 @@
 //! The kernels under emulation, and on every real card that is at hand.
 
-use super::emulation::{Emulated, Order};
-use super::model::Model;
+use super::driver::CudaDriver;
+use super::emulation::{Emulated, RunOrder};
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
@@ -15,7 +15,7 @@ use crate::{
 /// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
 /// prompts. Each runs its threads in both orders.
 fn cards() -> impl Iterator<Item = Emulated> + Clone {
-    let orders = [Order::Ascending, Order::Descending];
+    let orders = [RunOrder::Ascending, RunOrder::Descending];
     orders.into_iter().flat_map(|order| [132, 1].map(|multiprocessors| Emulated::new(order, multiprocessors))).flatten()
 }
 
@@ -159,7 +159,7 @@ fn a_nan_reaches_the_logits() {
 fn decoding_takes_five_launches_a_layer() {
     let Some(card) = cards().next() else { return };
     let graph = Sample::qwen3().unwrap();
-    let mut model = Model::load(card.queue(), &graph).unwrap();
+    let mut model = CudaDriver::load(card.queue(), &graph).unwrap();
     for (rows, context) in [(1, 256), (16, 32_768)] {
         let pass = Pass::Forward(Bucket { rows, tiles: rows, context, rope_width: 128 });
         assert_eq!(model.record(pass, &Lowering::new(&graph).ops(pass)).unwrap().1.len(), 1 + 5 * graph.layers.len());

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::args;
-use super::card::{Address, Buffer, Card};
-use super::layout::{GROUP, Tiling};
+use super::card::{Address, Buffer, CudaQueue};
+use super::layout::{GROUP, MatrixLayout};
 use crate::{Graph, Matrix, MatrixId, Result, VectorId};
 
 /// About how much of a matrix one thread holds at a time.
@@ -16,13 +16,13 @@ const PIECE_BYTES: usize = 1 << 20;
 const ALIGNMENT: usize = 128;
 
 /// Every matrix and vector, in one allocation so that none is rounded up to the driver's large pages.
-pub struct Weights<C: Card> {
+pub struct CudaWeights<C: CudaQueue> {
     buffer: Buffer<C>,
-    matrices: Vec<(usize, Tiling)>,
+    matrices: Vec<(usize, MatrixLayout)>,
     vectors: Vec<usize>,
 }
 
-impl<C: Card> Weights<C> {
+impl<C: CudaQueue> CudaWeights<C> {
     pub fn load(card: &Arc<C>, graph: &Graph) -> Result<Self> {
         crate::threads::start_rayon()?;
         let mut end = 0usize;
@@ -32,7 +32,8 @@ impl<C: Card> Weights<C> {
             at
         };
         let vectors: Vec<_> = graph.vectors.iter().map(|vector| place(size_of_val(vector.as_slice()))).collect();
-        let matrices = graph.matrices.iter().map(Tiling::of).map(|tiling| (place(tiling.bytes()), tiling)).collect();
+        let matrices =
+            graph.matrices.iter().map(MatrixLayout::of).map(|tiling| (place(tiling.bytes()), tiling)).collect();
         let weights = Self { buffer: Buffer::new(card, end)?, matrices, vectors };
 
         graph.vectors.iter().zip(&weights.vectors).try_for_each(|(vector, &at)| weights.buffer.write(at, vector))?;
@@ -41,7 +42,7 @@ impl<C: Card> Weights<C> {
         Ok(weights)
     }
 
-    fn upload(&self, matrix: &Matrix, at: usize, tiling: Tiling) -> Result<()> {
+    fn upload(&self, matrix: &Matrix, at: usize, tiling: MatrixLayout) -> Result<()> {
         let piece_groups = PIECE_BYTES.div_ceil(tiling.group_bytes());
         let firsts = (0..tiling.groups).into_par_iter().step_by(piece_groups);
         firsts.try_for_each_init(<(Vec<u8>, Vec<u8>)>::default, |(stored, tiled), first| {
@@ -55,12 +56,12 @@ impl<C: Card> Weights<C> {
         })
     }
 
-    pub fn tiling(&self, id: MatrixId) -> Tiling {
+    pub fn tiling(&self, id: MatrixId) -> MatrixLayout {
         self.matrices[id.0].1
     }
 
     pub fn matrix(&self, id: MatrixId) -> args::Matrix {
-        let (at, Tiling { format, chunks_across, .. }) = self.matrices[id.0];
+        let (at, MatrixLayout { format, chunks_across, .. }) = self.matrices[id.0];
         args::Matrix {
             chunks: self.buffer.address().plus(at),
             kind: format as u32,

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use half::f16;
 
-use crate::{Graph, Matrix, Result, Source, TensorType};
+use crate::{Graph, Matrix, ReadAt, Result, TensorType};
 
 /// The types that every GPU back end has kernels for.
 pub const NATIVE_TYPES: [TensorType; 5] =
@@ -33,7 +33,7 @@ struct Converted {
     to: TensorType,
 }
 
-impl Source for Converted {
+impl ReadAt for Converted {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         let row_bytes = self.from.cols / self.to.block_size() * self.to.type_size();
         let offset = offset as usize;

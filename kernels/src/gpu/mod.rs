@@ -1,22 +1,22 @@
-//! What the GPU back ends share. An interface provides a [`Driver`], and [`Replay`] makes a back end of it.
+//! What the GPU back ends share. An interface provides a [`Driver`], and [`GpuBackend`] makes a back end of it.
 //!
 //! A step is two recorded [`Pass`]es. The first runs the layers and leaves the residual stream on the device. The
 //! second is queued behind it once the caller has its masks: it runs the output head and selects from the logits.
 //! [`Lowering`] says which operations each pass consists of.
 
+mod backend;
 mod convert;
 mod lower;
 mod memory;
 mod picks;
-mod replay;
 mod slabs;
 mod step;
 
+pub use backend::GpuBackend;
 pub use convert::{NATIVE_TYPES, convert};
 pub use lower::{Lowering, NextNorm, Op, Target};
 pub use memory::{Activations, check_fit};
 pub use picks::{CandidateWords, PickLayout};
-pub use replay::Replay;
 pub use step::Bucket;
 
 use crate::{HeadRows, Result, Widths};

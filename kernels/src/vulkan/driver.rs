@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::kernel::Pipelines;
-use super::memory::{Arena, Buffer, Place, Region};
+use super::memory::{Arena, Buffer, MemoryKind, Region};
 use super::plan::{CANDIDATE_BYTES, Planner, Scratch};
 use super::{commands::Commands, context::Context, tuning::Tuning, weights};
 use crate::gpu::{CandidateWords, Driver, Op, Pass};
@@ -41,7 +41,7 @@ impl VulkanDriver {
             pipelines: Pipelines::new(context)?,
             _weights: arena,
             scratch,
-            candidates: Buffer::new(context, (MAX_OUTPUTS * CANDIDATE_BYTES) as u64, Place::Host)?,
+            candidates: Buffer::new(context, (MAX_OUTPUTS * CANDIDATE_BYTES) as u64, MemoryKind::Host)?,
             logits: None,
         })
     }
@@ -51,7 +51,7 @@ impl VulkanDriver {
         let all = self.scratch.regions[Scratch::Logits as usize];
         let host = match &mut self.logits {
             Some(host) => host,
-            none => none.insert(Buffer::new(&self.context, all.bytes, Place::Host)?),
+            none => none.insert(Buffer::new(&self.context, all.bytes, MemoryKind::Host)?),
         };
         Ok((all.part(0, (4 * rows * self.planner.logit_width()) as u64), host.all()))
     }
@@ -84,7 +84,7 @@ impl Driver for VulkanDriver {
     }
 
     fn allocate_slab(&mut self, bytes: usize) -> Result<Buffer> {
-        let slab = Buffer::new(&self.context, bytes as u64, Place::Device)?;
+        let slab = Buffer::new(&self.context, bytes as u64, MemoryKind::Device)?;
         // Attention relies on unused slots being finite.
         Commands::run(&self.context, |commands| commands.fill(slab.all(), 0))?;
         Ok(slab)
@@ -107,7 +107,7 @@ impl Driver for VulkanDriver {
         };
         let plan = self.planner.plan(ops, self.candidates.all().address);
         self.pipelines.prepare(&plan)?;
-        let words = Buffer::new(&self.context, 4 * words as u64, Place::Host)?;
+        let words = Buffer::new(&self.context, 4 * words as u64, MemoryKind::Host)?;
         let (mut submissions, mut commands, mut work) = (Vec::new(), Commands::begin(&self.context)?, 0);
         commands.copy(words.all(), self.scratch.regions[target as usize]);
         for dispatch in plan {

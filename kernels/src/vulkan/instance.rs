@@ -9,13 +9,13 @@ use super::failed;
 use crate::{Error, Result};
 
 /// Where the validation layer's warnings and errors are collected.
-pub type Complaints = Arc<Mutex<Vec<String>>>;
+pub type ValidationMessages = Arc<Mutex<Vec<String>>>;
 
 pub struct Instance {
     pub entry: &'static ash::Entry,
     pub raw: ash::Instance,
     /// The messenger holds a pointer into the list.
-    validation: Option<(vk::DebugUtilsMessengerEXT, Complaints)>,
+    validation: Option<(vk::DebugUtilsMessengerEXT, ValidationMessages)>,
 }
 
 /// The loader stays open for good: drivers leave threads and destructors behind that must not outlive their code.
@@ -35,7 +35,7 @@ pub fn no_driver() -> Error {
 
 impl Instance {
     /// With `complaints`, the Khronos validation layer runs, synchronization checks included.
-    pub fn open(complaints: Option<Complaints>) -> Result<Arc<Self>> {
+    pub fn open(complaints: Option<ValidationMessages>) -> Result<Arc<Self>> {
         let entry = entry()?;
         // SAFETY: these queries take no arguments.
         let (version, offered) =
@@ -72,7 +72,7 @@ impl Instance {
         Ok(Arc::new(instance))
     }
 
-    fn listen(&mut self, complaints: Complaints) -> Result<()> {
+    fn listen(&mut self, complaints: ValidationMessages) -> Result<()> {
         use vk::DebugUtilsMessageSeverityFlagsEXT as Severity;
         let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
             .message_severity(Severity::WARNING | Severity::ERROR)
@@ -88,7 +88,7 @@ impl Instance {
 }
 
 /// # Safety
-/// `data` is a layer's message, and `list` points to the contents of a live [`Complaints`].
+/// `data` is a layer's message, and `list` points to the contents of a live [`ValidationMessages`].
 unsafe extern "system" fn collect(
     _: vk::DebugUtilsMessageSeverityFlagsEXT,
     _: vk::DebugUtilsMessageTypeFlagsEXT,

@@ -34,7 +34,7 @@ impl Operand {
 
 /// What a product does with its sums: see `shaders/projection.glsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mode {
+pub enum Epilogue {
     Project,
     Gate,
     Add,
@@ -54,8 +54,8 @@ pub struct Tiling {
 pub enum Kernel {
     Embed { kinds: usize },
     Normalize { operand: Operand },
-    Product { operand: Operand, kinds: usize, mode: Mode, depth: usize },
-    CooperativeProduct { kinds: usize, mode: Mode, tiling: Tiling },
+    Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize },
+    CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling },
     Rotate { head_dim: usize, adjacent: bool, rotates: bool },
     Attend { head_dim: usize, each: usize },
     CooperativeAttend { head_dim: usize },

@@ -12,7 +12,7 @@ const ARENA_BYTES: u64 = 1 << 30;
 const ALIGNMENT: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum MemoryKind {
     /// Where kernels read fastest.
     Device,
     /// Mapped, for the processor to write and read.
@@ -48,7 +48,7 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 
 impl Buffer {
-    pub fn new(context: &Arc<Context>, bytes: u64, place: Place) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, bytes: u64, place: MemoryKind) -> Result<Self> {
         use vk::BufferUsageFlags as Usage;
         let Context { adapter, device, .. } = &**context;
         if bytes > adapter.max_buffer {
@@ -72,7 +72,7 @@ impl Buffer {
             buffer.memory = allocate(context, device.get_buffer_memory_requirements(raw), place)?;
             device.bind_buffer_memory(raw, buffer.memory, 0).map_err(failed("binding memory"))?;
             buffer.all.address = device.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw));
-            if place == Place::Host {
+            if place == MemoryKind::Host {
                 let mapping = device.map_memory(buffer.memory, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty());
                 buffer.mapping = NonNull::new(mapping.map_err(failed("mapping memory"))?.cast());
             }
@@ -84,7 +84,7 @@ impl Buffer {
         self.all
     }
 
-    /// The contents of a [`Place::Host`] buffer, whose size must be a multiple of `T`'s.
+    /// The contents of a [`MemoryKind::Host`] buffer, whose size must be a multiple of `T`'s.
     ///
     /// # Safety
     /// No submission that uses the buffer may be pending while the slice lives.
@@ -108,19 +108,19 @@ impl Drop for Buffer {
 }
 
 /// Tries each suitable memory type, the best first, whose heap has room.
-fn allocate(context: &Context, needs: vk::MemoryRequirements, place: Place) -> Result<vk::DeviceMemory> {
+fn allocate(context: &Context, needs: vk::MemoryRequirements, place: MemoryKind) -> Result<vk::DeviceMemory> {
     let adapter = &context.adapter;
     let plain = Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
     let room = adapter.room();
     let suits = |kind: &vk::MemoryType| match place {
-        Place::Device => adapter.heaps().any(|heap| heap == kind.heap_index as usize),
-        Place::Host => kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT),
+        MemoryKind::Device => adapter.heaps().any(|heap| heap == kind.heap_index as usize),
+        MemoryKind::Host => kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT),
     };
     let mut types: Vec<_> = (adapter.memory.memory_types_as_slice().iter().zip(0..))
         .filter(|(kind, i)| needs.memory_type_bits >> i & 1 == 1 && plain.contains(kind.property_flags) && suits(kind))
         .collect();
     let available = types.iter().map(|(kind, _)| room[kind.heap_index as usize]).max().unwrap_or(0);
-    let preferred = if place == Place::Device { Flags::DEVICE_LOCAL } else { Flags::HOST_CACHED };
+    let preferred = if place == MemoryKind::Device { Flags::DEVICE_LOCAL } else { Flags::HOST_CACHED };
     // Among equals, a driver lists the faster type first.
     types.sort_by_key(|(kind, _)| Reverse(kind.property_flags.contains(preferred)));
     for (_, index) in types.into_iter().filter(|(kind, _)| room[kind.heap_index as usize] >= needs.size) {
@@ -158,7 +158,7 @@ impl Arena {
                 parts.push((end, size));
                 end += size.next_multiple_of(ALIGNMENT);
             }
-            let buffer = Buffer::new(context, end, Place::Device)?;
+            let buffer = Buffer::new(context, end, MemoryKind::Device)?;
             regions.extend(parts.into_iter().map(|(offset, size)| buffer.all().part(offset, size)));
             buffers.push(buffer);
         }

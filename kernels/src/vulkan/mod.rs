@@ -27,7 +27,7 @@ use self::context::Context;
 use self::driver::VulkanDriver;
 use self::instance::Instance;
 use self::kernel::{Dispatch, Kernel, Pipelines};
-use self::memory::{Buffer, Place};
+use self::memory::{Buffer, MemoryKind};
 use self::tuning::Tuning;
 use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result, gpu};
 
@@ -59,16 +59,19 @@ pub fn devices() -> Result<Vec<Box<dyn Device>>> {
 /// As [`devices`], with the given options.
 pub fn devices_with(options: Options) -> Result<Vec<Box<dyn Device>>> {
     let adapters = Adapter::all(&Instance::open(None)?, options)?;
-    Ok(adapters.into_iter().map(|adapter| Box::new(Gpu { tuning: Tuning::new(&adapter), adapter }) as _).collect())
+    Ok(adapters
+        .into_iter()
+        .map(|adapter| Box::new(VulkanDevice { tuning: Tuning::new(&adapter), adapter }) as _)
+        .collect())
 }
 
 #[derive(Clone)]
-struct Gpu {
+struct VulkanDevice {
     adapter: Adapter,
     tuning: Tuning,
 }
 
-impl Device for Gpu {
+impl Device for VulkanDevice {
     fn info(&self) -> DeviceInfo {
         self.adapter.info.clone()
     }
@@ -77,7 +80,7 @@ impl Device for Gpu {
         let graph = gpu::convert(graph)?;
         let context = Context::new(&self.adapter)?;
         gpu::check_fit(&self.adapter.info.id, &graph, self.adapter.free_memory())?;
-        Ok(Box::new(gpu::Replay::new(VulkanDriver::load(&context, self.tuning, &graph)?, &graph)))
+        Ok(Box::new(gpu::GpuBackend::new(VulkanDriver::load(&context, self.tuning, &graph)?, &graph)))
     }
 
     fn bandwidth(&self) -> Result<f64> {
@@ -87,7 +90,7 @@ impl Device for Gpu {
         let (most, passes) = if self.adapter.info.kind == DeviceKind::Software { (1 << 27, 1) } else { (1 << 30, 8) };
         let context: Arc<Context> = Context::new(&self.adapter)?;
         let groups = ((self.adapter.free_memory() / 2).min(most) as usize / GROUP_BYTES).max(1);
-        let buffer = Buffer::new(&context, (groups * GROUP_BYTES) as u64, Place::Device)?;
+        let buffer = Buffer::new(&context, (groups * GROUP_BYTES) as u64, MemoryKind::Device)?;
         Commands::run(&context, |commands| commands.fill(buffer.all(), 0x9e37_79b9))?;
 
         let dispatch = Dispatch::new(Kernel::Stream { loads: LOADS }, THREADS, [groups, 1, 1])

@@ -1,9 +1,9 @@
 //! Runs on the first Vulkan device, under the validation layer.
 
 use super::adapter::Limits;
-use super::instance::Complaints;
+use super::instance::ValidationMessages;
 use super::plan::Planner;
-use super::weights::{Tiles, Weights};
+use super::weights::{TiledMatrix, VulkanWeights};
 use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
@@ -13,17 +13,17 @@ use crate::{Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runne
 const PLAIN: Options = Options { cooperative_matrices: false };
 const COOPERATIVE: Options = Options { cooperative_matrices: true };
 
-fn with_gpu(options: Options, test: impl FnOnce(Gpu)) {
+fn with_gpu(options: Options, test: impl FnOnce(VulkanDevice)) {
     with_listener(options, |gpu, _| test(gpu));
 }
 
 /// Runs `test`, and fails if the validation layer has anything to say, even while everything is destroyed.
-fn with_listener(options: Options, test: impl FnOnce(Gpu, &Complaints)) {
-    let complaints = Complaints::default();
+fn with_listener(options: Options, test: impl FnOnce(VulkanDevice, &ValidationMessages)) {
+    let complaints = ValidationMessages::default();
     let found = Instance::open(Some(complaints.clone())).and_then(|instance| Adapter::all(&instance, options));
     let missing = match found.map(|mut adapters| adapters.swap_remove(0)) {
         Ok(adapter) if adapter.limits.matrix_side.is_some() == options.cooperative_matrices => {
-            test(Gpu { tuning: Tuning::new(&adapter), adapter }, &complaints);
+            test(VulkanDevice { tuning: Tuning::new(&adapter), adapter }, &complaints);
             return assert_eq!(*complaints.lock().unwrap(), Vec::<String>::new());
         }
         Ok(adapter) => format!("{} has no cooperative matrices", adapter.info.name),
@@ -48,7 +48,7 @@ fn last_logits(device: &dyn Device, graph: &Graph, widths: &[usize]) -> Vec<Vec<
     widths.iter().map(step).collect()
 }
 
-fn assert_near_exact(gpu: &Gpu, graph: &Graph, widths: &[usize], tolerance: f32) {
+fn assert_near_exact(gpu: &VulkanDevice, graph: &Graph, widths: &[usize], tolerance: f32) {
     let widen = |m: &Matrix| Matrix::quantize(F32, m.rows, m.cols, &m.dequantize_rows(0..m.rows).unwrap()).unwrap();
     let exact = Graph { matrices: graph.matrices.iter().map(widen).collect(), ..graph.clone() };
     let (found, expected) = (last_logits(gpu, graph, widths), last_logits(&Candle::cpu(), &exact, widths));
@@ -57,8 +57,8 @@ fn assert_near_exact(gpu: &Gpu, graph: &Graph, widths: &[usize], tolerance: f32)
 }
 
 /// Shapes the work as for a large GPU, and cuts passes into many submissions.
-fn as_if_discrete(gpu: Gpu) -> Gpu {
-    Gpu {
+fn as_if_discrete(gpu: VulkanDevice) -> VulkanDevice {
+    VulkanDevice {
         tuning: Tuning { submission_work: 1 << 20, ..Tuning::for_kind(DeviceKind::Discrete, gpu.adapter.limits) },
         ..gpu
     }
@@ -68,7 +68,7 @@ fn as_if_discrete(gpu: Gpu) -> Gpu {
 fn the_validation_layer_notices_a_missing_barrier() {
     with_listener(PLAIN, |gpu, complaints| {
         let context = Context::new(&gpu.adapter).unwrap();
-        let buffer = Buffer::new(&context, 32, Place::Device).unwrap();
+        let buffer = Buffer::new(&context, 32, MemoryKind::Device).unwrap();
         let (from, to) = (buffer.all().part(0, 16), buffer.all().part(16, 16));
         Commands::run(&context, |commands| commands.copy_each([(from, to); 2])).unwrap();
         let heard = std::mem::take(&mut *complaints.lock().unwrap());
@@ -153,8 +153,8 @@ fn what_does_not_fit_is_refused_and_the_device_goes_on() {
 }
 
 fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
-    let matrices = graph.matrices.iter().map(|matrix| Tiles::new(matrix, 0).unwrap()).collect();
-    let weights = Weights { matrices, vectors: vec![0; graph.vectors.len()] };
+    let matrices = graph.matrices.iter().map(|matrix| TiledMatrix::new(matrix, 0).unwrap()).collect();
+    let weights = VulkanWeights { matrices, vectors: vec![0; graph.vectors.len()] };
     let mut planner = Planner::new(graph, weights, Tuning::for_kind(kind, limits));
     planner.scratch = vec![0; planner.scratch_sizes().len()];
     planner

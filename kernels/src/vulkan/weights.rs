@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::memory::{Arena, Buffer, Place, Region};
+use super::memory::{Arena, Buffer, MemoryKind, Region};
 use super::repack::{Format, TILE_ROWS};
 use super::{commands::Commands, context::Context};
 use crate::{Graph, Matrix, Result};
@@ -14,7 +14,7 @@ const STAGING_BYTES: usize = 32 << 20;
 
 /// A repacked matrix on the device.
 #[derive(Clone, Copy, Debug)]
-pub struct Tiles {
+pub struct TiledMatrix {
     pub address: u64,
     pub format: Format,
     /// Tiles of 32 rows.
@@ -23,7 +23,7 @@ pub struct Tiles {
     pub blocks: usize,
 }
 
-impl Tiles {
+impl TiledMatrix {
     pub fn new(matrix: &Matrix, address: u64) -> Result<Self> {
         let (count, blocks) = (matrix.rows.div_ceil(TILE_ROWS), matrix.cols / 32);
         Ok(Self { address, format: Format::of(matrix.kind)?, count, blocks })
@@ -31,13 +31,13 @@ impl Tiles {
 }
 
 /// Where the matrices and the vectors of a graph are, in the graph's order.
-pub struct Weights {
-    pub matrices: Vec<Tiles>,
+pub struct VulkanWeights {
+    pub matrices: Vec<TiledMatrix>,
     pub vectors: Vec<u64>,
 }
 
 /// Uploads the weights of a converted graph. They last as long as the arena.
-pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(Weights, Arena)> {
+pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(VulkanWeights, Arena)> {
     crate::threads::start_rayon()?;
     let tile_bytes = |matrix: &Matrix| TILE_ROWS * matrix.row_bytes();
     let (mut vectors, mut starts) = (Vec::<f32>::new(), Vec::new());
@@ -53,10 +53,10 @@ pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(Weights, Arena)>
 
     let largest = sizes.iter().fold(0, |largest, &size| largest.max(size as usize));
     let room = graph.matrices.iter().map(tile_bytes).fold(largest.min(STAGING_BYTES).max(vectors.len()), usize::max);
-    let mut staging = Buffer::new(context, room as u64, Place::Host)?;
+    let mut staging = Buffer::new(context, room as u64, MemoryKind::Host)?;
     let mut matrices = Vec::new();
     for (matrix, &region) in graph.matrices.iter().zip(&arena.regions) {
-        let (tiles, tile_bytes) = (Tiles::new(matrix, region.address)?, tile_bytes(matrix).max(1));
+        let (tiles, tile_bytes) = (TiledMatrix::new(matrix, region.address)?, tile_bytes(matrix).max(1));
         for first in (0..tiles.count).step_by(room / tile_bytes) {
             let count = (room / tile_bytes).min(tiles.count - first);
             send(
@@ -80,7 +80,7 @@ pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(Weights, Arena)>
         bytes.copy_from_slice(vectors);
         Ok(())
     })?;
-    Ok((Weights { matrices, vectors: starts.iter().map(|start| region.address + start).collect() }, arena))
+    Ok((VulkanWeights { matrices, vectors: starts.iter().map(|start| region.address + start).collect() }, arena))
 }
 
 fn send(

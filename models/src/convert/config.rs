@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use crate::{
     Dims, Error, Family, Result,
-    declared::{Declared, Scaling, Yarn},
     error::{one_line, quoted},
     files,
+    hyperparameters::{Hyperparameters, Scaling, Yarn},
 };
 
 #[derive(Deserialize)]
-struct Settings {
+struct HubConfig {
     num_hidden_layers: usize,
     hidden_size: usize,
     intermediate_size: usize,
@@ -26,13 +26,13 @@ struct Settings {
     #[serde(default)]
     tie_word_embeddings: bool,
     rope_theta: Option<f64>,
-    rope_scaling: Option<RopeSettings>,
+    rope_scaling: Option<HubRope>,
     /// Where transformers 5 keeps both of the above.
-    rope_parameters: Option<RopeSettings>,
+    rope_parameters: Option<HubRope>,
 }
 
 #[derive(Deserialize)]
-struct RopeSettings {
+struct HubRope {
     rope_type: Option<String>,
     r#type: Option<String>,
     rope_theta: Option<f64>,
@@ -43,11 +43,11 @@ struct RopeSettings {
     attention_factor: Option<f64>,
 }
 
-pub(super) fn read(path: &Path) -> Result<Declared> {
+pub(super) fn read(path: &Path) -> Result<Hyperparameters> {
     declare(files::read_json(path)?).map_err(|fault| Error::file(path, fault))
 }
 
-fn declare(mut json: Value) -> Result<Declared, String> {
+fn declare(mut json: Value) -> Result<Hyperparameters, String> {
     let family = Family::named(json["model_type"].as_str().ok_or("it names no model_type")?)?;
     json.as_object_mut().map_or(Ok(()), family.complete_config)?;
     let unsupported = [
@@ -59,7 +59,7 @@ fn declare(mut json: Value) -> Result<Declared, String> {
     if let Some((key, _)) = unsupported.iter().find(|(_, set)| *set) {
         return Err(format!("its {key} is not supported; use the model's plain BF16 weights or a GGUF file"));
     }
-    let settings = Settings::deserialize(json).map_err(|error| one_line(&error.to_string()))?;
+    let settings = HubConfig::deserialize(json).map_err(|error| one_line(&error.to_string()))?;
     let (hidden, heads, context) =
         (settings.hidden_size, settings.num_attention_heads, settings.max_position_embeddings);
     let rope = settings.rope_scaling.as_ref().or(settings.rope_parameters.as_ref());
@@ -73,7 +73,7 @@ fn declare(mut json: Value) -> Result<Declared, String> {
         head_dim: settings.head_dim.unwrap_or(hidden / heads.max(1)),
         vocab: settings.vocab_size,
     };
-    Declared {
+    Hyperparameters {
         family,
         dims,
         norm_eps: settings.rms_norm_eps,
@@ -85,7 +85,7 @@ fn declare(mut json: Value) -> Result<Declared, String> {
     .check()
 }
 
-impl RopeSettings {
+impl HubRope {
     fn scaling(&self, context: usize) -> Result<Scaling, String> {
         let factor = self.factor.ok_or("its RoPE scaling has no factor");
         match self.rope_type.as_deref().or(self.r#type.as_deref()) {

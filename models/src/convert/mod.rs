@@ -126,13 +126,13 @@ impl Folder {
 
     fn write(&self, name: &str, mix: Mix, path: &Path, progress: impl Fn(u64, u64)) -> Result<()> {
         qwen_run_kernels::threads::start_rayon()?;
-        let declared = config::read(&self.path.join(CONFIG))?;
-        let config = declared.config();
+        let hyperparameters = config::read(&self.path.join(CONFIG))?;
+        let config = hyperparameters.config();
         let mut weights = Safetensors::open(self, &config, mix)?;
         weights.check()?;
-        let vocabulary = tokenizer::read(&self.path, declared.dims.vocab)?;
+        let vocabulary = tokenizer::read(&self.path, hyperparameters.dims.vocab)?;
         let file = File::create(path).map_err(Error::io("create", path))?;
-        Export { name, declared, mix, vocabulary: &vocabulary }.write(&mut weights, &file, path, progress)?;
+        Export { name, hyperparameters, mix, vocabulary: &vocabulary }.write(&mut weights, &file, path, progress)?;
         file.sync_all().map_err(Error::io("write", path))?;
         Model::open(path).and_then(|model| model.tokenizer()).map(drop).map_err(|error| match error {
             Error::File { fault, .. } => Error::file(&self.path, fault),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{TEMPLATE, TOKENIZER, TOKENIZER_CONFIG};
 use crate::{
     Error, Result, files,
-    tokenizer::{Scheme, TokenType, Vocabulary},
+    tokenizer::{PreTokenizer, TokenType, TokenizerData},
 };
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ enum Merge {
     Pair([String; 2]),
 }
 
-pub(super) fn read(folder: &Path, logits: usize) -> Result<Vocabulary> {
+pub(super) fn read(folder: &Path, logits: usize) -> Result<TokenizerData> {
     let (path, settings_path) = (folder.join(TOKENIZER), folder.join(TOKENIZER_CONFIG));
     let description: Description = files::read_json(&path)?;
     let settings: Value = files::read_json(&settings_path)?;
@@ -80,7 +80,7 @@ pub(super) fn read(folder: &Path, logits: usize) -> Result<Vocabulary> {
         Merge::Joined(joined) => joined,
         Merge::Pair(pair) => pair.join(" "),
     });
-    Ok(Vocabulary {
+    Ok(TokenizerData {
         scheme,
         merges: merges.collect(),
         bos: named("bos_token"),
@@ -92,21 +92,21 @@ pub(super) fn read(folder: &Path, logits: usize) -> Result<Vocabulary> {
 }
 
 impl Description {
-    fn scheme(&self) -> Option<Scheme> {
+    fn scheme(&self) -> Option<PreTokenizer> {
         let is_bytes = |step: &Value, splits: bool| {
             step["type"] == "ByteLevel" && step["add_prefix_space"] != true && (step["use_regex"] != false) == splits
         };
         let scheme = match steps(&self.pre_tokenizer, "pretokenizers") {
-            [bytes] if is_bytes(bytes, true) => Scheme::Gpt2,
-            [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => Scheme::SmolLm,
-            [split, bytes] if is_bytes(bytes, false) => [Scheme::Qwen2, Scheme::Llama3]
+            [bytes] if is_bytes(bytes, true) => PreTokenizer::Gpt2,
+            [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => PreTokenizer::SmolLm,
+            [split, bytes] if is_bytes(bytes, false) => [PreTokenizer::Qwen2, PreTokenizer::Llama3]
                 .into_iter()
                 .find(|known| split["pattern"]["Regex"] == known.pattern())?,
             _ => return None,
         };
         let normalizes_alike = match steps(&self.normalizer, "normalizers") {
-            [] => scheme != Scheme::Qwen2,
-            [only] => scheme == Scheme::Qwen2 && only["type"] == "NFC",
+            [] => scheme != PreTokenizer::Qwen2,
+            [only] => scheme == PreTokenizer::Qwen2 && only["type"] == "NFC",
             _ => false,
         };
         normalizes_alike.then_some(scheme)

@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use qwen_run_kernels::{Matrix, RopePairs, Source, TensorType};
+use qwen_run_kernels::{Matrix, ReadAt, RopePairs, TensorType};
 use rayon::prelude::*;
 use safetensors::{Dtype, tensor::Metadata};
 
@@ -44,7 +44,7 @@ const NAMES: [(&str, &str); 14] = [
     ("ffn_down", "mlp.down_proj"),
 ];
 
-struct Stored {
+struct ShardTensor {
     file: Arc<OpenFile>,
     dtype: Dtype,
     shape: Vec<usize>,
@@ -55,7 +55,7 @@ pub(super) struct Safetensors<'a> {
     folder: &'a Path,
     config: &'a Config,
     mix: Mix,
-    tensors: BTreeMap<String, Stored>,
+    tensors: BTreeMap<String, ShardTensor>,
     used: BTreeSet<String>,
 }
 
@@ -67,7 +67,7 @@ impl<'a> Safetensors<'a> {
             let (table, data) = read_table(&file)?;
             for (name, info) in table.tensors() {
                 let offset = data + info.data_offsets.0 as u64;
-                let stored = Stored { file: file.clone(), dtype: info.dtype, shape: info.shape.clone(), offset };
+                let stored = ShardTensor { file: file.clone(), dtype: info.dtype, shape: info.shape.clone(), offset };
                 if tensors.insert(name.clone(), stored).is_some() {
                     return Err(Error::file(path, format!("another shard has the tensor {} too", quoted(&name))));
                 }
@@ -116,7 +116,7 @@ impl Weights for Safetensors<'_> {
         let rotates = name.ends_with(".attn_q.weight") || name.ends_with(".attn_k.weight");
         let interleave =
             (rotates && self.config.rope.pairs == RopePairs::Adjacent).then_some(self.config.dims.head_dim);
-        let source = Arc::new(Quantized { name: name.into(), original, kind, interleave });
+        let source = Arc::new(QuantizingReader { name: name.into(), original, kind, interleave });
         Ok(Matrix { kind, rows, cols, source, offset: 0 })
     }
 
@@ -142,7 +142,7 @@ fn read_table(file: &OpenFile) -> Result<(Metadata, u64)> {
 }
 
 /// A matrix in another type. It is read in whole rows.
-struct Quantized {
+struct QuantizingReader {
     name: String,
     original: Matrix,
     kind: TensorType,
@@ -151,7 +151,7 @@ struct Quantized {
     interleave: Option<usize>,
 }
 
-impl Quantized {
+impl QuantizingReader {
     fn rows(&self, first: usize, count: usize, out: &mut [u8]) -> qwen_run_kernels::Result<()> {
         let mut values = Vec::with_capacity(count * self.original.cols);
         for row in first..first + count {
@@ -166,7 +166,7 @@ impl Quantized {
     }
 }
 
-impl Source for Quantized {
+impl ReadAt for QuantizingReader {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         let row_bytes = self.original.cols / self.kind.block_size() * self.kind.type_size();
         assert!(offset.is_multiple_of(row_bytes as u64) && buffer.len().is_multiple_of(row_bytes), "whole rows");

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use qwen_run_kernels::Source;
+use qwen_run_kernels::ReadAt;
 
 use crate::{Error, Result};
 
@@ -46,7 +46,7 @@ impl OpenFile {
     }
 }
 
-impl Source for OpenFile {
+impl ReadAt for OpenFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.reader(offset).read_exact(buffer)
     }

@@ -11,7 +11,7 @@ use std::{fs::File, path::Path};
 
 pub use self::{script::Script, shapes::Shape, templates::TemplateKind};
 use self::{shapes::RandomWeights, vocabulary::Pieces};
-use crate::{Error, Mix, Result, declared::Declared, decoder::Weights, export::Export};
+use crate::{Error, Mix, Result, decoder::Weights, export::Export, hyperparameters::Hyperparameters};
 
 /// Writes a Qwen3 of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].
 ///
@@ -23,18 +23,18 @@ pub fn random(path: &Path, shape: &Shape) -> Result<()> {
     }
     let config = shape.config();
     let mut weights = RandomWeights::new(&config, Mix::Q4KM);
-    write(path, shape.declared(), Mix::Q4KM, &pieces, &TemplateKind::Hybrid, &mut weights)
+    write(path, shape.hyperparameters(), Mix::Q4KM, &pieces, &TemplateKind::Hybrid, &mut weights)
 }
 
 fn write(
     path: &Path,
-    declared: Declared,
+    hyperparameters: Hyperparameters,
     mix: Mix,
     pieces: &Pieces,
     template: &TemplateKind,
     weights: &mut impl Weights,
 ) -> Result<()> {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let export = Export { name: &name, declared, mix, vocabulary: &pieces.vocabulary(template.source()) };
+    let export = Export { name: &name, hyperparameters, mix, vocabulary: &pieces.vocabulary(template.source()) };
     export.write(weights, File::create(path).map_err(Error::io("create", path))?, path, |_, _| ())
 }

@@ -9,7 +9,7 @@ use half::f16;
 use qwen_run_kernels::{Matrix, TensorType};
 
 use super::{Shape, TemplateKind, vocabulary::Pieces};
-use crate::{Dims, Error, Mix, Result, declared::Declared, decoder::Weights};
+use crate::{Dims, Error, Mix, Result, decoder::Weights, hyperparameters::Hyperparameters};
 
 /// The logit of a certain follower. Tokens that a script does not name have 0.
 const CERTAIN: f32 = 32.0;
@@ -145,9 +145,9 @@ impl Script {
         }
 
         let dims = Dims { layers: 1, hidden, ffn: 256, heads: 2, kv_heads: 1, head_dim: 128, vocab };
-        let usual = Shape { dims, tied: false }.declared();
-        let declared = Declared { context: self.context.unwrap_or(usual.context), ..usual };
-        super::write(path, declared, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })
+        let usual = Shape { dims, tied: false }.hyperparameters();
+        let hyperparameters = Hyperparameters { context: self.context.unwrap_or(usual.context), ..usual };
+        super::write(path, hyperparameters, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })
     }
 }
 

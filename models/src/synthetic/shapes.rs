@@ -2,8 +2,8 @@
 
 use qwen_run_kernels::{Graph, Matrix, random};
 
-use crate::declared::{Declared, Scaling};
 use crate::decoder::{self, Weights};
+use crate::hyperparameters::{Hyperparameters, Scaling};
 use crate::{Config, Dims, Mix, Result, family::QWEN3};
 
 /// The sizes of a dense Qwen3.
@@ -44,11 +44,11 @@ impl Shape {
 
     /// A Qwen3 of this shape.
     pub fn config(&self) -> Config {
-        self.declared().config()
+        self.hyperparameters().config()
     }
 
-    pub(super) fn declared(&self) -> Declared {
-        Declared {
+    pub(super) fn hyperparameters(&self) -> Hyperparameters {
+        Hyperparameters {
             family: &QWEN3,
             dims: self.dims,
             norm_eps: 1e-6,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::tokenizer::{Scheme, TokenType, Vocabulary, alphabet::spell};
+use crate::tokenizer::{PreTokenizer, TokenType, TokenizerData, alphabet::spell};
 
 /// Qwen3's added tokens, apart from those for vision and code.
 const ADDED: [&str; 9] = [
@@ -79,14 +79,14 @@ impl Pieces {
         parts[0]
     }
 
-    pub fn vocabulary(&self, template: Option<String>) -> Vocabulary {
+    pub fn vocabulary(&self, template: Option<String>) -> TokenizerData {
         let describe = |token: &Vec<u8>| match ADDED.into_iter().find(|added| added.as_bytes() == token) {
             Some(added) if added.starts_with("<|") => (added.into(), TokenType::Control),
             Some(added) => (added.into(), TokenType::UserDefined),
             None => (spell(token), TokenType::Normal),
         };
-        Vocabulary {
-            scheme: Scheme::Qwen2,
+        TokenizerData {
+            scheme: PreTokenizer::Qwen2,
             tokens: self.tokens.iter().map(describe).collect(),
             merges: self.merges.clone(),
             bos: Some(self.ids["<|endoftext|>".as_bytes()]),

@@ -4,7 +4,7 @@ use regex::Regex;
 
 /// A way to cut text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scheme {
+pub(crate) enum PreTokenizer {
     Qwen2,
     Llama3,
     /// Llama 3's words, in a model that has no BOS token: llama.cpp's name for SmolLM3's tokenizer.
@@ -14,7 +14,7 @@ pub(crate) enum Scheme {
     SmolLm,
 }
 
-impl Scheme {
+impl PreTokenizer {
     pub const ALL: [Self; 5] = [Self::Qwen2, Self::SmolLm, Self::Llama3, Self::Smaug, Self::Gpt2];
 
     /// The value of `tokenizer.ggml.pre`.
@@ -49,19 +49,19 @@ impl Scheme {
 const LOOKAHEAD: &str = r"\s+(?!\S)|";
 
 pub(super) struct Splitter {
-    pub scheme: Scheme,
+    pub scheme: PreTokenizer,
     word: Regex,
 }
 
 impl Splitter {
-    pub fn new(scheme: Scheme) -> Self {
+    pub fn new(scheme: PreTokenizer) -> Self {
         let pattern = format!("^(?:{})", scheme.pattern().replace(LOOKAHEAD, ""));
         Self { scheme, word: Regex::new(&pattern).expect("the patterns are fixed") }
     }
 
     /// The words of `text`, which cover it.
     pub fn words<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
-        let stands_alone = |character: char| self.scheme == Scheme::SmolLm && character.is_numeric();
+        let stands_alone = |character: char| self.scheme == PreTokenizer::SmolLm && character.is_numeric();
         let stretches = text.split_inclusive(stands_alone).flat_map(move |stretch| {
             let before_digit = stretch.strip_suffix(stands_alone).unwrap_or(stretch);
             [before_digit, &stretch[before_digit.len()..]]
@@ -79,8 +79,8 @@ impl Splitter {
     fn word_len(&self, text: &str) -> Option<usize> {
         let word = self.word.find(text)?.as_str();
         let (before_last, last) = word.char_indices().next_back()?;
-        let ends_line =
-            matches!(last, '\r' | '\n') && matches!(self.scheme, Scheme::Qwen2 | Scheme::Llama3 | Scheme::Smaug);
+        let ends_line = matches!(last, '\r' | '\n')
+            && matches!(self.scheme, PreTokenizer::Qwen2 | PreTokenizer::Llama3 | PreTokenizer::Smaug);
         let gives_back = last.is_whitespace() && !ends_line && before_last > 0 && word.len() < text.len();
         Some(if gives_back { before_last } else { word.len() })
     }
@@ -89,7 +89,7 @@ impl Splitter {
 #[cfg(test)]
 mod tests {
     use tokenizers::{
-        OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, SplitDelimiterBehavior,
+        OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer as _, SplitDelimiterBehavior,
         pre_tokenizers::{digits::Digits, split::Split, split::SplitPattern},
     };
 
@@ -102,14 +102,14 @@ mod tests {
             "½", "森", "の", "。", "{\"", "!", "e\u{301}", "𩸽", "🙂", "\0", "\u{1c}",
         ];
         let mut rng = fastrand::Rng::with_seed(1);
-        for scheme in Scheme::ALL {
+        for scheme in PreTokenizer::ALL {
             let splitter = Splitter::new(scheme);
             let pattern = SplitPattern::Regex(scheme.pattern());
             let oracle = Split::new(pattern, SplitDelimiterBehavior::Isolated, false).unwrap();
             for _ in 0..2000 {
                 let text: String = (0..rng.usize(..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
                 let mut cut = PreTokenizedString::from(text.as_str());
-                if scheme == Scheme::SmolLm {
+                if scheme == PreTokenizer::SmolLm {
                     Digits::new(true).pre_tokenize(&mut cut).unwrap();
                 }
                 oracle.pre_tokenize(&mut cut).unwrap();

@@ -4,7 +4,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use qwen_run_kernels::TokenId;
 use tokenizers::models::bpe::{BPE, Vocab};
 
-use super::{Scheme, TokenKind, Tokenizer, alphabet, split::Splitter};
+use super::{PreTokenizer, TokenKind, Tokenizer, alphabet, split::Splitter};
 use crate::{
     Result,
     error::quoted,
@@ -33,8 +33,8 @@ pub(crate) enum TokenType {
 }
 
 /// A tokenizer that is to be written. Normal tokens and merges are spelled in the byte alphabet.
-pub(crate) struct Vocabulary {
-    pub scheme: Scheme,
+pub(crate) struct TokenizerData {
+    pub scheme: PreTokenizer,
     pub tokens: Vec<(String, TokenType)>,
     /// Each is two tokens and a space between them.
     pub merges: Vec<String>,
@@ -44,7 +44,7 @@ pub(crate) struct Vocabulary {
     pub template: Option<String>,
 }
 
-impl Vocabulary {
+impl TokenizerData {
     /// Adds the vocabulary to `entries`, padded to `logits` tokens.
     pub fn write(&self, logits: usize, entries: &mut Entries) {
         let padding = (self.tokens.len()..logits).map(|id| (format!("[PAD{id}]"), TokenType::Unused));
@@ -82,7 +82,8 @@ impl Tokenizer {
             id => Ok(id.map(|id| TokenId(id as u32))),
         };
         let mut end_of_turn = Vec::from_iter(named(EOS)?.into_iter().chain(named("tokenizer.ggml.eot_token_id")?));
-        let raw_prefix = if metadata.flag(ADD_BOS)?.unwrap_or(scheme == Scheme::Llama3) { named(BOS)? } else { None };
+        let raw_prefix =
+            if metadata.flag(ADD_BOS)?.unwrap_or(scheme == PreTokenizer::Llama3) { named(BOS)? } else { None };
 
         let (mut bytes, mut starts, mut kinds) = (Vec::new(), vec![0], Vec::with_capacity(count));
         let (mut spellings, mut added) = (Vocab::with_capacity(count), Vec::new());
@@ -131,15 +132,15 @@ impl Tokenizer {
     }
 
     /// The file's pre-tokenizer, or an error if its tokenizer is of a kind that is not supported.
-    pub(crate) fn scheme(metadata: &Metadata) -> Result<Scheme> {
+    pub(crate) fn scheme(metadata: &Metadata) -> Result<PreTokenizer> {
         let model = metadata.required(MODEL, Metadata::text)?;
         if model != "gpt2" {
             let fault = format!("its tokenizer is {}; only byte-level BPE (\"gpt2\") is supported", quoted(model));
             return Err(metadata.fault(fault));
         }
         let name = metadata.required(SCHEME, Metadata::text)?;
-        Scheme::ALL.into_iter().find(|scheme| scheme.name() == name).ok_or_else(|| {
-            let known = Scheme::ALL.map(Scheme::name).join(", ");
+        PreTokenizer::ALL.into_iter().find(|scheme| scheme.name() == name).ok_or_else(|| {
+            let known = PreTokenizer::ALL.map(PreTokenizer::name).join(", ");
             metadata.fault(format!("its pre-tokenizer is {}; the supported ones are {known}", quoted(name)))
         })
     }
@@ -166,7 +167,11 @@ fn classify(token: &str, code: i32) -> TokenKind {
     }
 }
 
-fn build_merges<'a>(scheme: Scheme, spellings: Vocab, merges: impl Iterator<Item = &'a [u8]>) -> Result<BPE, String> {
+fn build_merges<'a>(
+    scheme: PreTokenizer,
+    spellings: Vocab,
+    merges: impl Iterator<Item = &'a [u8]>,
+) -> Result<BPE, String> {
     // The builder panics on a merge that is longer than every token.
     let longest = spellings.keys().map(String::len).max().unwrap_or(0);
     let pairs = merges.enumerate().map(|(rank, merge)| {
@@ -176,6 +181,7 @@ fn build_merges<'a>(scheme: Scheme, spellings: Vocab, merges: impl Iterator<Item
     });
     let builder = BPE::builder().vocab_and_merges(spellings, pairs.collect::<Result<_, _>>()?);
     // A word that is a token stays whole. llama.cpp merges it under `smaug-bpe`, but SmolLM3's own tokenizer does not.
-    let built = builder.cache_capacity(0).ignore_merges(matches!(scheme, Scheme::Llama3 | Scheme::Smaug)).build();
+    let built =
+        builder.cache_capacity(0).ignore_merges(matches!(scheme, PreTokenizer::Llama3 | PreTokenizer::Smaug)).build();
     built.map_err(|error| format!("its merges do not fit its tokens: {}", quoted(&error.to_string())))
 }

@@ -6,8 +6,8 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, io, ptr};
 
 use super::args::{Kernel, Launch};
-use super::card::{Address, Card};
-use super::model::{self, Model};
+use super::card::{Address, CudaQueue};
+use super::driver::{self, CudaDriver};
 use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
 
 /// The twin of the struct in `library.cpp`.
@@ -72,7 +72,7 @@ static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
 
 /// The order in which blocks, warps and lanes run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum RunOrder {
     Ascending,
     Descending,
 }
@@ -80,7 +80,7 @@ pub enum Order {
 #[derive(Clone, Copy)]
 pub struct Emulated {
     library: &'static Library,
-    order: Order,
+    order: RunOrder,
     /// Decides how work is divided, and so which kernels run.
     multiprocessors: usize,
     /// The bytes that each loaded graph may allocate.
@@ -89,7 +89,7 @@ pub struct Emulated {
 
 impl Emulated {
     /// `None`, with a message, where there is no C++ compiler and this is not CI.
-    pub fn new(order: Order, multiprocessors: usize) -> Option<Self> {
+    pub fn new(order: RunOrder, multiprocessors: usize) -> Option<Self> {
         if LIBRARY.is_none() {
             assert!(env::var_os("CI").is_none(), "emulating CUDA needs a C++ compiler");
             eprintln!("skipped: emulating CUDA needs a C++ compiler");
@@ -97,8 +97,8 @@ impl Emulated {
         Some(Self { library: LIBRARY.as_ref()?, order, multiprocessors, memory: 1 << 30 })
     }
 
-    pub fn queue(&self) -> Queue {
-        Queue { device: *self, allocations: Mutex::default() }
+    pub fn queue(&self) -> EmulatedQueue {
+        EmulatedQueue { device: *self, allocations: Mutex::default() }
     }
 }
 
@@ -113,28 +113,28 @@ impl Device for Emulated {
     }
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Model::backend(self.queue(), graph)
+        CudaDriver::backend(self.queue(), graph)
     }
 
     fn bandwidth(&self) -> Result<f64> {
-        model::bandwidth(self.queue(), 1 << 16)
+        driver::bandwidth(self.queue(), 1 << 16)
     }
 }
 
 /// A queue that does everything at once, in the host's memory.
-pub struct Queue {
+pub struct EmulatedQueue {
     device: Emulated,
-    allocations: Mutex<Vec<(Allocation, Writer)>>,
+    allocations: Mutex<Vec<(Allocation, WrittenBy)>>,
 }
 
 /// Who fills an allocation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Writer {
+enum WrittenBy {
     Host,
     Kernels,
 }
 
-impl Card for Queue {
+impl CudaQueue for EmulatedQueue {
     type Recording = Vec<Launch>;
 
     fn id(&self) -> String {
@@ -157,7 +157,7 @@ impl Card for Queue {
         }
         // SAFETY: any size will do.
         let address = unsafe { (self.device.library.allocate)(bytes) };
-        self.allocations.lock().unwrap().push((Allocation { address, bytes }, Writer::Kernels));
+        self.allocations.lock().unwrap().push((Allocation { address, bytes }, WrittenBy::Kernels));
         Ok(Address(address))
     }
 
@@ -176,7 +176,7 @@ impl Card for Queue {
 
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
         let holds = |memory: &Allocation| (memory.address..memory.address + memory.bytes as u64).contains(&to.0);
-        self.allocations.lock().unwrap().iter_mut().find(|(memory, _)| holds(memory)).unwrap().1 = Writer::Host;
+        self.allocations.lock().unwrap().iter_mut().find(|(memory, _)| holds(memory)).unwrap().1 = WrittenBy::Host;
         // SAFETY: the caller's contract.
         unsafe { self.copy(Address(bytes.as_ptr() as u64), to, bytes.len()) }
     }
@@ -199,7 +199,7 @@ impl Card for Queue {
     unsafe fn replay(&self, launches: &Vec<Launch>) -> Result<()> {
         let allocations = self.allocations.lock().unwrap();
         let written: Vec<_> =
-            allocations.iter().filter(|(_, by)| *by == Writer::Kernels).map(|(memory, _)| *memory).collect();
+            allocations.iter().filter(|(_, by)| *by == WrittenBy::Kernels).map(|(memory, _)| *memory).collect();
         let run = self.device.library.run.lock().unwrap_or_else(PoisonError::into_inner);
         for &Launch { kernel, grid, threads, shared_bytes, ref args } in launches {
             let launch = HostLaunch {
@@ -207,7 +207,7 @@ impl Card for Queue {
                 grid,
                 threads,
                 shared_bytes,
-                descending: self.device.order == Order::Descending,
+                descending: self.device.order == RunOrder::Descending,
                 args: args.as_ptr(),
                 args_bytes: args.len(),
                 written: written.as_ptr(),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use cudarc::driver::{DriverError, result};
 
-use super::model::{self, Model};
+use super::driver::{self, CudaDriver};
 use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
 use context::Context;
 use stream::Stream;
@@ -31,12 +31,12 @@ struct Properties {
 }
 
 /// A card. Its kernels are compiled at its first use.
-pub struct Gpu {
+pub struct CudaDevice {
     properties: Properties,
     context: Mutex<Option<Arc<Context>>>,
 }
 
-impl Gpu {
+impl CudaDevice {
     pub fn all() -> Result<Vec<Self>> {
         let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
         // cudarc would panic without the library, and has no way to ask when another crate links it instead.
@@ -94,17 +94,17 @@ impl Gpu {
     }
 }
 
-impl Device for Gpu {
+impl Device for CudaDevice {
     fn info(&self) -> DeviceInfo {
         self.properties.info.clone()
     }
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Model::backend(self.stream()?, graph)
+        CudaDriver::backend(self.stream()?, graph)
     }
 
     fn bandwidth(&self) -> Result<f64> {
-        model::bandwidth(self.stream()?, SCAN_BYTES)
+        driver::bandwidth(self.stream()?, SCAN_BYTES)
     }
 }
 

@@ -6,7 +6,7 @@ use cudarc::driver::{DriverError, result, sys};
 
 use super::context::Context;
 use crate::cuda::args::Launch;
-use crate::cuda::card::{Address, Card};
+use crate::cuda::card::{Address, CudaQueue};
 use crate::{Error, Result};
 
 pub struct Stream {
@@ -65,7 +65,7 @@ impl Stream {
     }
 }
 
-impl Card for Stream {
+impl CudaQueue for Stream {
     type Recording = Recording;
 
     fn id(&self) -> String {

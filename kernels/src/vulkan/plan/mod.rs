@@ -5,7 +5,7 @@ mod products;
 
 use super::kernel::{Dispatch, Kernel, Operand};
 use super::repack::{Format, TILE_ROWS};
-use super::{tuning::Tuning, weights::Weights};
+use super::{tuning::Tuning, weights::VulkanWeights};
 use crate::gpu::{Activations, Bucket, CandidateWords, Op, PickLayout, Target};
 use crate::{Graph, Heads, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, VectorId};
 
@@ -51,7 +51,7 @@ pub struct Planner {
     pub tuning: Tuning,
     /// By [`Scratch`].
     pub scratch: Vec<u64>,
-    weights: Weights,
+    weights: VulkanWeights,
     pairs: RopePairs,
     /// The bits of the norms' epsilon.
     epsilon: usize,
@@ -61,7 +61,7 @@ pub struct Planner {
 
 impl Planner {
     /// A planner that still lacks the addresses of its scratch buffers.
-    pub fn new(graph: &Graph, weights: Weights, tuning: Tuning) -> Self {
+    pub fn new(graph: &Graph, weights: VulkanWeights, tuning: Tuning) -> Self {
         Self {
             vocab: graph.vocab,
             hidden: graph.hidden,

@@ -1,7 +1,7 @@
 //! The dispatch of a product.
 
 use super::{Planner, Scratch};
-use crate::vulkan::kernel::{Dispatch, Kernel, Mode, Operand};
+use crate::vulkan::kernel::{Dispatch, Epilogue, Kernel, Operand};
 use crate::vulkan::repack::TILE_ROWS;
 use crate::{MatrixId, gpu::Target};
 
@@ -9,10 +9,10 @@ impl Planner {
     /// Multiplies `rows` rows by one to three matrices.
     pub(super) fn product(&self, ids: &[MatrixId], operand: Operand, rows: usize, target: Target) -> Dispatch {
         let (mode, source, floats, next) = match target {
-            Target::Qkv => (Mode::Project, Scratch::Normed, Scratch::Qkv, Scratch::Inner),
-            Target::Logits { .. } => (Mode::Project, Scratch::Normed, Scratch::Logits, Scratch::Inner),
-            Target::Gated { .. } => (Mode::Gate, Scratch::Normed, Scratch::Hidden, Scratch::Inner),
-            Target::Residual { .. } => (Mode::Add, Scratch::Inner, Scratch::Hidden, Scratch::Normed),
+            Target::Qkv => (Epilogue::Project, Scratch::Normed, Scratch::Qkv, Scratch::Inner),
+            Target::Logits { .. } => (Epilogue::Project, Scratch::Normed, Scratch::Logits, Scratch::Inner),
+            Target::Gated { .. } => (Epilogue::Gate, Scratch::Normed, Scratch::Hidden, Scratch::Inner),
+            Target::Residual { .. } => (Epilogue::Add, Scratch::Inner, Scratch::Hidden, Scratch::Normed),
         };
         // An address that the kernel has no use for must be valid all the same.
         let (norm, wanted) = match target {
@@ -27,7 +27,7 @@ impl Planner {
         let tiles_before = |index: usize| matrices.iter().take(index).map(|matrix| matrix.count).sum::<usize>();
         let (blocks, all_tiles) = (matrices[0].blocks, tiles_before(3));
         // The matrices behind each output.
-        let sharers = if mode == Mode::Gate { 2 } else { 1 };
+        let sharers = if mode == Epilogue::Gate { 2 } else { 1 };
         let tiles = all_tiles / sharers;
 
         let dispatch = match operand {

@@ -77,7 +77,7 @@ impl Yarn {
 
 /// A [`Config`] before its position embedding is worked out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Declared {
+pub(crate) struct Hyperparameters {
     pub family: &'static Family,
     pub dims: Dims,
     pub norm_eps: f32,
@@ -87,7 +87,7 @@ pub(crate) struct Declared {
     pub tied: bool,
 }
 
-impl Declared {
+impl Hyperparameters {
     pub fn config(&self) -> Config {
         let &Self { family, dims, norm_eps, mut context, tied, .. } = self;
         let mut rope = Rope::new(family.rope_pairs, dims.head_dim, self.rope_base);

@@ -7,7 +7,7 @@ use crate::{Backend, BlockId, Candidate, Graph, HeadRows, Pick, Result, Rope, St
 const MAX_RECORDINGS: usize = 64;
 
 /// A [`Backend`] over a [`Driver`].
-pub struct Replay<D: Driver> {
+pub struct GpuBackend<D: Driver> {
     /// The most recently used come last. Declared before the driver, so as to be dropped before it.
     recordings: Vec<(Pass, D::Recording)>,
     cache: Slabs<D>,
@@ -22,7 +22,7 @@ pub struct Replay<D: Driver> {
     logits: Vec<f32>,
 }
 
-impl<D: Driver> Replay<D> {
+impl<D: Driver> GpuBackend<D> {
     /// Wraps a driver that has loaded `graph`.
     pub fn new(driver: D, graph: &Graph) -> Self {
         Self {
@@ -56,7 +56,7 @@ impl<D: Driver> Replay<D> {
     }
 }
 
-impl<D: Driver> Backend for Replay<D> {
+impl<D: Driver> Backend for GpuBackend<D> {
     fn widths(&self) -> Widths {
         self.driver.widths()
     }
@@ -112,7 +112,7 @@ impl<D: Driver> Backend for Replay<D> {
     }
 }
 
-impl<D: Driver> Drop for Replay<D> {
+impl<D: Driver> Drop for GpuBackend<D> {
     fn drop(&mut self) {
         // A wait fails only on a lost device, which runs nothing any more.
         let _ = self.driver.wait();

@@ -5,37 +5,37 @@ use std::{collections::BTreeMap, collections::BTreeSet, sync::Arc, time::Instant
 use bytemuck::Zeroable;
 
 use super::args::{self, Kernel, Launch, WARP};
-use super::card::{Buffer, Card};
+use super::card::{Buffer, CudaQueue};
 use super::geometry::{
     AttentionGrid, DECODE_ROWS, MAX_BLOCK_ROWS, PANEL_BYTES, PANEL_COLS, PANEL_ROWS, PARTIALS_BYTES,
 };
 use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
-use super::weights::Weights;
-use crate::gpu::{self, CandidateWords, Driver, Op, Pass, PickLayout, Replay};
+use super::weights::CudaWeights;
+use crate::gpu::{self, CandidateWords, Driver, GpuBackend, Op, Pass, PickLayout};
 use crate::{Backend, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, Widths};
 
-pub struct Model<C: Card> {
+pub struct CudaDriver<C: CudaQueue> {
     pub(super) card: Arc<C>,
     pub(super) vocab: usize,
     pub(super) norm_eps: f32,
     pub(super) pairs: RopePairs,
-    pub(super) weights: Weights<C>,
-    pub(super) memory: Memory<C>,
+    pub(super) weights: CudaWeights<C>,
+    pub(super) memory: Scratch<C>,
     pub(super) attention: AttentionGrid,
     selection: Selection,
 }
 
 /// Everything that a step reads or writes, apart from weights and the cache.
-pub struct Memory<C: Card> {
+pub struct Scratch<C: CudaQueue> {
     pub step: Buffer<C>,
     pub picks: Buffer<C>,
     pub hidden: Buffer<C>,
     /// The residual stream times the next norm's weights.
-    pub normed: Quantized<C>,
+    pub normed: QuantizedRows<C>,
     pub qkv: Buffer<C>,
     /// What is projected back to the residual stream, by its width, since each has padding of its own that stays zero.
-    pub inner: BTreeMap<usize, Quantized<C>>,
+    pub inner: BTreeMap<usize, QuantizedRows<C>>,
     /// For the splits of attention or of a product. A launch that splits has at most a block for each multiprocessor.
     pub partials: Buffer<C>,
     /// A counter for each such block of attention, or for each four rows of such a block of a product.
@@ -46,7 +46,7 @@ pub struct Memory<C: Card> {
 }
 
 /// The input of a product.
-pub struct Quantized<C: Card> {
+pub struct QuantizedRows<C: CudaQueue> {
     pub view: args::Activations,
     _buffer: Buffer<C>,
 }
@@ -61,7 +61,7 @@ struct Selection {
     one_pick: Vec<CandidateWords>,
 }
 
-impl<C: Card> Quantized<C> {
+impl<C: CudaQueue> QuantizedRows<C> {
     fn new(card: &Arc<C>, width: usize) -> Result<Self> {
         let across = width.div_ceil(PANEL_COLS);
         let buffer =
@@ -71,7 +71,7 @@ impl<C: Card> Quantized<C> {
     }
 }
 
-impl<C: Card> Memory<C> {
+impl<C: CudaQueue> Scratch<C> {
     fn new(card: &Arc<C>, graph: &Graph, attention: &AttentionGrid) -> Result<Self> {
         let sizes = gpu::Activations::new(graph, MAX_ROWS);
         let widths: BTreeSet<_> = graph.layers.iter().flat_map(Layer::inner_widths).collect();
@@ -81,9 +81,12 @@ impl<C: Card> Memory<C> {
             step: words(sizes.step_words)?,
             picks: words(sizes.pick_words)?,
             hidden: words(sizes.hidden)?,
-            normed: Quantized::new(card, graph.hidden)?,
+            normed: QuantizedRows::new(card, graph.hidden)?,
             qkv: words(sizes.qkv)?,
-            inner: widths.into_iter().map(|width| Ok((width, Quantized::new(card, width)?))).collect::<Result<_>>()?,
+            inner: widths
+                .into_iter()
+                .map(|width| Ok((width, QuantizedRows::new(card, width)?)))
+                .collect::<Result<_>>()?,
             partials: Buffer::new(card, attention.split_blocks * PARTIALS_BYTES)?,
             arrivals: Buffer::zeroed(card, attention.split_blocks * DECODE_ROWS / 4 * size_of::<u32>())?,
             logits: words(MAX_OUTPUTS * graph.vocab.next_multiple_of(GROUP))?,
@@ -92,14 +95,14 @@ impl<C: Card> Memory<C> {
     }
 }
 
-impl<C: Card> Model<C> {
+impl<C: CudaQueue> CudaDriver<C> {
     pub fn load(card: C, graph: &Graph) -> Result<Self> {
         let (card, graph) = (Arc::new(card), gpu::convert(graph)?);
         let attention = AttentionGrid::new(&graph, card.multiprocessors())?;
         gpu::check_fit(&card.id(), &graph, card.free_bytes()?)?;
         Ok(Self {
-            memory: Memory::new(&card, &graph, &attention)?,
-            weights: Weights::load(&card, &graph)?,
+            memory: Scratch::new(&card, &graph, &attention)?,
+            weights: CudaWeights::load(&card, &graph)?,
             vocab: graph.vocab,
             norm_eps: graph.norm_eps,
             pairs: graph.rope.pairs,
@@ -110,11 +113,11 @@ impl<C: Card> Model<C> {
     }
 
     pub fn backend(card: C, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Replay::new(Self::load(card, graph)?, graph)))
+        Ok(Box::new(GpuBackend::new(Self::load(card, graph)?, graph)))
     }
 }
 
-impl<C: Card> Driver for Model<C> {
+impl<C: CudaQueue> Driver for CudaDriver<C> {
     type Recording = (Pass, C::Recording);
     type Slab = Buffer<C>;
 
@@ -189,7 +192,7 @@ impl<C: Card> Driver for Model<C> {
 }
 
 /// The best of a few readings of `bytes` of the card's memory, or of half of what is free, in bytes a second.
-pub fn bandwidth<C: Card>(card: C, bytes: usize) -> Result<f64> {
+pub fn bandwidth<C: CudaQueue>(card: C, bytes: usize) -> Result<f64> {
     const WARPS: usize = 8;
     const BLOCK_BYTES: usize = WARPS * WARP * 128;
     const SCANS: usize = 8;
