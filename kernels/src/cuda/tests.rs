@@ -190,8 +190,11 @@ fn the_cache_fills_the_card_and_is_given_back() {
     assert!(backend.allocate_block(BlockId(blocks)).unwrap_err().is_out_of_memory());
     (0..blocks).for_each(|block| backend.free_block(BlockId(block)));
     assert_eq!(backend.free_memory().unwrap(), room);
-    // These lie in other slabs, so the first ones must be gone.
-    (blocks..2 * blocks).for_each(|block| backend.allocate_block(BlockId(block)).unwrap());
+    // Holes in every slab of a full card are used again.
+    (0..blocks).for_each(|block| backend.allocate_block(BlockId(block)).unwrap());
+    (0..blocks).step_by(2).for_each(|block| backend.free_block(BlockId(block)));
+    (0..blocks).step_by(2).for_each(|block| backend.allocate_block(BlockId(blocks + block)).unwrap());
+    assert_eq!(backend.free_memory().unwrap(), 0);
 }
 
 #[test]

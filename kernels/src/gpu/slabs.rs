@@ -1,8 +1,10 @@
 //! The KV cache on a GPU: slabs of a few blocks each, allocated and freed one by one. Nothing ever moves, and kernels
 //! get each block's address with the step, so recordings outlive any change here.
 
+use std::{collections::BTreeSet, ops::Range};
+
 use super::Driver;
-use crate::{BlockId, Result};
+use crate::{BlockId, Error, Result};
 
 /// A slab is small enough to leave little memory unused, and large enough for Vulkan's 4,096 allocations to fill a card.
 const SLAB_BYTES: usize = 64 << 20;
@@ -11,12 +13,15 @@ const MAX_SLAB_BLOCKS: usize = 16;
 /// What the cache leaves free for the driver's own use: recordings, pipelines and staging.
 const HEADROOM: u64 = 64 << 20;
 
-/// Block `i` lies in slab `i / slab_blocks`.
 pub(super) struct Slabs<D: Driver> {
     block_bytes: usize,
     slab_blocks: usize,
-    /// Each slab that exists, and how many of its blocks are allocated.
-    slabs: Vec<Option<(D::Slab, usize)>>,
+    /// Slot `i` lies in slab `i / slab_blocks`. A slab whose slots are all vacant is freed.
+    slabs: Vec<Option<D::Slab>>,
+    /// The slots of existing slabs that hold no block.
+    vacant: BTreeSet<usize>,
+    /// By block, the slot of each that is allocated.
+    slots: Vec<usize>,
 }
 
 /// The blocks in each slab.
@@ -32,7 +37,13 @@ pub(super) fn least_bytes(block_bytes: usize) -> u64 {
 impl<D: Driver> Slabs<D> {
     pub fn new(block_bytes: usize) -> Self {
         // A graph without attention has empty blocks, but no driver allocates nothing.
-        Self { block_bytes: block_bytes.max(4), slab_blocks: slab_blocks(block_bytes), slabs: Vec::new() }
+        Self {
+            block_bytes: block_bytes.max(4),
+            slab_blocks: slab_blocks(block_bytes),
+            slabs: Vec::new(),
+            vacant: BTreeSet::new(),
+            slots: Vec::new(),
+        }
     }
 
     fn slab_bytes(&self) -> usize {
@@ -41,39 +52,49 @@ impl<D: Driver> Slabs<D> {
 
     /// The bytes of the blocks that could still be allocated.
     pub fn free_memory(&self, driver: &D) -> Result<u64> {
-        let vacant: usize = self.slabs.iter().flatten().map(|(_, used)| self.slab_blocks - used).sum();
         let (free, slab_bytes) = (driver.free_memory()?.saturating_sub(HEADROOM), self.slab_bytes() as u64);
-        Ok((vacant * self.block_bytes) as u64 + free / slab_bytes * slab_bytes)
+        Ok((self.vacant.len() * self.block_bytes) as u64 + free / slab_bytes * slab_bytes)
     }
 
     pub fn allocate(&mut self, driver: &mut D, block: BlockId) -> Result<()> {
-        let (index, needed) = (block.index() / self.slab_blocks, self.slab_bytes());
-        self.slabs.resize_with(self.slabs.len().max(index + 1), || None);
-        match &mut self.slabs[index] {
-            Some((_, used)) => *used += 1,
-            none => {
-                let available = driver.free_memory()?.saturating_sub(HEADROOM);
-                if needed as u64 > available {
-                    return Err(crate::Error::OutOfMemory { device: driver.id(), needed: needed as u64, available });
-                }
-                *none = Some((driver.allocate_slab(needed)?, 1));
-            }
-        }
+        let slot = self.vacant.pop_first().map_or_else(|| self.add_slab(driver), Ok)?;
+        self.slots.resize(self.slots.len().max(block.index() + 1), 0);
+        self.slots[block.index()] = slot;
         Ok(())
     }
 
+    /// Returns the new slab's first slot. The rest are vacant.
+    fn add_slab(&mut self, driver: &mut D) -> Result<usize> {
+        let (needed, available) = (self.slab_bytes() as u64, driver.free_memory()?.saturating_sub(HEADROOM));
+        if needed > available {
+            return Err(Error::OutOfMemory { device: driver.id(), needed, available });
+        }
+        let index = self.slabs.iter().position(Option::is_none).unwrap_or(self.slabs.len());
+        self.slabs.resize_with(self.slabs.len().max(index + 1), || None);
+        self.slabs[index] = Some(driver.allocate_slab(self.slab_bytes())?);
+        self.vacant.extend(self.slots_of(index).skip(1));
+        Ok(self.slots_of(index).start)
+    }
+
     pub fn free(&mut self, block: BlockId) {
-        let slab = &mut self.slabs[block.index() / self.slab_blocks];
-        slab.take_if(|(_, used)| {
-            *used -= 1;
-            *used == 0
-        });
+        let slot = self.slots[block.index()];
+        let index = slot / self.slab_blocks;
+        self.vacant.insert(slot);
+        if self.vacant.range(self.slots_of(index)).count() == self.slab_blocks {
+            self.slots_of(index).for_each(|slot| _ = self.vacant.remove(&slot));
+            self.slabs[index] = None;
+        }
+    }
+
+    fn slots_of(&self, slab: usize) -> Range<usize> {
+        slab * self.slab_blocks..(slab + 1) * self.slab_blocks
     }
 
     /// The slab of an allocated block, and the block's offset in it.
     fn locate(&self, block: BlockId) -> (&D::Slab, usize) {
-        let (slab, _) = self.slabs[block.index() / self.slab_blocks].as_ref().expect("the block is allocated");
-        (slab, block.index() % self.slab_blocks * self.block_bytes)
+        let slot = self.slots[block.index()];
+        let slab = self.slabs[slot / self.slab_blocks].as_ref().expect("the block is allocated");
+        (slab, slot % self.slab_blocks * self.block_bytes)
     }
 
     pub fn address(&self, block: BlockId) -> u64 {

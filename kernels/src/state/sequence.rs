@@ -73,7 +73,7 @@ impl Sequence {
         self.tokens.iter().zip(tokens).take_while(|(a, b)| a == b).count()
     }
 
-    /// Becomes its own [`fork`](Self::fork).
+    /// Becomes its own [`fork`](Self::fork), whatever is committed.
     pub fn truncate(&mut self, len: usize) {
         self.committed = self.committed.min(len);
         self.roll_back(len);
