@@ -1,5 +1,7 @@
 //! Why the engine could not do what it was asked.
 
+use qwen_run_kernels::memory::Bytes;
+
 use crate::{Answer, FormatError};
 
 /// A result whose error is [`Error`].
@@ -40,7 +42,7 @@ pub enum Error {
     #[error("{0}")]
     Io(String),
     /// The request needs more memory than there is, even with nothing else running.
-    #[error("the request needs {} MB of memory, but {} MB are available; shorten it", .needed.div_ceil(1_000_000), .available / 1_000_000)]
+    #[error("the request needs {} for its KV cache, but there is room for {}; shorten it, or free some memory", Bytes::at_least(*.needed), Bytes::at_most(*.available))]
     #[non_exhaustive]
     TooLarge {
         /// The bytes that it needs.

@@ -28,6 +28,7 @@ pub struct EngineBuilder {
     threads: Option<usize>,
     pub(crate) context: Option<usize>,
     parallel: usize,
+    max_cache_bytes: Option<u64>,
     pub(crate) offline: bool,
     progress: Option<OnProgress>,
 }
@@ -40,6 +41,7 @@ impl EngineBuilder {
             threads: None,
             context: None,
             parallel: DEFAULT_PARALLEL,
+            max_cache_bytes: None,
             offline: false,
             progress: None,
         }
@@ -63,6 +65,12 @@ impl EngineBuilder {
     /// The most requests that share a step, from 1 to 32. More wait their turn. The default is 8.
     pub fn parallel(self, parallel: usize) -> Self {
         Self { parallel, ..self }
+    }
+
+    /// The most memory for the KV cache of all requests together. The default is what the machine, its container or
+    /// the device has free. Requests wait for their share, and one that cannot fit alone is [`Error::TooLarge`].
+    pub fn max_cache_bytes(self, bytes: u64) -> Self {
+        Self { max_cache_bytes: Some(bytes), ..self }
     }
 
     /// Forbids the network, as `HF_HUB_OFFLINE=1` does.
@@ -126,7 +134,7 @@ impl EngineBuilder {
         };
         Engine::start(
             Loaded { info, vocabulary, prompter, defaults: located.defaults },
-            Scheduler::new(runner, self.parallel),
+            Scheduler::new(runner, self.parallel, self.max_cache_bytes),
         )
     }
 

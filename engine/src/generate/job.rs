@@ -39,6 +39,12 @@ pub struct Job {
     reply: Reply,
     /// It has read a start of the reply's tokens, never the last one.
     sequence: Sequence,
+    /// The tokens that it had to read when it last started.
+    prefill_tokens: usize,
+    /// Whether it has read those.
+    is_decoding: bool,
+    /// The sequence's length before this step.
+    read: usize,
     /// This step's rows, and how many of the last want logits.
     rows: Vec<TokenId>,
     wanted: usize,
@@ -52,8 +58,23 @@ pub struct Job {
 impl Job {
     pub fn new(reply: Reply, options: JobOptions) -> Self {
         let usage = Usage { prompt_tokens: reply.tokens.len(), ..Usage::default() };
-        let (sequence, rows, wanted, outputs, started, prefilled, error) = Default::default();
-        Self { options, reply, sequence, rows, wanted, outputs, usage, started, prefilled, error }
+        let (sequence, prefill_tokens, is_decoding, read, rows, wanted, outputs, started, prefilled, error) =
+            Default::default();
+        Self {
+            options,
+            reply,
+            sequence,
+            prefill_tokens,
+            is_decoding,
+            read,
+            rows,
+            wanted,
+            outputs,
+            usage,
+            started,
+            prefilled,
+            error,
+        }
     }
 
     /// The prompt and the reply.
@@ -66,7 +87,20 @@ impl Job {
     }
 
     pub fn is_decoding(&self) -> bool {
-        self.prefilled.is_some()
+        self.is_decoding
+    }
+
+    /// The tokens that may come from another sequence: those that are final, short of one that must give logits.
+    pub fn reusable(&self) -> &[TokenId] {
+        &self.reply.tokens[..self.reply.settled() - 1]
+    }
+
+    pub fn unread(&self) -> usize {
+        self.reply.tokens.len() - self.sequence.len()
+    }
+
+    pub fn prefill_tokens(&self) -> usize {
+        self.prefill_tokens
     }
 
     pub fn is_over(&self) -> bool {
@@ -97,16 +131,32 @@ impl Job {
         self.error = Some(error);
     }
 
-    /// Begins from `cached`, a start of the prompt.
+    /// Begins, or goes on after it was preempted, from `cached`: a start of its [`reusable`](Self::reusable) tokens.
     pub fn start(&mut self, cached: Sequence, history: &DraftHistory) -> Result<()> {
-        self.started = Some(Instant::now());
-        self.usage.cached_tokens = cached.len();
+        if self.started.is_none() {
+            self.started = Some(Instant::now());
+            self.usage.cached_tokens = cached.len();
+            self.options.format.iter().for_each(|format| self.reply.drafter.recall(history.answers(format)));
+        }
         self.sequence = cached;
-        self.options.format.iter().for_each(|format| self.reply.drafter.recall(history.answers(format)));
+        self.prefill_tokens = self.unread();
         self.reply.take_forced()
     }
 
+    /// Gives up its cache. The reply stays, and is read again like a prompt.
+    pub fn preempt(&mut self) {
+        (self.sequence, self.is_decoding) = (Sequence::default(), false);
+        self.sit_out();
+    }
+
+    /// Goes back to before a step that has failed.
+    pub fn undo_step(&mut self) -> Result<()> {
+        self.sequence.roll_back(self.read);
+        self.outputs.first().map_or(Ok(()), |output| self.reply.guide.restore(output.before))
+    }
+
     pub fn sit_out(&mut self) {
+        self.read = self.sequence.len();
         self.rows.clear();
         self.outputs.clear();
         self.reply.drafter.clear();
@@ -180,10 +230,12 @@ impl Job {
     /// Samples at each output for as long as the draft agrees. `selected` answers its picks, and `logits` holds its
     /// outputs if it needs them.
     pub fn accept(&mut self, selected: &[Vec<Candidate>], logits: &[f32], history: &mut DraftHistory) -> Result<()> {
-        self.usage.steps += usize::from(self.is_decoding() && !self.rows.is_empty());
+        self.usage.steps += usize::from(self.is_decoding && !self.rows.is_empty());
+        self.sequence.commit(self.reusable().len());
         if self.wanted == 0 || self.error.is_some() {
             return Ok(());
         }
+        self.is_decoding = true;
         self.prefilled.get_or_insert_with(Instant::now);
         let (reply, outputs) = (&mut self.reply, std::mem::take(&mut self.outputs));
         let (mut selected, vocab) = (selected.iter(), logits.len() / outputs.len());
@@ -210,7 +262,7 @@ impl Job {
             reply.accept(token, if output.forced.is_some() { &[] } else { candidates }, distribution.as_ref())?;
         }
         let agreed = read[settled..].iter().zip(&reply.tokens[settled..]).take_while(|(a, b)| a == b).count();
-        self.sequence.truncate((settled + agreed).min(reply.tokens.len() - 1));
+        self.sequence.roll_back((settled + agreed).min(reply.tokens.len() - 1));
         reply.take_forced()
     }
 
@@ -237,6 +289,7 @@ impl Job {
             Usage { thinking_tokens, answer_tokens, ..self.usage },
             Timings::new(prefilled - started, now - prefilled),
         );
+        self.sequence.commit(self.sequence.len());
         self.sequence
     }
 }

@@ -1,16 +1,19 @@
 //! Generation: from a prepared prompt to thinking and an answer, for many requests at once.
 //!
-//! [`scheduler`] is the loop, [`job`] is one request's part in a step, and [`guide`] says what may come next.
+//! [`scheduler`] is the loop. [`admission`] decides which jobs run within the [`memory`], and [`rows`] shares a step
+//! among them. [`job`] is one request's part in a step, and [`guide`] says what may come next.
 //! A [`reply`] takes the sampled tokens, with a [`search`] over whole values and a check for [`loops`].
 
+mod admission;
 mod draft;
 mod guide;
 mod job;
 mod logprobs;
 mod loops;
-mod prefixes;
+mod memory;
 mod reply;
 mod report;
+mod rows;
 mod scheduler;
 mod search;
 mod text;

@@ -7,6 +7,7 @@ mod command;
 mod grounding;
 mod labels;
 mod loops;
+mod memory;
 mod sharing;
 mod shortcuts;
 mod text;

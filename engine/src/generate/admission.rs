@@ -1,0 +1,136 @@
+//! Which jobs run, given the memory that there is.
+//!
+//! A job starts once its prompt and the start of its reply fit beside those of the running jobs. Replies can outgrow
+//! that. The newest job then gives up its cache and waits again, so the oldest always gets on.
+
+use std::collections::VecDeque;
+
+use qwen_run_kernels::{Runner, Sequence};
+
+use super::draft::DraftHistory;
+use super::job::Job;
+use super::memory::CacheMemory;
+use crate::Error;
+
+/// A job waits for another to read their shared prompt if that saves at least this many tokens.
+const WORTH_WAITING: usize = 16;
+/// Each running job has room set aside for this many more tokens.
+const RESERVED_TOKENS: usize = 128;
+/// How many jobs may start ahead of one that waits for memory, before the queue waits with it.
+const MAX_OVERTAKERS: usize = 32;
+
+pub struct Jobs {
+    /// The most jobs that run at once.
+    parallel: usize,
+    waiting: VecDeque<Job>,
+    /// Oldest first.
+    pub running: Vec<Job>,
+    memory: CacheMemory,
+    /// The jobs that have started ahead of the one that has waited longest for memory.
+    overtakers: usize,
+}
+
+impl Jobs {
+    pub fn new(parallel: usize, memory: CacheMemory) -> Self {
+        Self { parallel, waiting: VecDeque::new(), running: Vec::new(), memory, overtakers: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Queues a job, or fails it at once if its prompt would not fit even alone.
+    pub fn add(&mut self, mut job: Job, runner: &Runner) {
+        let needed = runner.state_bytes(job.tokens().len());
+        if needed > self.memory.capacity(runner) && needed > self.memory.measure(runner) {
+            job.fail(Error::TooLarge { needed, available: self.memory.capacity(runner) });
+        }
+        self.waiting.push_back(job);
+    }
+
+    /// Starts waiting jobs, oldest first, each from the longest prefix that any sequence has read.
+    pub fn admit(&mut self, runner: &Runner, history: &DraftHistory) {
+        let (mut next, mut is_blocked) = (0, false);
+        while self.running.len() < self.parallel
+            && !(is_blocked && self.overtakers >= MAX_OVERTAKERS)
+            && let Some(job) = self.waiting.get(next)
+        {
+            next += 1;
+            let cached = self.longest_prefix(job);
+            let shared = |other: &Job| other.tokens().iter().zip(job.reusable()).take_while(|(a, b)| a == b).count();
+            if self.running.iter().any(|other| !other.is_decoding() && shared(other) >= cached.len() + WORTH_WAITING) {
+                continue;
+            }
+            let reserve = |job: &Job, read: &Sequence| {
+                runner.growth_bytes(read, job.tokens().len() - read.len() + RESERVED_TOKENS)
+            };
+            let needed =
+                || reserve(job, &cached) + self.running.iter().map(|it| reserve(it, it.sequence())).sum::<u64>();
+            if !self.memory.make_room(needed, runner) && !self.running.is_empty() {
+                is_blocked = true;
+                continue;
+            }
+            self.overtakers = if is_blocked { self.overtakers + 1 } else { 0 };
+            next -= 1;
+            self.running.extend(self.waiting.remove(next).map(|mut job| {
+                job.attempt(|job| job.start(cached, history));
+                job
+            }));
+        }
+    }
+
+    fn longest_prefix(&self, job: &Job) -> Sequence {
+        let sequences = self.memory.prefixes().chain(self.running.iter().map(Job::sequence));
+        let shared = sequences.map(|sequence| (sequence.shared_with(job.reusable()), sequence));
+        shared
+            .max_by_key(|(shared, _)| *shared)
+            .map_or_else(Sequence::default, |(shared, sequence)| sequence.fork(shared))
+    }
+
+    /// Makes room for the rows that the running jobs have planned. False if a job had to go for that.
+    pub fn make_room(&mut self, runner: &Runner) -> bool {
+        let needed = || self.running.iter().map(|job| runner.growth_bytes(job.sequence(), job.width().0)).sum();
+        if self.memory.make_room(needed, runner) {
+            return true;
+        }
+        let (needed, available) = (runner.bytes_in_use() + needed(), self.memory.capacity(runner));
+        self.shed(Error::TooLarge { needed, available });
+        false
+    }
+
+    /// Frees some memory after the device has refused it, although it seemed to be there.
+    pub fn relieve(&mut self, error: Error, runner: &Runner) {
+        if !self.memory.clear() {
+            self.shed(error);
+        }
+        self.memory.measure(runner);
+    }
+
+    /// Preempts the newest job. If it is the only one, it fails with `error`.
+    fn shed(&mut self, error: Error) {
+        if let [only] = &mut self.running[..] {
+            only.fail(error);
+        } else if let Some(mut newest) = self.running.pop() {
+            newest.preempt();
+            self.waiting.push_front(newest);
+        }
+    }
+
+    /// Ends the running jobs, and forgets all that the device has computed.
+    pub fn fail_running(&mut self, error: &Error) {
+        self.memory.clear();
+        self.running.iter_mut().for_each(|job| job.fail(error.clone()));
+    }
+
+    /// Tells the callers of the jobs that are over, and keeps their sequences as prefixes.
+    pub fn retire(&mut self, runner: &Runner, history: &mut DraftHistory) {
+        if self.waiting.iter().any(Job::is_over) {
+            let (over, waiting): (VecDeque<_>, _) = self.waiting.drain(..).partition(Job::is_over);
+            self.waiting = waiting;
+            self.running.extend(over);
+        }
+        for job in self.running.extract_if(.., |job| job.is_over()) {
+            self.memory.keep(job.retire(history), runner);
+        }
+    }
+}

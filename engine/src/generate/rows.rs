@@ -1,0 +1,54 @@
+//! Shares out the rows of a step among the running jobs.
+//!
+//! Jobs that are decoding come first, and prompts get the rest in order of arrival. That is the fastest way through a
+//! batch, but a short request behind a long prompt would wait for all of it, and then for a chunk with each token. So
+//! while there is such a request, each chunk is followed by about as much time in steps without the long prompt.
+
+use qwen_run_kernels::{MAX_OUTPUTS, Widths};
+
+use super::draft::{DraftBudget, DraftHistory};
+use super::job::Job;
+
+/// What a drafted token costs beyond its row, in steps: mostly its mask.
+const DRAFT_OVERHEAD: f32 = 0.03;
+
+#[derive(Default)]
+pub struct RowPlanner {
+    /// The cost of the steps since a long prompt last had rows, where a step with one row costs 1.
+    overtaken: f32,
+}
+
+impl RowPlanner {
+    /// `jobs` are oldest first.
+    pub fn plan(&mut self, jobs: &mut [Job], widths: Widths, history: &DraftHistory) {
+        let cost = |rows: usize| 1.0 + widths.row_cost * rows as f32;
+        let mut longest = 0;
+        let is_short: Vec<bool> = jobs
+            .iter()
+            .map(|job| {
+                let is_short = longest > widths.prompt.max(2 * job.prefill_tokens());
+                longest = longest.max(job.unread());
+                is_short
+            })
+            .collect();
+        let overtakes = is_short.contains(&true) && self.overtaken < cost(widths.prompt);
+
+        let count = jobs.len().max(1);
+        // A row delays every job in the step, but saves steps for one.
+        let row_cost = widths.row_cost * count as f32 / cost(count - 1) + DRAFT_OVERHEAD;
+        let share = (widths.decode.min(MAX_OUTPUTS) / count).max(1);
+        let mut rows = widths.prompt;
+        jobs.iter_mut().for_each(Job::sit_out);
+        for decoding in [true, false] {
+            for (job, &is_short) in jobs.iter_mut().zip(&is_short) {
+                if job.is_decoding() == decoding && (decoding || is_short || !overtakes) {
+                    let budget =
+                        DraftBudget { tokens: share.saturating_sub(if decoding { job.unread() } else { 1 }), row_cost };
+                    job.attempt(|job| job.plan(rows, budget, history));
+                    rows -= job.width().0;
+                }
+            }
+        }
+        self.overtaken = if overtakes { self.overtaken + cost(widths.prompt - rows) } else { 0.0 };
+    }
+}
