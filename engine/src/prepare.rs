@@ -5,7 +5,9 @@ use std::sync::mpsc::Sender;
 use qwen_run_models::Prompt;
 
 use crate::engine::Loaded;
-use crate::generate::{Decoding, Guide, Job, JobOptions, Limits, Phase, Reply, Scoring, Transcript, Update};
+use crate::generate::{
+    CONFIDENCE_ALTERNATIVES, Decoding, Guide, Job, JobOptions, Limits, Phase, Reply, Scoring, Transcript, Update,
+};
 use crate::prompt::Input;
 use crate::request::tool;
 use crate::{Cancel, Error, Format, Message, OnLimit, Options, Result, Sampling, Think};
@@ -107,10 +109,12 @@ impl Prepared {
             loop_check: options.loop_check && (answer.is_some() || calls.is_some()),
             compares_choices: options.wants_confidence() && answer.as_ref().is_some_and(|it| it.choices().is_some()),
         };
+        let top_logprobs =
+            options.logprobs.unwrap_or(0).max(if options.wants_confidence() { CONFIDENCE_ALTERNATIVES } else { 0 });
         let stops = if answer.is_some() { Vec::new() } else { options.stop };
         let transcript = Transcript::new(caller, streaming, stops, calls.is_some() && answer.is_none());
         let job = JobOptions {
-            top_logprobs: options.logprobs.unwrap_or(0),
+            top_logprobs,
             closes: options.on_limit == OnLimit::Close,
             format: answer.as_ref().map(|format| format.digest().to_owned()),
             cancels,

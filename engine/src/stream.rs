@@ -108,8 +108,9 @@ impl Iterator for Stream {
                 Update::Thinking(text) => return Some(Ok(Event::Thinking(text))),
                 Update::Content(_) | Update::Logprob(_) if self.holds_back() => {}
                 Update::Content(text) => return Some(Ok(Event::Content(text))),
-                Update::Logprob(_) if self.request.options.logprobs.is_none() => {}
-                Update::Logprob(logprob) => return Some(Ok(Event::Logprob(logprob))),
+                Update::Logprob(token) => {
+                    self.ready.extend(self.request.options.logprobs.map(|top| Event::Logprob(token.shortened(top))));
+                }
                 Update::Done(reply) => {
                     let (_, resolved) = self.running.take()?;
                     if let Err(error) = reply.and_then(|reply| self.conclude(&reply, resolved)) {

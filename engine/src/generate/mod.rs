@@ -23,6 +23,7 @@ mod vocabulary;
 pub use guide::{Calls, Guide, Limits, Phase, Scoring};
 pub use job::{Job, JobOptions};
 pub use reply::{Decoding, Reply};
+pub(crate) use report::CONFIDENCE_ALTERNATIVES;
 pub use report::{Alternative, Finish, Loop, Part, Timings, TokenLogprob, Usage};
 pub use scheduler::Scheduler;
 pub use transcript::{Generated, Transcript, Update};

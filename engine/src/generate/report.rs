@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// How many of the likeliest tokens at each position confidence searches for other spellings of a value.
+pub(crate) const CONFIDENCE_ALTERNATIVES: usize = 8;
+
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,6 +106,14 @@ pub struct TokenLogprob {
     pub part: Part,
     /// The likeliest tokens here, best first.
     pub top: Vec<Alternative>,
+}
+
+impl TokenLogprob {
+    /// With no more than the `top` likeliest tokens.
+    pub(crate) fn shortened(mut self, top: usize) -> Self {
+        self.top.truncate(top);
+        self
+    }
 }
 
 /// One of the likeliest tokens at a position.

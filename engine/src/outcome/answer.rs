@@ -102,7 +102,9 @@ impl Answer {
             usage: reply.usage,
             timings: Timings { load_ms: model.load_time.as_secs_f64() * 1e3, ..reply.timings },
             sampling: resolved.sampling,
-            logprobs: options.logprobs.map(|_| reply.logprobs.clone()),
+            logprobs: options
+                .logprobs
+                .map(|top| reply.logprobs.iter().map(|token| token.clone().shortened(top)).collect()),
             fields: None,
             sources: None,
             confidence: None,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::generate::{Generated, Part, TokenLogprob};
+use crate::generate::{CONFIDENCE_ALTERNATIVES, Generated, Part, TokenLogprob};
 use crate::{Format, pointer};
 
 /// How sure the model was of one value, and how far the mask pushed it. Each number is from 0 to 1, before the
@@ -25,43 +25,99 @@ impl Field {
     /// A value that the engine wrote, wholly or in part.
     const FILLED: Self = Self { probability: 0.0, masked_probability: 0.0, removed: 1.0 };
 
-    fn of(tokens: &[&TokenLogprob]) -> Self {
-        let own: f32 = tokens.iter().map(|token| token.logprob).sum();
-        let allowed: f32 = tokens.iter().map(|token| token.allowed_logprob).sum();
+    fn of(tokens: &[(isize, &TokenLogprob)]) -> Self {
+        let own: f32 = tokens.iter().map(|(_, token)| token.logprob).sum();
+        let allowed: f32 = tokens.iter().map(|(_, token)| token.allowed_logprob).sum();
         Self {
             probability: own.exp(),
             masked_probability: (own - allowed).exp().min(1.0),
             removed: 1.0 - allowed.exp(),
         }
     }
+}
 
-    /// A value is doubtful both where it had close rivals and where the model wanted something else altogether.
-    pub(super) fn confidence(&self) -> f32 {
-        self.probability.min(1.0)
+/// The weight of what the mask removed. It is less than that of a rival value, since the model often wanted the same
+/// value in a form that we do not recognize.
+const REMOVED_WEIGHT: f32 = 0.5;
+
+/// One value of an answer, and the tokens that wrote it.
+pub(super) struct Written<'a> {
+    pub pointer: String,
+    text: &'a [u8],
+    /// Each with where it begins in `text`, which may be before its start. Absent if the engine wrote some of the value.
+    tokens: Option<Vec<(isize, &'a TokenLogprob)>>,
+}
+
+impl Written<'_> {
+    pub fn field(&self) -> Field {
+        self.tokens.as_ref().map_or(Field::FILLED, |tokens| Field::of(tokens))
+    }
+
+    /// The probability of the value rather than of its tokens: `29.30` is no rival of `29.3`, nor `March 5`, as the
+    /// `source` spells it, of `2025-03-05`.
+    pub fn confidence(&self, source: Option<&str>) -> f32 {
+        let of_token = |&(at, token): &(isize, &TokenLogprob)| {
+            let (mut own, mut allowed) = (token.logprob.exp(), token.allowed_logprob.exp());
+            for other in token.top.iter().take(CONFIDENCE_ALTERNATIVES).filter(|other| other.id != token.id) {
+                let text = match usize::try_from(at) {
+                    Ok(at) if at > 0 => [&self.text[..at], &other.bytes].concat(),
+                    _ => other.bytes.trim_ascii_start().to_vec(),
+                };
+                let unquoted = text.strip_prefix(b"\"").unwrap_or(&text);
+                let copies = !other.allowed
+                    && !unquoted.is_empty()
+                    && source.is_some_and(|it| it.as_bytes().starts_with(unquoted));
+                if copies || self.is_spelled_by(&text) {
+                    own += other.logprob.exp();
+                    allowed += if other.allowed { 0.0 } else { other.logprob.exp() };
+                }
+            }
+            if own > 0.0 { (own / allowed).min(1.0) * allowed.min(1.0).powf(REMOVED_WEIGHT) } else { 0.0 }
+        };
+        self.tokens.as_ref().map_or(0.0, |tokens| tokens.iter().map(of_token).product())
+    }
+
+    /// Whether `text` is this whole value, with anything after it.
+    fn is_spelled_by(&self, text: &[u8]) -> bool {
+        let number = |text: &[u8]| {
+            let digits = text.iter().take_while(|byte| byte.is_ascii_digit() || b"-.".contains(byte)).count();
+            str::from_utf8(&text[..digits]).ok()?.parse::<f64>().ok()
+        };
+        let is_number = serde_json::from_slice::<serde_json::Number>(self.text).is_ok();
+        match self.text.last() {
+            _ if is_number => number(text).is_some() && number(text) == number(self.text),
+            Some(b'"' | b']' | b'}') => text.starts_with(self.text),
+            _ => text == self.text,
+        }
     }
 }
 
-/// The fields of `content` by JSON pointer, if it parses. An answer whose format is not JSON is one field, at the
-/// pointer `""`. `content` has the offsets of what the model wrote, unless a repair has taken text off its front.
-pub(super) fn fields(content: &str, reply: &Generated, format: &Format) -> Option<BTreeMap<String, Field>> {
-    let tokens: Vec<_> = reply.logprobs.iter().filter(|token| token.part == Part::Answer).collect();
-    let written: Vec<u8> = tokens.iter().flat_map(|token| &token.bytes).copied().collect();
+/// The scalars and the empty arrays and objects of `content`, if it parses. An answer whose format is not JSON is one
+/// value, at the pointer `""`. `content` has the offsets of what the model wrote, unless a repair has shortened it.
+pub(super) fn values<'a>(content: &'a str, reply: &'a Generated, format: &Format) -> Option<Vec<Written<'a>>> {
+    let (mut tokens, mut written) = (Vec::new(), Vec::new());
+    for token in reply.logprobs.iter().filter(|token| token.part == Part::Answer) {
+        tokens.push((written.len(), token));
+        written.extend(&token.bytes);
+    }
     let offset =
         if content.len() < reply.content.len() { memchr::memmem::find(&written, content.as_bytes())? } else { 0 };
-    let values = if format.is_json() { leaves(content)? } else { vec![(String::new(), 0..content.len())] };
-
-    let mut end = 0;
-    let ends = tokens.iter().map(|token| {
-        end += token.bytes.len();
-        end
-    });
-    let ends: Vec<usize> = ends.collect();
-    let token_at = |byte: usize| ends.partition_point(|&end| end <= offset + byte);
-    let field = |span: Range<usize>| {
-        let tokens = tokens.get(token_at(span.start)..=token_at(span.end.checked_sub(1)?));
-        Some(tokens.map_or(Field::FILLED, Field::of))
+    let token_at = |byte: usize| tokens.partition_point(|(start, token)| start + token.bytes.len() <= offset + byte);
+    let leaves = match format.is_json() {
+        true => {
+            pointer::values(content)?.into_iter().filter(|it| it.is_leaf).map(|it| (it.pointer, it.bytes)).collect()
+        }
+        false => vec![(String::new(), 0..content.len())],
     };
-    Some(values.into_iter().filter_map(|(pointer, span)| Some((pointer, field(span)?))).collect())
+    let value = |(pointer, bytes): (String, Range<usize>)| {
+        let text = &content.as_bytes()[bytes.clone()];
+        // The byte after a number is where the mask stops a model that wants `12.5` for an integer.
+        let end = content.len().min(bytes.end + usize::from(text.last()?.is_ascii_digit()));
+        let placed = |&(start, token): &(usize, _)| (start as isize - (offset + bytes.start) as isize, token);
+        let tokens = tokens.get(token_at(bytes.start)..=token_at(end - 1)).map(|it| it.iter().map(placed).collect());
+        Some(Written { pointer, text, tokens })
+    };
+    Some(leaves.into_iter().filter_map(value).collect())
 }
 
 /// Each choice's share of the probability that the model gave to them all. One that was not worth comparing has none.
@@ -77,25 +133,4 @@ pub(super) fn choices(choices: &[String], reply: &Generated) -> BTreeMap<String,
     let total: f32 = shares.values().map(|logprob| (logprob - best).exp()).sum();
     shares.values_mut().for_each(|share| *share = (*share - best).exp() / total);
     shares
-}
-
-/// The pointer and the bytes of each scalar and each empty array or object in `text`, if that is JSON.
-///
-/// A number's bytes include the one after it: that is where the mask stops a model that wants `12.5` for an integer.
-fn leaves(text: &str) -> Option<Vec<(String, Range<usize>)>> {
-    let leaves = pointer::values(text)?.into_iter().filter(|value| value.is_leaf).map(|value| {
-        let is_number = text[value.bytes.clone()].ends_with(|last: char| last.is_ascii_digit());
-        (value.pointer, value.bytes.start..text.len().min(value.bytes.end + usize::from(is_number)))
-    });
-    Some(leaves.collect())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_number_includes_the_byte_that_ends_it() {
-        let leaves = super::leaves(r#"[-1.5,"a"]"#).unwrap();
-        assert_eq!(leaves, [("/0".into(), 1..6), ("/1".into(), 6..9)]);
-        assert_eq!(super::leaves("12"), Some(vec![(String::new(), 0..2)]));
-    }
 }

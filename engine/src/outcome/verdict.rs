@@ -54,7 +54,6 @@ impl Judge<'_> {
         }
         let masked = format.grounding().filter(|_| self.options.mask);
         let missing = masked.map_or_else(Missing::default, |it| ground::leave_out(&it.schema, &mut answer.content));
-        // What needs the offsets of the model's own text comes before the blanks go.
         if answer.finish == Finish::Closed {
             let reason = format!("{}, and the engine wrote its ending", cut_after(answer));
             answer.note_fault(Failure::Incomplete, Action::Repair, reason);
@@ -62,44 +61,41 @@ impl Judge<'_> {
                 answer.filled = crate::schema::filled_fields(&answer.content, reply.written);
             }
         }
-        self.explain(answer, format, reply);
-        if !missing.left_out.is_empty() {
-            answer.content.retain(|c| c != ground::BLANK);
-            answer
-                .warnings
-                .push(format!("the source has no value for {}, which was left out", places(&missing.left_out)));
+        match missing.required.is_empty() {
+            true => note_format_checks(answer, format, format.validate_shape(&answer.content)),
+            false => note_missing(answer, &missing.required),
         }
-        if !missing.required.is_empty() {
-            answer.note_check("parse", true);
-            answer.note_check(SOURCE_CHECK, false);
-            let reason = format!(
-                "the source has no value for {}; allow null there if it may be absent",
-                places(&missing.required)
-            );
-            return answer.note_violation(Violation::Source(reason));
-        }
-
-        note_format_checks(answer, format, format.validate_shape(&answer.content));
         if let Some(grounding) = format.grounding().filter(|_| answer.usable) {
             check_source(answer, grounding);
         }
         if let Some(schema) = format.schema().filter(|_| answer.usable) {
             answer.omitted = serde_json::from_str::<Value>(&answer.content).ok().map(|value| schema.omitted(&value));
         }
+        self.explain(answer, format, reply);
+
+        // Only now, when nothing more needs the offsets of the model's own text.
+        if !missing.left_out.is_empty() {
+            answer.content.retain(|c| c != ground::BLANK);
+            answer
+                .warnings
+                .push(format!("the source has no value for {}, which was left out", places(&missing.left_out)));
+        }
     }
 
     /// Adds what the model thought of each value, as far as that was asked for.
     fn explain(&self, answer: &mut Answer, format: &Format, reply: &Generated) {
         let (wants_fields, wants_confidence) = (self.options.logprobs.is_some(), self.options.wants_confidence());
-        let fields =
-            (wants_fields || wants_confidence).then(|| confidence::fields(&answer.content, reply, format)).flatten();
+        let values = (wants_fields || wants_confidence).then(|| confidence::values(&answer.content, reply, format));
+        let Some(values) = values.flatten() else { return };
+        if wants_fields {
+            answer.fields = Some(values.iter().map(|value| (value.pointer.clone(), value.field())).collect());
+        }
         if wants_confidence {
-            let of_fields =
-                fields.as_ref().map(|it| it.iter().map(|(pointer, field)| (pointer.clone(), field.confidence())));
-            answer.confidence = of_fields.map(Iterator::collect);
+            let source = |pointer| Some(answer.sources.as_ref()?.get(pointer)?.text.as_str());
+            answer.confidence =
+                Some(values.iter().map(|it| (it.pointer.clone(), it.confidence(source(&it.pointer)))).collect());
             answer.choices = format.choices().filter(|_| self.options.mask).map(|it| confidence::choices(it, reply));
         }
-        answer.fields = fields.filter(|_| wants_fields);
     }
 
     /// Holds an answer that has passed all else, if one of its values is doubtful.
@@ -142,6 +138,13 @@ impl Judge<'_> {
         }
         Ok(())
     }
+}
+
+fn note_missing(answer: &mut Answer, required: &[String]) {
+    answer.note_check("parse", true);
+    answer.note_check(SOURCE_CHECK, false);
+    let reason = format!("the source has no value for {}; allow null there if it may be absent", places(required));
+    answer.note_violation(Violation::Source(reason));
 }
 
 /// For an answer that satisfies its schema.

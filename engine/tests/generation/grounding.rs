@@ -76,6 +76,20 @@ fn the_source_follows_the_prompt_and_is_all_that_counts() {
 }
 
 #[test]
+fn confidence_counts_rivals_and_what_was_removed_but_not_other_spellings() {
+    let confidence = |source, schema, wishes: &[(&str, f32)]| {
+        let answer = asking(&writer(wishes), source, schema, true).confidence(true).logprobs(1).run().unwrap();
+        assert!(answer.logprobs.unwrap().iter().all(|token| token.top.len() == 1));
+        (answer.confidence.unwrap()["/v"] * 100.0).round()
+    };
+    let number = || json!({"type": "number"});
+    assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.6), ("8}", 0.4)]), 60.0);
+    assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.6), ("9.50}", 0.4)]), 100.0);
+    assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.64), ("7}", 0.36)]), 80.0);
+    assert_eq!(confidence("March 5, 2025", date(), &[("\"2025-03-05\"", 0.1), ("\"March", 0.9)]), 100.0);
+}
+
+#[test]
 fn typed_results_are_grounded_by_their_own_marks() {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     struct Count {

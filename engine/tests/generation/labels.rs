@@ -27,7 +27,7 @@ fn a_first_letter_does_not_decide() {
     for (label, expected) in LABELS.into_iter().zip([0.2, 0.05, 0.015]) {
         assert!((choices[label] - expected / 0.265).abs() < 0.01, "{choices:?}");
     }
-    assert!((answer.confidence.unwrap()[""] - 0.2).abs() < 0.01, "what the mask removed counts against it");
+    assert!((answer.confidence.unwrap()[""] - 0.2).abs() < 0.01);
 }
 
 #[test]
