@@ -124,9 +124,13 @@ impl Terms {
 
     /// The strings that fit, in quotes, if the formula lists them.
     pub fn string_spellings(&mut self, id: Id) -> Option<Vec<String>> {
-        let mut candidates = self.candidates(id)?;
-        candidates.retain(|value| value.as_str().is_some_and(|text| self.text_fits(id, text)));
-        Some(candidates.iter().map(ToString::to_string).collect())
+        let mut spellings = Vec::new();
+        for alternative in self.alternatives(id) {
+            let mut candidates = self.candidates(alternative)?;
+            candidates.retain(|value| value.as_str().is_some_and(|text| self.text_fits(alternative, text)));
+            spellings.extend(candidates.iter().map(ToString::to_string));
+        }
+        Some(spellings)
     }
 
     pub fn has_no_string(&mut self, id: Id) -> bool {

@@ -221,7 +221,19 @@ impl Terms {
         self.spend(parts.len());
         parts.sort_unstable();
         parts.dedup();
+        self.merge_texts(&mut parts);
         if let [only] = parts[..] { only } else { self.intern(Term::Or(parts)) }
+    }
+
+    /// Lists of strings among sorted `alternatives` become one, in which a string is found without trying each.
+    fn merge_texts(&mut self, alternatives: &mut Vec<Id>) {
+        let list = |id: &Id| if let Term::Texts(texts) = &*self.terms[id.0 as usize] { Some(texts) } else { None };
+        if alternatives.iter().filter_map(list).nth(1).is_some() {
+            let texts: Vec<Name> = alternatives.iter().filter_map(list).flatten().cloned().collect();
+            alternatives.retain(|id| list(id).is_none());
+            alternatives.push(self.texts(texts));
+            alternatives.sort_unstable();
+        }
     }
 
     pub fn conjuncts(&self, id: Id) -> Vec<Id> {

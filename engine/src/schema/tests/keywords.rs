@@ -207,3 +207,18 @@ fn require_all_reaches_every_depth_but_lets_recursion_end() {
         r#"{"a":1}"#,
     );
 }
+
+#[test]
+fn a_long_union_of_labelled_constants_is_an_enum() {
+    for union in ["oneOf", "anyOf"] {
+        let of = |constant: fn(u32) -> Value| {
+            let branches: Vec<_> =
+                (0..3_000).map(|n| json!({ "const": constant(n), "title": format!("No. {n}") })).collect();
+            json!({ union: branches, "maxLength": 5 })
+        };
+        let codes = of(|n| format!("c{n}").into());
+        enforces(codes.clone(), r#""c0" ; "c2999""#, r#""c3000" ; "c" ; 0"#);
+        enforces(of(|n| (3 * n).into()), "0 ; 8997", "1 ; 9000");
+        assert_eq!(Schema::new(codes).unwrap().template(true).unwrap().warnings, [""; 0]);
+    }
+}
