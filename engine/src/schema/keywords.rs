@@ -121,6 +121,7 @@ impl<'a> Reader<'a> {
             self.warnings.unknown_format(name, &value.pointer);
             return Ok(TRUE);
         };
+        self.warnings.check_format(name, &value.pointer);
         Ok(self.matches(name.into(), || formats::pattern(name), value.keyword()))
     }
 

@@ -9,6 +9,8 @@ use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 const AHEAD: &str = "ahead__";
 const NOT_AHEAD: &str = "not_ahead__";
 const COUNT: [char; 11] = ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9', ','];
+/// After a backslash, these stand for a set of characters, which cannot be the end of a range.
+const SET_ESCAPES: [char; 8] = ['d', 'D', 's', 'S', 'w', 'W', 'p', 'P'];
 /// A branch with an anchor or a lookahead takes its own copy of what follows, so the size can double with each.
 const MAX_COPIED_NODES: usize = 20_000;
 
@@ -32,12 +34,15 @@ pub(crate) fn whole_match(pattern: &str) -> Result<RegexAst, String> {
     Translator { copied: 0 }.before(&parse(&made_strict(pattern))?, RegexAst::EmptyString, AtStart::Yes)
 }
 
-/// Browsers and Python take stray brackets and needless escapes literally; the strict syntax of schemas does not.
+/// Browsers take stray brackets, needless escapes and the hyphen of `[\w-.]` literally; the strict syntax of schemas
+/// does not.
 pub(super) fn made_strict(pattern: &str) -> String {
     if jsonschema_regex::is_valid_ecma_regex(pattern) {
         return pattern.into();
     }
     let (mut strict, mut in_class, mut rest) = (String::new(), false, pattern);
+    let is_set = |text: &str| text.strip_prefix('\\').is_some_and(|it| it.starts_with(SET_ESCAPES));
+    let mut follows_set = false;
     while let Some(c) = rest.chars().next() {
         let escaped = rest[c.len_utf8()..].chars().next().filter(|_| c == '\\');
         let braced = rest.find('}').map_or("", |end| &rest[..=end]);
@@ -47,8 +52,10 @@ pub(super) fn made_strict(pattern: &str) -> String {
             (_, Some(mark)) => (1 + mark.len_utf8(), (mark.is_ascii_punctuation() || mark == ' ').then_some(mark)),
             ('{', _) if braced.get(1..).is_some_and(is_count) => (braced.len(), None),
             ('{' | '}' | ']', _) if !in_class => (1, Some(c)),
+            ('-', _) if in_class && (follows_set || is_set(&rest[1..])) => (1, Some(c)),
             _ => (c.len_utf8(), None),
         };
+        follows_set = is_set(rest);
         in_class = c == '[' || (in_class && c != ']');
         strict += &literal.map_or_else(|| rest[..len].into(), |mark| format!("\\x{:02X}", mark as u8));
         rest = &rest[len..];

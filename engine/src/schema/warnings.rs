@@ -46,8 +46,8 @@ const HARMLESS: [&str; 29] = [
 
 #[derive(Default)]
 pub(super) struct Warnings {
-    /// For each thing that has no effect: why, and where it was first seen.
-    idle: BTreeMap<String, String>,
+    /// For each thing that has no effect, or a surprising one: the warning, and where it was first seen.
+    notes: BTreeMap<String, String>,
     droppable: Vec<String>,
     pub impossible: Vec<String>,
 }
@@ -60,12 +60,25 @@ impl Warnings {
             _ if Draft::Draft202012.is_known_keyword(keyword) => "in this draft; name a later one in $schema",
             _ => "since it is not a JSON Schema keyword",
         };
-        self.idle.entry(format!("{keyword:?} has no effect {why}")).or_insert_with(|| value.pointer.clone());
+        self.notes.entry(format!("{keyword:?} has no effect {why}")).or_insert_with(|| value.pointer.clone());
     }
 
     pub fn unknown_format(&mut self, name: &str, pointer: &str) {
         let warning = format!("format {name:?} is not one of JSON Schema's, so it is only an annotation");
-        self.idle.entry(warning).or_insert_with(|| pointer.into());
+        self.notes.entry(warning).or_insert_with(|| pointer.into());
+    }
+
+    /// Some formats are stricter than the libraries that write them into schemas.
+    pub fn check_format(&mut self, name: &str, pointer: &str) {
+        let (limit, remedy) = match name {
+            "date-time" | "time" => (
+                "needs a time zone, which the model must invent if the text gives none",
+                "for a local time, use a pattern in its place",
+            ),
+            "duration" => ("has no fractions of a second", "for those, use a pattern in its place, or a number"),
+            _ => return,
+        };
+        self.notes.entry(format!("format {name:?} {limit}; {remedy}")).or_insert_with(|| pointer.into());
     }
 
     /// After an object's last required key, `}` is legal, and models often take it.
@@ -97,9 +110,9 @@ impl Warnings {
             format!("{keyword} at {} is not enforced by the mask, only checked afterwards", place(pointer))
         });
         let impossible = self.impossible.iter().map(|at| format!("no value fits {}, so none is written", place(at)));
-        let idle = self.idle.iter().map(|(warning, pointer)| format!("at {}: {warning}", place(pointer)));
+        let notes = self.notes.iter().map(|(warning, pointer)| format!("at {}: {warning}", place(pointer)));
         let droppable = self.droppable.into_iter().filter(|_| !require_all);
-        [unenforced.collect(), shortened(impossible), shortened(droppable), shortened(idle)].concat()
+        [unenforced.collect(), shortened(impossible), shortened(droppable), shortened(notes)].concat()
     }
 }
 

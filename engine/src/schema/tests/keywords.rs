@@ -155,6 +155,8 @@ fn patterns() {
     enforces(pattern("^.{2}$"), r#""\"\\" ; "山川""#, r#""""" ; "a\" ; "\t" ; "a\n""#);
     enforces(pattern("^((?!bad).)*$"), r#""ba d""#, r#""a bad one""#);
     enforces(pattern(r"^\@\[a]{2}{x}\-$"), r#""@[a]]{x}-""#, r#""@[a]{x}-""#);
+    enforces(pattern(r"^[\w-.]+$"), r#""a-b.c""#, r#""a,b" ; "a/b""#);
+    enforces(pattern(r"^[+-\d][a-c\s-]\d-\d$"), r#""-b1-2" ; "7-1-2""#, r#"".b1-2" ; "+d1-2""#);
     enforces(json!({ "maxLength": 5000 }), &json!("語".repeat(5000)).to_string(), &json!("a".repeat(5001)).to_string());
 }
 

@@ -73,6 +73,19 @@ fn pitfalls_get_warnings() {
 }
 
 #[test]
+fn formats_that_make_the_model_invent_or_round_get_warnings() {
+    for (format, sample, warning) in [
+        ("date-time", r#""2025-03-05T14:30:00""#, "time zone"),
+        ("time", r#""14:30:00""#, "time zone"),
+        ("duration", r#""PT2.5S""#, "fractions of a second"),
+    ] {
+        let schema = Schema::new(json!({ "format": format })).unwrap();
+        assert!(matches!(schema.warnings(), [only] if only.contains(warning) && only.contains("use a pattern")));
+        assert!(!Format::from(schema).can_produce(sample));
+    }
+}
+
+#[test]
 fn omitted_fields_follow_the_branch_taken() {
     let variant = |kind: &str, field: &str| json!({ "properties": { "kind": { "const": kind }, field: {} } });
     let schema = Schema::new(json!({
