@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::DateOrder;
 use crate::constraint::rules::{Grammar, Lexeme, Role, Rule, Rules};
-use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack};
+use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack, rehearse};
 use crate::ground::{Grounding, Source};
 use crate::schema::{self, Schema};
 
@@ -124,6 +124,9 @@ impl Format {
         let program = Arc::new(on_deep_stack(|| Program::new(language()?, false))??);
         if program.is_empty()? {
             return Err(FormatError::grammar("no text fits the format; loosen it"));
+        }
+        if matches!(kind, Kind::Regex | Kind::Lark) {
+            on_deep_stack(|| rehearse(&program))??;
         }
         Ok(Self::assemble(kind, program, schema::digest(&identity), false, None))
     }

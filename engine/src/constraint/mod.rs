@@ -11,6 +11,7 @@ mod error;
 mod likely;
 mod matcher;
 mod program;
+mod rehearse;
 pub(crate) mod rules;
 pub(crate) mod scanner;
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub(crate) use error::on_deep_stack;
 pub use matcher::{Constraint, Grammars};
 pub use program::Compiled;
 pub(crate) use program::{Language, Program, REFUSAL_START};
+pub(crate) use rehearse::rehearse;
 pub(crate) use value::{OpenValue, Region, ValueKind};
 
 /// Tells the model how to decline, under a format that allows a refusal.

@@ -220,3 +220,38 @@ fn bad_formats_are_refused_in_one_line() {
         assert!(!message.contains('\n') && message.len() < 1_000, "{message}");
     }
 }
+
+#[test]
+fn a_grammar_with_a_dead_end_is_refused() {
+    const EMPTY: &str = "A: /[a-z]+/ & /[0-9]+/";
+    for rules in [
+        "start: \"ok \" A",
+        "start: \"yes\" | /x{500}/ tail\ntail: A | \"-\" A",
+        "start: \"yes\" | \"no\" more\nmore: \"!\" more",
+        "start: \"ok\" bits::0x0\nbits::_: \"!\" %if bit_set(3)",
+    ] {
+        let error = Format::grammar(&format!("{rules}\n{EMPTY}")).unwrap_err();
+        assert!(error.reason().contains("dead end"), "{rules}: {error}");
+    }
+    // No answer can enter this alternative.
+    assert!(Format::grammar(&format!("start: \"yes\" | A \"!\"\n{EMPTY}")).unwrap().can_produce("yes"));
+    let json = Format::grammar("start: \"=\" %json {\"type\": \"object\"}").unwrap();
+    assert!(json.can_produce("={\"a\":[1]}"));
+}
+
+#[test]
+fn a_pattern_too_costly_for_a_mask_is_refused() {
+    let words = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel"];
+    let pattern =
+        |count: usize| words[..count].iter().map(|word| format!("(?=.*{word})")).collect::<String>() + ".{0,300}";
+    let terminal = words.map(|word| format!("/.*{word}.*/")).join(" & ");
+    for format in [
+        Format::regex(&pattern(8)),
+        Format::regex(r"(?=.{400,2000}$)(\w+\s?){1,500}"),
+        Format::grammar(&format!("start: \"text: \" A\nA: {terminal} & /.{{0,300}}/")),
+    ] {
+        assert!(format.unwrap_err().reason().contains("too complex"));
+    }
+    assert!(Format::regex(&pattern(2)).unwrap().can_produce("bravo, alpha"));
+    assert!(Format::regex(r"[^\n]{1,20000}").unwrap().can_produce("a"));
+}

@@ -75,7 +75,7 @@ pub(super) fn pattern(format: &'static str) -> Option<Pattern> {
         "relative-json-pointer" => (regex(format!("(0|[1-9][0-9]{{0,8}})(#|{POINTER})")), "[0-9].*".into()),
         _ => return None,
     };
-    Some(Pattern { inner, outer: Some(regex(format!("(?s:{outer})"))), format: Some(format), matcher: None })
+    Some(Pattern { outer: Some(regex(format!("(?s:{outer})"))), format: Some(format), ..Pattern::new(inner) })
 }
 
 fn duration() -> String {

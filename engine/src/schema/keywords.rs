@@ -110,9 +110,7 @@ impl<'a> Reader<'a> {
     }
 
     fn pattern(&mut self, source: &str, keyword: Unenforced) -> Id {
-        let read =
-            || pattern::search(source).ok().map(|inner| Pattern { inner, outer: None, format: None, matcher: None });
-        self.matches(format!("/{source}"), read, keyword)
+        self.matches(format!("/{source}"), || pattern::search(source).ok().map(Pattern::new), keyword)
     }
 
     fn format(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
@@ -132,7 +130,11 @@ impl<'a> Reader<'a> {
             terms.patterns.push(read().filter(|_| terms.effort != Effort::StructureOnly)?);
             Some(terms.make(Term::Matches(terms.patterns.len() - 1)))
         });
-        statement.unwrap_or_else(|| terms.make(Term::Unknown(Some(Kind::String), keyword)))
+        let Some(statement) = *statement else { return terms.make(Term::Unknown(Some(Kind::String), keyword)) };
+        if let Term::Matches(index) = *terms.get(statement) {
+            terms.patterns[index].keywords.push(keyword);
+        }
+        statement
     }
 
     pub fn tuple_len(&self, schema: &Node<'a>, keyword: &str) -> Option<u64> {

@@ -7,7 +7,6 @@
 use llguidance::derivre::RegexAst;
 use serde_json::Number;
 
-use super::string::Matcher;
 use super::term::{Id, Term, Terms};
 use crate::constraint::rules::{Distinct, Lexeme};
 
@@ -73,7 +72,7 @@ fn float(number: &Number) -> f64 {
 pub(super) fn lexeme(terms: &mut Terms, id: Id) -> Option<Lexeme> {
     let regex = spelled(terms, id);
     let plain = terms.conjuncts(id).iter().all(|&part| *terms.get(part) == Term::Integer);
-    (plain || !Matcher::required(regex.clone(), terms)?.is_empty()).then(|| Lexeme::narrow(regex, 1))
+    (plain || !terms.required_automaton(regex.clone())?.is_empty()).then(|| Lexeme::narrow(regex, 1))
 }
 
 /// One spelling for each number that fits, if the formula lists them or allows a short run of integers.
@@ -89,8 +88,8 @@ pub(super) fn spellings(terms: &mut Terms, id: Id) -> Option<Vec<String>> {
         }
     };
     let regex = spelled(terms, id);
-    let mut matcher = Matcher::required(regex, terms)?;
-    texts.retain(|text| matcher.matches(text, terms));
+    let mut automaton = terms.required_automaton(regex)?;
+    texts.retain(|text| terms.with_fuel(&mut automaton, |automaton| automaton.matches(text)));
     Some(texts)
 }
 

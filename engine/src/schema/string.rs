@@ -1,15 +1,20 @@
 //! Formulas about strings, as regular expressions with intersection and complement.
 
-use std::collections::HashSet;
-
-use llguidance::api::ParserLimits;
 use llguidance::derivre::{JsonQuoteOptions, RegexAst};
-use llguidance::earley::lexerspec::LexerSpec;
-use llguidance::earley::regexvec::{RegexVec, StateID};
 
+use super::Unenforced;
 use super::pattern::any_text;
-use super::term::{Id, Term, Terms};
+use super::term::{Effort, Id, Kind, TRUE, Term, Terms};
+use crate::constraint::Automaton;
 use crate::constraint::rules::{Breadth, Lexeme, Role};
+
+/// For building one automaton, or trying one text.
+const FUEL: u64 = 400_000;
+/// Once a schema's rehearsals have used this much, each further one gets [`MIN_REHEARSAL_FUEL`].
+const TOTAL_REHEARSAL_FUEL: u64 = 20 * Automaton::REHEARSAL_FUEL;
+const MIN_REHEARSAL_FUEL: u64 = Automaton::REHEARSAL_FUEL / 20;
+/// A rehearsal gives a string this many characters beyond its least length, so that it soon meets the end of its room.
+const REHEARSED_CHARS: u64 = 128;
 
 /// One character of a string with no pattern, in any of JSON's spellings. Surrogates come in pairs.
 const ANY_SPELLING: &str = concat!(
@@ -25,7 +30,15 @@ pub(super) struct Pattern {
     pub outer: Option<RegexAst>,
     /// The format's name, if it is one.
     pub format: Option<&'static str>,
-    pub matcher: Option<Matcher>,
+    pub automaton: Option<Automaton>,
+    /// The keywords that have it.
+    pub keywords: Vec<Unenforced>,
+}
+
+impl Pattern {
+    pub fn new(inner: RegexAst) -> Self {
+        Self { inner, outer: None, format: None, automaton: None, keywords: Vec::new() }
+    }
 }
 
 /// Which way an expression may err, where a format is known only between two expressions.
@@ -35,65 +48,30 @@ enum Side {
     Outer,
 }
 
-/// A lazy automaton with a limit on its work.
-pub(super) struct Matcher {
-    lexer: RegexVec,
-    start: StateID,
-}
-
-impl Matcher {
-    const FUEL: u64 = 400_000;
-
-    /// `None` if it is too much work to learn whether anything matches.
-    pub fn new(regex: RegexAst, terms: &mut Terms) -> Option<Self> {
-        let mut spec = LexerSpec::new().ok()?;
-        spec.setup_lexeme_class(RegexAst::NoMatch).ok()?;
-        spec.add_greedy_lexeme(String::new(), regex, false, None, usize::MAX).ok()?;
-        let lexer = spec.to_regex_vec(&mut ParserLimits { initial_lexer_fuel: Self::FUEL, ..Default::default() });
-        terms.spend(200 + lexer.as_ref().map_or(Self::FUEL, RegexVec::total_fuel_spent) as usize / 4);
-        let mut lexer = lexer.ok()?;
-        Some(Self { start: lexer.initial_state(&spec.all_lexemes()), lexer })
-    }
-
-    /// As [`Self::new`], for an answer that the grammar depends on: without it the whole attempt fails.
-    pub fn required(regex: RegexAst, terms: &mut Terms) -> Option<Self> {
-        let matcher = Self::new(regex, terms);
-        terms.spend(if matcher.is_some() { 0 } else { usize::MAX });
-        matcher
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.start.is_dead()
-    }
-
-    /// Builds the states that a first mask would meet. If that is too much work, the whole attempt fails.
-    fn rehearse(&mut self, terms: &mut Terms) {
-        const TOKEN_BYTES: usize = 16;
-        self.lexer.set_fuel(Self::FUEL);
-        let (mut seen, mut states) = (HashSet::new(), vec![self.start]);
-        for _ in 0..TOKEN_BYTES {
-            let moves = states.iter().flat_map(|&state| (0..=u8::MAX).map(move |byte| (state, byte)));
-            let next = moves.map(|(state, byte)| self.lexer.transition(state, byte));
-            states = next.filter(|state| !state.is_dead() && seen.insert(state.as_u32())).collect();
-        }
-        self.charge(terms);
-    }
-
-    /// Spends the fuel that was used since it was last set.
-    fn charge(&self, terms: &mut Terms) {
-        let used = (Self::FUEL - self.lexer.get_fuel()) as usize;
-        terms.spend(if self.lexer.has_error() { usize::MAX } else { used / 4 });
-    }
-
-    pub fn matches(&mut self, text: &str, terms: &mut Terms) -> bool {
-        self.lexer.set_fuel(Self::FUEL);
-        let end = text.bytes().fold(self.start, |state, byte| self.lexer.transition(state, byte));
-        self.charge(terms);
-        self.lexer.state_desc(end).greedy_accepting.is_some()
-    }
-}
-
 impl Terms {
+    /// `None` if it is too much work to learn whether anything matches.
+    fn automaton(&mut self, regex: RegexAst) -> Option<Automaton> {
+        let automaton = Automaton::new(regex, FUEL).ok();
+        self.spend(200 + automaton.as_ref().map_or(FUEL, Automaton::fuel_spent) as usize / 4);
+        automaton
+    }
+
+    /// As [`Self::automaton`], for an answer that the grammar depends on: without it the whole attempt fails.
+    pub fn required_automaton(&mut self, regex: RegexAst) -> Option<Automaton> {
+        let automaton = self.automaton(regex);
+        self.spend(if automaton.is_some() { 0 } else { usize::MAX });
+        automaton
+    }
+
+    /// Runs `work` with new fuel. If that runs out, the whole attempt fails.
+    pub fn with_fuel<T>(&mut self, automaton: &mut Automaton, work: impl FnOnce(&mut Automaton) -> T) -> T {
+        let before = automaton.fuel_spent();
+        automaton.set_fuel(FUEL);
+        let result = work(automaton);
+        self.spend(automaton.check().map_or(usize::MAX, |()| (automaton.fuel_spent() - before) as usize / 4));
+        result
+    }
+
     /// Whether `text` fits a formula narrowed to strings.
     pub fn text_fits(&mut self, id: Id, text: &str) -> bool {
         self.spend(1);
@@ -115,10 +93,11 @@ impl Terms {
         if let Some(format) = pattern.format {
             return super::formats::accepts(format, text);
         }
-        let matcher = pattern.matcher.take().or_else(|| Matcher::required(self.patterns[index].inner.clone(), self));
-        let Some(mut matcher) = matcher else { return false };
-        let matches = matcher.matches(text, self);
-        self.patterns[index].matcher = Some(matcher);
+        let automaton =
+            pattern.automaton.take().or_else(|| self.required_automaton(self.patterns[index].inner.clone()));
+        let Some(mut automaton) = automaton else { return false };
+        let matches = self.with_fuel(&mut automaton, |automaton| automaton.matches(text));
+        self.patterns[index].automaton = Some(automaton);
         matches
     }
 
@@ -142,7 +121,7 @@ impl Terms {
             return max.is_some_and(|max| max < min);
         }
         let regex = RegexAst::And(vec![any_text(), self.regex(id, Side::Outer)]);
-        Matcher::new(regex, self).is_some_and(|matcher| matcher.is_empty())
+        self.automaton(regex).is_some_and(|automaton| automaton.is_empty())
     }
 
     fn breadth(&self, id: Id) -> Breadth {
@@ -174,20 +153,73 @@ impl Terms {
             let cost = spellings.iter().map(String::len).min()? as u64;
             return Some(Lexeme::narrow(RegexAst::Or(spellings.into_iter().map(RegexAst::Literal).collect()), cost));
         }
+        let (regex, breadth) = (self.quoted_regex(id), self.breadth(id));
+        if breadth != Breadth::Open {
+            let has_patterns = self.has_pattern(id, false) || self.has_pattern(id, true);
+            let automaton = if has_patterns {
+                self.automaton(regex.clone())
+            } else {
+                Some(self.required_automaton(regex.clone())?)
+            };
+            if automaton.as_ref().is_some_and(Automaton::is_empty) {
+                return None;
+            }
+            if has_patterns && !automaton.is_some_and(|automaton| self.rehearse(id, automaton)) {
+                let id = self.without_patterns(id);
+                return self.key_lexeme(id);
+            }
+        }
+        Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4), role: Role::Syntax })
+    }
+
+    fn quoted_regex(&mut self, id: Id) -> RegexAst {
         let text = match self.regex(id, Side::Inner) {
             text if matches!(*self.get(id), Term::Matches(_)) => text,
             text => RegexAst::And(vec![any_text(), text]),
         };
-        let options = JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() };
-        let (regex, breadth) = (RegexAst::JsonQuote(Box::new(text), options), self.breadth(id));
-        if breadth != Breadth::Open {
-            let mut matcher = Matcher::required(regex.clone(), self).filter(|matcher| !matcher.is_empty())?;
-            // Complements multiply states, which would otherwise run out of fuel in the middle of an answer.
-            if self.has_pattern(id, true) {
-                matcher.rehearse(self);
+        RegexAst::JsonQuote(Box::new(text), JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() })
+    }
+
+    /// Whether masks can follow the `automaton` of a formula with patterns to the end of any string.
+    fn rehearse(&mut self, id: Id, mut automaton: Automaton) -> bool {
+        // Our own expressions for formats are cheap, as long as they stand alone.
+        if matches!(*self.get(id), Term::Matches(index) if self.patterns[index].format.is_some()) {
+            return true;
+        }
+        // Complements multiply states. If they are too many, the next attempt does without negation.
+        if self.has_pattern(id, true) {
+            if self.effort == Effort::Everything {
+                _ = self.with_fuel(&mut automaton, Automaton::rehearse_first_mask);
+            } else if automaton.rehearse_first_mask().is_err() {
+                return false;
             }
         }
-        Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4), role: Role::Syntax })
+        let (min, max) = self.sizes(&self.conjuncts(id));
+        let room = min.saturating_add(REHEARSED_CHARS);
+        if max.is_some_and(|max| max > room) {
+            let limit = self.make(Term::MaxSize(Kind::String, room));
+            let shorter = self.and([id, limit]);
+            match Automaton::new(self.quoted_regex(shorter), Automaton::REHEARSAL_FUEL) {
+                Ok(shorter) if shorter.is_empty() => {}
+                Ok(shorter) => automaton = shorter,
+                Err(_) => return false,
+            }
+        }
+        let left = TOTAL_REHEARSAL_FUEL.saturating_sub(self.rehearsal_fuel_spent);
+        automaton.set_fuel(left.clamp(MIN_REHEARSAL_FUEL, Automaton::REHEARSAL_FUEL));
+        let verdict = automaton.rehearse_long_texts();
+        self.rehearsal_fuel_spent += automaton.fuel_spent();
+        verdict.is_ok()
+    }
+
+    /// Leaves the formula's patterns and formats to the validator, and keeps the rest.
+    fn without_patterns(&mut self, id: Id) -> Id {
+        self.rewrite(id, &mut |terms, statement| {
+            let negated = if let Term::Not(inner) = statement { Some(terms.get(*inner)) } else { None };
+            let &Term::Matches(index) = negated.as_deref().unwrap_or(statement) else { return None };
+            terms.unenforced.extend(terms.patterns[index].keywords.iter().cloned());
+            Some(TRUE)
+        })
     }
 
     /// Whether the formula has a pattern or a format that is `negated`, or one that is not.

@@ -120,6 +120,8 @@ pub(super) struct Terms {
     terms: Vec<Rc<Term>>,
     ids: HashMap<Rc<Term>, Id>,
     work: usize,
+    /// Counted apart from the work, so that rehearsals cost no other keyword its enforcement.
+    pub rehearsal_fuel_spent: u64,
     pub effort: Effort,
     pub definitions: Vec<Id>,
     pub patterns: Vec<Pattern>,
@@ -134,6 +136,7 @@ impl Terms {
             terms: Vec::new(),
             ids: HashMap::default(),
             work: 0,
+            rehearsal_fuel_spent: 0,
             effort,
             definitions: Vec::new(),
             patterns: Vec::new(),

@@ -53,6 +53,35 @@ fn negated_patterns_too_costly_for_a_mask_are_checked_afterwards() {
 }
 
 #[test]
+fn a_string_too_costly_for_a_mask_gives_up_its_own_patterns_only() {
+    let words = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel"];
+    let all_of = |count: usize, max: u32| {
+        let patterns: Vec<_> = words[..count].iter().map(|word| json!({ "pattern": word })).collect();
+        json!({ "type": "string", "maxLength": max, "allOf": patterns })
+    };
+    let essay = json!({ "type": "string", "pattern": r"^(\w+\s?){1,500}$", "minLength": 400, "maxLength": 2000 });
+    for (text, keywords) in [(all_of(8, 300), 8), (all_of(8, 100_000), 8), (essay, 1)] {
+        let code = json!({ "type": "string", "pattern": "^[A-Z]{3}$", "not": { "const": "XXX" } });
+        let schema = Schema::new(json!({ "properties": { "text": text, "code": code } })).unwrap();
+        assert_eq!(schema.unenforced().len(), keywords, "{text}");
+        assert!(
+            schema.unenforced().iter().all(|it| it.pointer.starts_with("/properties/text/") && it.keyword == "pattern")
+        );
+        let format = Format::from(schema);
+        let of_length = |chars| json!({ "text": "!".repeat(chars) }).to_string();
+        let most = text["maxLength"].as_u64().unwrap() as usize;
+        assert!(format.can_produce(&of_length(most.min(2000))) && format.validate(&of_length(most)).is_err());
+        assert!(most > 2000 || !format.can_produce(&of_length(most + 1)));
+        assert!(!format.can_produce(r#"{"code":"abc"}"#) && !format.can_produce(r#"{"code":"XXX"}"#));
+    }
+    let password = json!({ "pattern": r"^(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*\W).+$", "minLength": 8, "maxLength": 64 });
+    let everyday = ["email", "uri", "hostname"].map(|format| json!({ "format": format, "maxLength": 255 }));
+    for schema in everyday.into_iter().chain([password, all_of(2, 300), json!({ "pattern": r"^(\w+\s?){1,20}$" })]) {
+        assert_eq!(Schema::new(schema.clone()).unwrap().unenforced(), [], "{schema}");
+    }
+}
+
+#[test]
 fn pitfalls_get_warnings() {
     let document = json!({
         "properties": {
