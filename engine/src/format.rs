@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use llguidance::derivre::RegexAst;
 use serde_json::{Value, json};
 
-use crate::DateOrder;
 use crate::constraint::rules::{Grammar, Lexeme, Role, Rule, Rules};
 use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack, rehearse};
 use crate::ground::{Grounding, Source};
 use crate::schema::{self, Schema};
+use crate::{DateOrder, KeyOrder};
 
 /// The limit on a pattern, a grammar, or all choices together.
 const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -162,6 +162,14 @@ impl Format {
         let program = Arc::new(Program::new(self.program().language.clone(), true)?);
         let digest = schema::digest(&json!(["refusal", self.digest()]));
         Ok(Self::assemble(self.0.kind.clone(), program, digest, true, self.0.grounding.clone()))
+    }
+
+    /// This format with its schema's keys in `order`. Grounding and refusals are added afterwards.
+    pub(crate) fn in_key_order(&self, order: KeyOrder) -> Result<Self, FormatError> {
+        match (self.schema(), order) {
+            (Some(schema), KeyOrder::Any) => Ok(schema.in_key_order(order)?.into()),
+            _ => Ok(self.clone()),
+        }
     }
 
     /// Whether any value is grounded, if `by_default` says so of those that `x-grounded` does not speak of.

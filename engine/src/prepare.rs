@@ -126,6 +126,9 @@ impl Prepared {
 /// The request's format, with its source and the way to refuse.
 fn answer_format(input: &Input, options: &Options) -> Result<Option<Format>> {
     let Some(mut format) = options.format.clone() else { return Ok(None) };
+    if let Some(order) = options.key_order {
+        format = format.in_key_order(order)?;
+    }
     if options.grounds() {
         let texts = match (&options.source, &options.source_fields[..]) {
             (Some(source), _) => vec![(None, source.clone())],

@@ -11,7 +11,7 @@ use llguidance::earley::regexvec::{LexemeSet, RegexVec, StateID};
 use super::FormatError;
 use super::cursor::Cursor;
 use super::program::{Program, limits};
-use super::rules::{Cheapest, Distinct, Grammar, Rule, RuleId};
+use super::rules::{Cheapest, Distinct, Grammar, Members, Rule, RuleId};
 
 const MAX_COMPLETION_BYTES: u64 = 1 << 20;
 const MAX_PARSE_STEPS: usize = 2_000_000;
@@ -118,6 +118,9 @@ impl<'a> Closer<'a> {
                 Rule::Choice(options) => pending.extend(options[self.cheapest[rule.index()]?.alternative].iter().rev()),
                 Rule::Star(_) => {}
                 Rule::Distinct(list) => pending.extend(list.missing(0).skip(1).collect::<Vec<_>>().iter().rev()),
+                Rule::Members(members) => {
+                    pending.extend(members.ending(members.missing(&[], &self.cheapest))[1..].iter().rev());
+                }
             }
         }
         Some(())
@@ -188,6 +191,7 @@ impl<'a> Closer<'a> {
                 }
             }
             Rule::Distinct(list) => self.reach_distinct(list, at, depth, &mut reach)?,
+            Rule::Members(members) => self.reach_members(members, at, depth, &mut reach)?,
             Rule::Star(item) => {
                 let mut pending = vec![at];
                 while let Some(at) = pending.pop() {
@@ -233,6 +237,33 @@ impl<'a> Closer<'a> {
         Some(())
     }
 
+    fn reach_members(&mut self, members: &Members, at: usize, depth: usize, reach: &mut Reach) -> Option<()> {
+        let (least, most) = members.others()?;
+        // The text up to an offset says which members it has, so no offset is tried twice.
+        let (mut seen, mut pending) = (HashSet::new(), vec![(at, Vec::new(), 0)]);
+        while let Some((at, written, others)) = pending.pop() {
+            if written.len() - others == members.required.len() && others >= least {
+                self.reach_sequence(&[members.close], at, depth, reach)?;
+            }
+            let used: HashSet<RuleId> = written.iter().copied().collect();
+            for (index, member) in members.all().enumerate() {
+                let others = others + usize::from(index >= members.required.len());
+                if others > most || (used.contains(&member) && !members.additional.contains(&member)) {
+                    continue;
+                }
+                let mut step = Reach::default();
+                self.reach_sequence(&[members.comma, member][usize::from(written.is_empty())..], at, depth, &mut step)?;
+                let written = || [&written[..], &[member]].concat();
+                if let Some(suffix) = &step.suffix {
+                    self.offer(reach, suffix, &members.ending(members.missing(&written(), &self.cheapest)));
+                }
+                pending
+                    .extend(step.ends.into_iter().filter(|&end| seen.insert(end)).map(|end| (end, written(), others)));
+            }
+        }
+        Some(())
+    }
+
     fn reach_lexeme(&mut self, rule: RuleId, start: usize) -> Option<Reach> {
         let (mut state, mut reach) = (self.start(rule)?, Reach::default());
         for at in start..self.text.len() {
@@ -247,7 +278,7 @@ impl<'a> Closer<'a> {
         Some(reach)
     }
 
-    /// Records `suffix` follpending by `then`, if that is the cheapest so far.
+    /// Records `suffix` followed by `then`, if that is the cheapest so far.
     fn offer(&self, reach: &mut Reach, suffix: &Suffix, then: &[RuleId]) {
         let costs = then.iter().map(|rule| self.cheapest[rule.index()].map_or(u64::MAX, |cheapest| cheapest.cost));
         let cost = costs.fold(suffix.cost, u64::saturating_add);

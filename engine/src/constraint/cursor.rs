@@ -7,7 +7,7 @@ use llguidance::toktrie::{INVALID_TOKEN, Recognizer, SimpleVob, TokTrie};
 
 use super::FormatError;
 use super::program::{Language, NO_VOCABULARY, Program, too_complex};
-use super::rules::Keys;
+use super::rules::{Keys, Members};
 use super::scanner::{Place, Scanner};
 
 pub(super) struct Cursor {
@@ -112,13 +112,11 @@ pub(super) struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    /// Past this many bytes shared with an earlier key, we stop looking for another way to finish the key.
-    const MAX_KEY_LOOKAHEAD: usize = 200;
-
     fn admits(&mut self, bytes: &[u8]) -> bool {
-        self.admits_within(bytes, Self::MAX_KEY_LOOKAHEAD)
+        self.admits_within(bytes, Members::MAX_KEY_BYTES)
     }
 
+    /// Past `lookahead` bytes shared with an earlier key, we stop looking for another way to finish the key.
     fn admits_within(&mut self, bytes: &[u8], lookahead: usize) -> bool {
         let parsed = bytes.iter().take_while(|&&byte| self.parser.try_push_byte(byte)).count();
         let start = self.scanner.text().len();
@@ -146,12 +144,13 @@ impl Probe<'_> {
     }
 
     fn may_run_out(&self) -> bool {
-        self.keys == Keys::Patterned && self.scanner.rivals().next().is_some()
+        self.keys == Keys::Limited && self.scanner.rivals().next().is_some()
     }
 
     fn has_unused_key(&mut self, lookahead: usize) -> bool {
         match self.scanner.place() {
-            Place::BeforeKey => self.admits_within(b"\"", lookahead),
+            // The fixed text around a tool's arguments has a blank before its key.
+            Place::BeforeKey => self.admits_within(b"\"", lookahead) || self.admits_within(b" \"", lookahead),
             _ => (b' '..=u8::MAX).any(|byte| self.admits_within(&[byte], lookahead)),
         }
     }

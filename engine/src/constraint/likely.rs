@@ -48,11 +48,16 @@ fn next_piece(cursor: &mut Cursor, rules: &Rules) -> Option<Vec<u8>> {
     guess.or_else(|| cursor.only_byte(lowest..=u8::MAX).map(|byte| vec![byte]))
 }
 
-/// What remains of the key that is declared after the latest one, if it may follow `lead`.
+/// What remains of the key that is declared after the latest one, if it may follow `lead`. Once some key has to come,
+/// the first one that its object still lacks will do.
 fn next_key(cursor: &mut Cursor, rules: &Rules, lead: &[u8]) -> Option<Vec<u8>> {
-    let keys = rules.next_keys.get(cursor.scanner.keys().next().unwrap_or_default())?;
+    let written: Vec<Vec<u8>> = cursor.scanner.keys().map(Vec::from).collect();
+    let declared_next = rules.next_keys.get(written.first().map_or(&[][..], Vec::as_slice));
+    let is_this_object =
+        |keys: &&Vec<Vec<u8>>| lead.is_empty() && written.first().is_some_and(|key| keys.contains(key));
+    let keys = declared_next.into_iter().chain(rules.unordered_keys.iter().filter(is_this_object)).flatten();
     let partial = cursor.scanner.partial_key().unwrap_or_default().to_vec();
-    let mut rests = keys.iter().filter_map(|key| key.strip_prefix(&partial[..]));
+    let mut rests = keys.filter(|key| !written.contains(key)).filter_map(|key| key.strip_prefix(&partial[..]));
     rests.find(|rest| !rest.is_empty() && cursor.admits(&[lead, rest].concat())).map(Vec::from)
 }
 

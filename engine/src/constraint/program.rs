@@ -11,7 +11,7 @@ use llguidance::toktrie::{ApproximateTokEnv, INVALID_TOKEN, TokEnv, TokRxInfo, T
 use super::FormatError;
 use super::cursor::Cursor;
 use super::error::contain;
-use super::rules::{Breadth, Distinct, Grammar, Keys, Role, Rule, RuleId};
+use super::rules::{Breadth, Distinct, Grammar, Keys, Members, Role, Rule, RuleId};
 
 pub(crate) const REFUSAL_START: &str = "REFUSED: ";
 const REFUSAL_REASON: &str = r"[^\x00-\x20\x7F][^\x00-\x1F\x7F]{0,199}";
@@ -183,8 +183,9 @@ impl Lowered {
         lowered.grammar.sym_props_mut(top).is_start = true;
 
         let reachable = rules.reachable(*start);
+        let too_many = || too_complex(format!("more than {MAX_SYMBOLS} rules"));
         if reachable.len() > MAX_SYMBOLS {
-            return Err(too_complex(format!("more than {MAX_SYMBOLS} rules")));
+            return Err(too_many());
         }
         let mut symbols = vec![top; rules.len()];
         reachable.iter().for_each(|id| symbols[id.index()] = lowered.symbol());
@@ -206,9 +207,14 @@ impl Lowered {
                     lowered.add_rule(symbol, vec![symbol, symbols[item.index()]])?;
                 }
                 Rule::Distinct(list) => lowered.add_distinct(symbol, list, &symbols)?,
+                Rule::Members(members) => lowered.add_members(symbol, members, &symbols)?,
             }
         }
-        Ok(lowered)
+        // Lists and members add symbols of their own.
+        match lowered.grammar.num_symbols() <= MAX_SYMBOLS {
+            true => Ok(lowered),
+            false => Err(too_many()),
+        }
     }
 
     /// The parameter of `rest` has a bit for each item used so far.
@@ -223,6 +229,36 @@ impl Lowered {
             let fits = ParamCond::And(is_unused.into(), ParamCond::BitCountLT(ParamRef::full(), list.max).into());
             rules.push((symbol, ParamCond::True, vec![plain(item), (rest, ParamExpr::Const(used))]));
             rules.push((rest, fits, vec![plain(list.separator), plain(item), (rest, ParamExpr::BitOr(used))]));
+        }
+        let mut rules = rules.into_iter();
+        rules.try_for_each(|(rule, when, parts)| self.grammar.add_rule_ext(rule, when, parts)).map_err(too_complex)
+    }
+
+    /// The parameter of `rest` counts the required members in its low half, and the others in its high half.
+    fn add_members(&mut self, symbol: SymIdx, members: &Members, symbols: &[SymIdx]) -> Result<(), FormatError> {
+        let (required, others) = (ParamRef::new(0, 32), ParamRef::new(32, 64));
+        let count = |count: usize| ParamValue(count.min(u32::MAX as usize) as u64);
+        let (least, most) = members.others().unwrap_or_default();
+        let rest = self.symbol();
+        self.grammar.make_parametric(rest).map_err(too_complex)?;
+        let plain = |id: RuleId| (symbols[id.index()], ParamExpr::Null);
+
+        let has_required = ParamCond::EQ(required, count(members.required.len()));
+        let is_whole = ParamCond::And(has_required.into(), ParamCond::GE(others, count(least)).into());
+        let mut rules = vec![(rest, is_whole, vec![plain(members.close)])];
+        let not_required = [&members.optional[..], &members.additional].concat();
+        for (ids, counter, limit) in
+            [(&members.required, required, members.required.len()), (&not_required, others, most)]
+        {
+            if ids.is_empty() || limit == 0 {
+                continue;
+            }
+            let one = self.symbol();
+            ids.iter().try_for_each(|id| self.add_rule(one, vec![symbols[id.index()]]))?;
+            let first = ParamExpr::Const(ParamValue(1 << counter.start()));
+            rules.push((symbol, ParamCond::True, vec![(one, ParamExpr::Null), (rest, first)]));
+            let another = vec![plain(members.comma), (one, ParamExpr::Null), (rest, ParamExpr::Incr(counter))];
+            rules.push((rest, ParamCond::LT(counter, count(limit)), another));
         }
         let mut rules = rules.into_iter();
         rules.try_for_each(|(rule, when, parts)| self.grammar.add_rule_ext(rule, when, parts)).map_err(too_complex)

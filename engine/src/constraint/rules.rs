@@ -3,7 +3,7 @@
 //! We keep our own copy beside llguidance's because closing a cut answer needs to know what each rule costs.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use llguidance::derivre::{RegexAst, RegexBuilder};
 
@@ -87,6 +87,7 @@ pub(crate) enum Rule {
     /// Any number of these.
     Star(RuleId),
     Distinct(Distinct),
+    Members(Members),
 }
 
 /// A list in any order in which no item comes twice: a set of bits at run time, rather than a rule for each subset.
@@ -112,14 +113,66 @@ impl Distinct {
     }
 }
 
+/// One or more members of an object in any order, and its closing brace.
+///
+/// The parser only counts them. The cursor lets no key come twice, so as many required members as there are must be
+/// all of them. That takes no rule for each subset, and no bit for each key.
+#[derive(Clone)]
+pub(crate) struct Members {
+    pub required: Vec<RuleId>,
+    pub optional: Vec<RuleId>,
+    /// Members with undeclared keys, each of which may come many times.
+    pub additional: Vec<RuleId>,
+    pub comma: RuleId,
+    pub close: RuleId,
+    /// Of all members together; at least 1.
+    pub min: usize,
+    pub max: usize,
+}
+
+impl Members {
+    /// The cursor looks this far into a key, with its quotes, to see whether it can still be an unused one.
+    pub const MAX_KEY_BYTES: usize = 200;
+
+    pub(super) fn all(&self) -> impl Iterator<Item = RuleId> {
+        [&self.required, &self.optional, &self.additional].into_iter().flatten().copied()
+    }
+
+    /// How many members that are not required there must be, and may be. `None` if no number will do.
+    pub(super) fn others(&self) -> Option<(usize, usize)> {
+        let required = self.required.len();
+        (self.min.max(required) <= self.max).then(|| (self.min.saturating_sub(required), self.max - required))
+    }
+
+    /// The cheapest members that must still follow those `written`.
+    pub(super) fn missing(&self, written: &[RuleId], cheapest: &[Option<Cheapest>]) -> Vec<RuleId> {
+        let written_set: HashSet<&RuleId> = written.iter().collect();
+        let unused = |members: &[RuleId]| members.iter().filter(|it| !written_set.contains(it)).copied().collect();
+        let mut missing: Vec<RuleId> = unused(&self.required);
+        let short = self.min.saturating_sub(written.len() + missing.len());
+        if short > 0 {
+            let mut others: Vec<RuleId> = unused(&self.optional);
+            others.extend(self.additional.iter().flat_map(|&member| std::iter::repeat_n(member, short)));
+            others.sort_by_key(|member| cheapest[member.index()].map_or(u64::MAX, |it| it.cost));
+            missing.extend(others.into_iter().take(short));
+        }
+        missing
+    }
+
+    /// Each of `members` after a comma, and the closing brace.
+    pub(super) fn ending(&self, members: Vec<RuleId>) -> Vec<RuleId> {
+        members.into_iter().flat_map(|member| [self.comma, member]).chain([self.close]).collect()
+    }
+}
+
 /// Which keys objects may have. A grammar cannot keep a free key from coming twice, so the cursor does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Keys {
     #[default]
     Declared,
     Free,
-    /// Undeclared keys follow a pattern, so they can run out.
-    Patterned,
+    /// They follow a pattern, or are declared and come in any order, so they can run out.
+    Limited,
 }
 
 #[derive(Clone, Default)]
@@ -128,6 +181,8 @@ pub(crate) struct Rules {
     pub keys: Keys,
     /// For each quoted key, those declared right after it; the first keys of objects are under the empty text.
     pub next_keys: HashMap<Vec<u8>, Vec<Vec<u8>>>,
+    /// The quoted keys of each object that may have them in any order.
+    pub unordered_keys: Vec<Vec<Vec<u8>>>,
 }
 
 impl Rules {
@@ -137,6 +192,10 @@ impl Rules {
 
     pub fn get(&self, id: RuleId) -> &Rule {
         &self.rules[id.index()]
+    }
+
+    pub fn get_mut(&mut self, id: RuleId) -> &mut Rule {
+        &mut self.rules[id.index()]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
@@ -160,6 +219,7 @@ impl Rules {
                 Rule::Choice(alternatives) => pending.extend(alternatives.iter().flatten()),
                 Rule::Star(item) => pending.push(*item),
                 Rule::Distinct(list) => pending.extend(list.items.iter().chain([&list.separator])),
+                Rule::Members(members) => pending.extend(members.all().chain([members.comma, members.close])),
             }
         }
         found
@@ -236,7 +296,14 @@ impl Rules {
                 let items = list.items.iter().map(moved).collect();
                 Rule::Distinct(Distinct { items, separator: moved(&list.separator), ..*list })
             }
+            Rule::Members(members) => {
+                let [required, optional, additional] = [&members.required, &members.optional, &members.additional]
+                    .map(|ids| ids.iter().map(moved).collect());
+                let (comma, close) = (moved(&members.comma), moved(&members.close));
+                Rule::Members(Members { required, optional, additional, comma, close, ..*members })
+            }
         }));
+        self.unordered_keys.extend_from_slice(&other.rules.unordered_keys);
         self.keys = self.keys.max(other.rules.keys);
         for (after, keys) in &other.rules.next_keys {
             keys.iter().for_each(|key| self.expect_key(after, key));
@@ -248,9 +315,14 @@ impl Rules {
     pub fn cheapest(&self) -> Vec<Option<Cheapest>> {
         let mut queue = BinaryHeap::new();
         let mut users = vec![Vec::new(); self.rules.len()];
-        // For each alternative: its rule, its place there, the parts not yet priced, and the cost so far.
         let mut waiting = Vec::new();
         for (index, rule) in self.rules.iter().enumerate() {
+            let mut wait = |alternative, needed, others, parts: &[(&[RuleId], Part)]| {
+                for &(ids, part) in parts {
+                    ids.iter().for_each(|id| users[id.index()].push((waiting.len(), part)));
+                }
+                waiting.push(Waiting { rule: index, alternative, needed, others, cost: 0 });
+            };
             match rule {
                 Rule::Lexeme(lexeme) => queue.push(Reverse((lexeme.cost, index, 0))),
                 Rule::Star(_) => queue.push(Reverse((0, index, 0))),
@@ -258,9 +330,14 @@ impl Rules {
                 Rule::Choice(alternatives) => {
                     for (alternative, parts) in alternatives.iter().enumerate() {
                         queue.extend(parts.is_empty().then_some(Reverse((0, index, alternative))));
-                        parts.iter().for_each(|part| users[part.index()].push(waiting.len()));
-                        waiting.push((index, alternative, parts.len(), 0u64));
+                        wait(alternative, parts.len(), 0, &[(parts, Part::Needed)]);
                     }
+                }
+                Rule::Members(members) => {
+                    let Some((others, _)) = members.others() else { continue };
+                    let Members { required, optional, additional, .. } = members;
+                    let parts = [(&required[..], Part::Needed), (optional, Part::Once), (additional, Part::Repeated)];
+                    wait(0, required.len(), others, &parts);
                 }
             }
         }
@@ -270,11 +347,9 @@ impl Rules {
                 continue;
             }
             cheapest[index] = Some(Cheapest { cost, alternative });
-            for &user in &users[index] {
-                let (rule, alternative, missing, sum) = &mut waiting[user];
-                *missing -= 1;
-                *sum = sum.saturating_add(cost);
-                queue.extend((*missing == 0).then_some(Reverse((*sum, *rule, *alternative))));
+            for &(user, part) in &users[index] {
+                let user = &mut waiting[user];
+                queue.extend(user.price(part, cost).then_some(Reverse((user.cost, user.rule, user.alternative))));
             }
         }
         cheapest
@@ -288,6 +363,10 @@ impl Rules {
             match rule {
                 Rule::Choice(alternatives) => alternatives.retain(|parts| parts.iter().all(ends)),
                 Rule::Star(item) if !ends(item) => *rule = Rule::Choice(vec![vec![]]),
+                Rule::Members(members) => {
+                    members.optional.retain(ends);
+                    members.additional.retain(ends);
+                }
                 _ => {}
             }
         }
@@ -299,6 +378,39 @@ impl Rules {
 pub(crate) struct Cheapest {
     pub cost: u64,
     pub alternative: usize,
+}
+
+/// An alternative whose cheapest text is not yet known.
+struct Waiting {
+    rule: usize,
+    alternative: usize,
+    /// How many parts that it must have are still unpriced.
+    needed: usize,
+    /// How many of its other parts it still has to take. The cheapest come first.
+    others: usize,
+    cost: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Needed,
+    Once,
+    Repeated,
+}
+
+impl Waiting {
+    /// Takes the cost of one part. Returns whether that was the last one missing.
+    fn price(&mut self, part: Part, cost: u64) -> bool {
+        let (left, times) = match part {
+            Part::Needed => (&mut self.needed, 1),
+            Part::Once => (&mut self.others, 1),
+            Part::Repeated => (&mut self.others, usize::MAX),
+        };
+        let times = times.min(*left);
+        *left -= times;
+        self.cost = self.cost.saturating_add(cost.saturating_mul(times as u64));
+        times > 0 && self.needed == 0 && self.others == 0
+    }
 }
 
 /// Rules that all lead to some text, and the one to start from.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Constraint, Grammars};
 use crate::schema::{Schema, filled_fields};
-use crate::{Format, Violation};
+use crate::{Format, KeyOrder, Violation};
 
 const WORDS: &str = "{\"~\":~\":\"~\",~\",\"~\"}~\"]~ \"~\"a~\"a\":~,\"~a\"~\"\"~\"\":~\n  ~  ~\n\t~},~],~[{~{}~[]~}}~]}~name~\
     note~total~null~true~false~ true~ null~yes~ab~abc~aaaa~12~00~0.~.5~e-~日本~é~😀~\\n~\\\"~\\u~\\\\~d83e~-0~::~\
@@ -48,7 +48,7 @@ pub(crate) fn allowed(constraint: &mut Constraint) -> Result<Vec<TokenId>, super
     Ok((0..32 * mask.len() as u32).filter(|&bit| mask[bit as usize / 32] & 1 << (bit % 32) != 0).map(TokenId).collect())
 }
 
-fn after(format: &Format, text: impl AsRef<[u8]>) -> Constraint {
+pub(crate) fn after(format: &Format, text: impl AsRef<[u8]>) -> Constraint {
     let mut constraint = GRAMMARS.start(format).unwrap();
     encode(text.as_ref()).into_iter().for_each(|token| constraint.push(token).unwrap());
     constraint
@@ -71,7 +71,7 @@ fn receipt() -> Format {
     }))
 }
 
-fn closed(format: &Format, text: impl AsRef<[u8]>) -> String {
+pub(crate) fn closed(format: &Format, text: impl AsRef<[u8]>) -> String {
     let completion = after(format, &text).close().unwrap();
     String::from_utf8([text.as_ref(), &completion].concat()).unwrap()
 }
@@ -197,6 +197,8 @@ fn each_tool_has_its_own_arguments() {
     for bad in [call("add", "\"a\""), call("add_note", "1"), call("sub", "1")] {
         assert!(!format.can_produce(&bad) && matches!(format.validate(&bad), Err(Violation::Schema(_))));
     }
+    let reordered = Format::tool_call(&[("add", taking("integer").in_key_order(KeyOrder::Any).unwrap())]).unwrap();
+    assert!(after(&reordered, "\n{\"name\": \"add\"").allows(TokenId(b','.into())));
     assert_eq!(closed(&format, "\n{\"name\": \"add_"), "\n{\"name\": \"add_note\", \"arguments\": {}}\n");
     assert!(Format::tool_call(&[("add", taking("integer")), ("add", taking("string"))]).is_err());
 }

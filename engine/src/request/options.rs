@@ -207,7 +207,9 @@ impl Options {
     /// Pitfalls of the schema, and options that will have no effect.
     pub fn warnings(&self) -> Vec<String> {
         let schema = self.format.as_ref().and_then(Format::schema);
-        let mut warnings = schema.map_or_else(Vec::new, |schema| schema.warnings().to_vec());
+        let reordered = schema.zip(self.key_order).and_then(|(schema, order)| schema.in_key_order(order).ok());
+        let mut warnings = reordered.as_ref().or(schema).map_or_else(Vec::new, |schema| schema.warnings().to_vec());
+        warnings.extend(self.tools.iter().flat_map(|tool| tool.order_warnings(self.key_order)));
         let free = self.format.is_none();
         let unchecked = free && self.tools.is_empty();
         let pitfalls = [

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::generate::Calls;
-use crate::{Error, Format, Options, Result, Schema};
+use crate::{Error, Format, KeyOrder, Options, Result, Schema};
 
 const MAX_TOOLS: usize = 128;
 
@@ -42,6 +42,17 @@ impl Tool {
         self.arguments.grounds()
     }
 
+    /// The schema of the arguments, whose keys come in any order unless `order` says otherwise.
+    fn arguments(&self, order: Option<KeyOrder>) -> Result<Schema> {
+        Ok(self.arguments.in_key_order(order.unwrap_or(KeyOrder::Any))?)
+    }
+
+    /// Of the objects among the arguments that cannot have their keys in any order.
+    pub(crate) fn order_warnings(&self, order: Option<KeyOrder>) -> Vec<String> {
+        let warnings = self.arguments(order).map_or_else(|_| Vec::new(), |schema| schema.order_warnings().to_vec());
+        warnings.iter().map(|warning| format!("tool {:?}: {warning}", self.name)).collect()
+    }
+
     pub(crate) fn definition(&self) -> &Value {
         &self.definition
     }
@@ -64,7 +75,7 @@ pub enum ToolChoice {
 
 /// The calls that `options` permits, if any.
 pub(crate) fn calls(options: &Options) -> Result<Option<Calls>> {
-    let Options { tools, tool_choice, parallel_tool_calls, .. } = options;
+    let Options { tools, tool_choice, parallel_tool_calls, key_order, .. } = options;
     let wrong = |message: String| Err(Error::Options(message));
     if tools.len() > MAX_TOOLS {
         return wrong(format!("there are {} tools; offer at most {MAX_TOOLS}", tools.len()));
@@ -75,7 +86,7 @@ pub(crate) fn calls(options: &Options) -> Result<Option<Calls>> {
     }
     let named = if let ToolChoice::Named(name) = tool_choice { Some(name) } else { None };
     let offered = tools.iter().filter(|tool| named.is_none_or(|name| *name == tool.name));
-    let offered: Vec<_> = offered.map(|tool| (tool.name.clone(), tool.arguments.clone())).collect();
+    let offered = offered.map(|tool| Ok((&tool.name, tool.arguments(*key_order)?))).collect::<Result<Vec<_>>>()?;
     match (tool_choice, offered.is_empty()) {
         (ToolChoice::None, _) | (ToolChoice::Auto, true) => Ok(None),
         (ToolChoice::Required, true) => wrong("a tool call is required, but no tools are offered".into()),

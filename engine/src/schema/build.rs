@@ -1,10 +1,13 @@
 //! Turns formulas into grammar rules, one value at a time.
 
+use std::collections::BTreeSet;
+
 use llguidance::derivre::RegexAst;
 use llguidance::{HashMap, HashSet};
 
 use super::require::Omission;
 use super::term::{Id, Kind, TRUE, Terms};
+use crate::KeyOrder;
 use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules};
 
 /// Between JSON tokens: nothing, one space, or one line break with an indent. Longer runs would only waste tokens.
@@ -45,19 +48,27 @@ pub(super) struct Builder<'a> {
     pub braces: Marks,
     pub brackets: Marks,
     pub colon: RuleId,
+    pub key_order: KeyOrder,
+    pub require_all: bool,
+    /// Of the objects that cannot have their keys in any order.
+    pub order_warnings: BTreeSet<String>,
     /// The ways to leave out a declared key.
     pub omissions: Vec<Omission>,
     /// Whether the values in the array or object being built are grounded, where they do not say themselves.
     pub grounded: bool,
     /// By formula and by the grounding that the value inherits.
     pub values: HashMap<(Id, bool), RuleId>,
+    /// By the formula that the key fits.
+    pub extra_keys: HashMap<Id, Option<RuleId>>,
+    /// By their key, colon and value.
+    pub members: HashMap<Vec<RuleId>, RuleId>,
     pending: Vec<(Id, bool, RuleId)>,
     narrowed: HashMap<(Id, Kind, bool), Option<RuleId>>,
     literals: HashMap<String, RuleId>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(terms: &'a mut Terms, grounded: bool) -> Self {
+    pub fn new(terms: &'a mut Terms, key_order: KeyOrder, require_all: bool, grounded: bool) -> Self {
         let mut rules = Rules::default();
         let gap = || RegexAst::Regex(GAP.into());
         let mut mark = |gap_before: bool, mark: u8, gap_after: bool| {
@@ -71,8 +82,25 @@ impl<'a> Builder<'a> {
             close: mark(true, close, false),
             close_empty: mark(false, close, false),
         });
-        let (omissions, values, pending, narrowed, literals) = Default::default();
-        Self { terms, rules, braces, brackets, colon, omissions, grounded, values, pending, narrowed, literals }
+        let (order_warnings, omissions, values, extra_keys, members, pending, narrowed, literals) = Default::default();
+        Self {
+            terms,
+            rules,
+            braces,
+            brackets,
+            colon,
+            key_order,
+            require_all,
+            order_warnings,
+            omissions,
+            grounded,
+            values,
+            extra_keys,
+            members,
+            pending,
+            narrowed,
+            literals,
+        }
     }
 
     /// Builds the rules for `root` and all below it. `None` if that is too much work.

@@ -5,13 +5,16 @@ use super::document::Document;
 use super::read::Reader;
 use super::references::Targets;
 use super::term::{Effort, FALSE};
-use super::{SchemaOptions, Unenforced, require};
+use super::{SchemaOptions, Unenforced, require, warnings};
+use crate::KeyOrder;
 use crate::constraint::{FormatError, Program};
 
 pub(super) struct Compiled {
     pub program: Program,
     pub unenforced: Vec<Unenforced>,
     pub warnings: Vec<String>,
+    /// Of the objects that cannot have their keys in any order.
+    pub order_warnings: Vec<String>,
     /// Whether `x-grounded` is true anywhere.
     pub grounds: bool,
 }
@@ -22,21 +25,28 @@ pub(super) fn compile(
     document: &Document,
     targets: &Targets,
     options: SchemaOptions,
+    key_order: KeyOrder,
     grounded: Option<bool>,
 ) -> Result<Compiled, FormatError> {
     let efforts = [Effort::Everything, Effort::NoNegation, Effort::StructureOnly];
     let reader = |effort| Reader::new(document, targets, effort, grounded.is_some());
-    let mut attempts = efforts.into_iter().map(|effort| attempt(reader(effort), options, grounded == Some(true)));
+    let mut attempts =
+        efforts.into_iter().map(|effort| attempt(reader(effort), options, key_order, grounded == Some(true)));
     let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
     attempts.find_map(Result::transpose).unwrap_or_else(too_large)
 }
 
 /// `None` if it is too much work at the reader's effort.
-fn attempt(mut reader: Reader, options: SchemaOptions, grounded: bool) -> Result<Option<Compiled>, FormatError> {
+fn attempt(
+    mut reader: Reader,
+    options: SchemaOptions,
+    key_order: KeyOrder,
+    grounded: bool,
+) -> Result<Option<Compiled>, FormatError> {
     let root = reader.read_all()?;
-    let mut builder = Builder::new(&mut reader.terms, grounded);
+    let mut builder = Builder::new(&mut reader.terms, key_order, options.require_all, grounded);
     let Some(start) = builder.build(root) else { return Ok(None) };
-    let Builder { mut rules, omissions, values, .. } = builder;
+    let Builder { mut rules, omissions, values, order_warnings, .. } = builder;
 
     let cheapest = rules.cheapest();
     let is_impossible =
@@ -58,5 +68,6 @@ fn attempt(mut reader: Reader, options: SchemaOptions, grounded: bool) -> Result
     let unenforced: Vec<Unenforced> = reader.terms.unenforced.into_iter().collect();
     reader.warnings.impossible = impossible;
     let warnings = reader.warnings.into_lines(&unenforced, options.require_all);
-    Ok(Some(Compiled { program, unenforced, warnings, grounds: reader.grounds }))
+    let order_warnings = warnings::shortened(order_warnings.into_iter());
+    Ok(Some(Compiled { program, unenforced, warnings, order_warnings, grounds: reader.grounds }))
 }

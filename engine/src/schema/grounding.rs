@@ -19,7 +19,7 @@ pub(super) const KEYWORD: &str = "x-grounded";
 pub(crate) struct Template {
     pub rules: Rules,
     pub start: RuleId,
-    /// The keywords that the mask enforces only without grounding.
+    /// What the mask does only without grounding.
     pub warnings: Vec<String>,
 }
 
@@ -39,10 +39,10 @@ impl Schema {
 
     /// `by_default` says whether values are grounded where `x-grounded` does not say.
     pub(crate) fn template(&self, by_default: bool) -> Result<&Template, FormatError> {
-        let Inner { document, targets, options, templates, .. } = &*self.0;
+        let Inner { document, targets, options, key_order, templates, .. } = &*self.0;
         let compile = || {
-            let Compiled { program, mut unenforced, .. } =
-                compile::compile(document, targets, *options, Some(by_default))?;
+            let Compiled { program, mut unenforced, mut order_warnings, .. } =
+                compile::compile(document, targets, *options, *key_order, Some(by_default))?;
             unenforced.retain(|keyword| !self.unenforced().contains(keyword));
             let warnings = unenforced.iter().map(|it| {
                 format!(
@@ -51,6 +51,8 @@ impl Schema {
                     place(&it.pointer)
                 )
             });
+            order_warnings.retain(|warning| !self.order_warnings().contains(warning));
+            let warnings = warnings.chain(order_warnings.iter().map(|warning| format!("with grounding, {warning}")));
             let grammar = program.language.grammar().expect("a schema compiles to rules");
             Ok(Template { rules: grammar.rules.clone(), start: grammar.start, warnings: warnings.collect() })
         };

@@ -3,8 +3,10 @@
 //!
 //! `document` and `references` prepare the schema. `read` turns it into a formula (`term`). `build` narrows the formula
 //! to each kind of value (`narrow`) and writes rules: regular expressions for a `number` or a `string`, and automata
-//! that `step` through an `array` or an `object`. `compile` runs all that within work limits.
+//! that `step` through an `array` or an `object`, unless its keys may come in `any_order`. `compile` runs all that
+//! within work limits.
 
+mod any_order;
 mod array;
 mod build;
 mod compile;
@@ -48,6 +50,7 @@ pub(crate) use self::grounding::{GroundedValue, Template};
 pub(crate) use self::pattern::whole_match;
 use self::references::Targets;
 use self::walk::Walk;
+use crate::KeyOrder;
 use crate::constraint::{FormatError, Program, on_deep_stack};
 use crate::pointer::{child, place};
 
@@ -110,12 +113,16 @@ pub struct Unenforced {
 pub struct Schema(Arc<Inner>);
 
 struct Inner {
-    document: Document,
-    targets: Targets,
-    validator: Validator,
+    document: Arc<Document>,
+    targets: Arc<Targets>,
+    validator: Arc<Validator>,
     /// For telling which branch of a union an answer took.
     branches: OnceLock<Option<ValidatorMap>>,
     options: SchemaOptions,
+    /// The order that the program was compiled for.
+    key_order: KeyOrder,
+    /// This schema with its keys in any order. `None` if it is that already.
+    reordered: Option<OnceLock<Result<Schema, FormatError>>>,
     program: Arc<Program>,
     /// Whether `x-grounded` is true anywhere.
     grounds: bool,
@@ -123,6 +130,8 @@ struct Inner {
     templates: [OnceLock<Result<Template, FormatError>>; 2],
     unenforced: Vec<Unenforced>,
     warnings: Vec<String>,
+    /// Those of the warnings that are about the order of keys.
+    order_warnings: Vec<String>,
     prompt: String,
     digest: String,
 }
@@ -172,23 +181,77 @@ impl Schema {
     fn compile(schema: &Value, options: SchemaOptions, digest: &str) -> Result<Self, FormatError> {
         let (document, validator) = Document::new(schema)?;
         let targets = references::resolve(&document);
-        let Compiled { program, unenforced, warnings, grounds } = compile::compile(&document, &targets, options, None)?;
+        let Compiled { program, unenforced, warnings, grounds, order_warnings } =
+            compile::compile(&document, &targets, options, KeyOrder::Schema, None)?;
         let prompt = prompt::write(&document, &targets, options.require_all);
         let (program, branches, digest) = (Arc::new(program), OnceLock::new(), digest.into());
         Ok(Self(Arc::new(Inner {
-            document,
-            targets,
-            validator,
+            document: Arc::new(document),
+            targets: Arc::new(targets),
+            validator: Arc::new(validator),
             branches,
             options,
+            key_order: KeyOrder::Schema,
+            reordered: Some(OnceLock::new()),
             program,
             grounds,
             templates: Default::default(),
             unenforced,
             warnings,
+            order_warnings,
             prompt,
             digest,
         })))
+    }
+
+    /// This schema with the mask that [`Options::key_order`](crate::Options::key_order) asks for.
+    #[doc(hidden)]
+    pub fn in_key_order(&self, order: KeyOrder) -> Result<Self, FormatError> {
+        match (order, &self.0.reordered) {
+            (KeyOrder::Any, Some(reordered)) => match reordered.get() {
+                Some(known) => known.clone(),
+                // A thread that would not start is no verdict on the schema, so that error is not kept.
+                None => on_deep_stack(|| reordered.get_or_init(|| self.reorder()).clone())?,
+            },
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// No keyword loses its enforcement for the sake of the order, so `strict` still holds.
+    fn reorder(&self) -> Result<Self, FormatError> {
+        let Inner { document, targets, validator, options, prompt, .. } = &*self.0;
+        let compile = |order| compile::compile(document, targets, *options, order, None);
+        let is_as_strict = |it: &Compiled| it.unenforced.iter().all(|keyword| self.unenforced().contains(keyword));
+        let (key_order, compiled) = match compile(KeyOrder::Any).ok().filter(is_as_strict) {
+            Some(compiled) => (KeyOrder::Any, compiled),
+            None => {
+                let warning = "keys keep the schema's order: in any order, the mask could enforce less of this schema";
+                (KeyOrder::Schema, Compiled { order_warnings: vec![warning.into()], ..compile(KeyOrder::Schema)? })
+            }
+        };
+        let Compiled { program, unenforced, warnings, order_warnings, grounds } = compiled;
+        Ok(Self(Arc::new(Inner {
+            document: document.clone(),
+            targets: targets.clone(),
+            validator: validator.clone(),
+            branches: OnceLock::new(),
+            options: *options,
+            key_order,
+            reordered: None,
+            program: Arc::new(program),
+            grounds,
+            templates: Default::default(),
+            unenforced,
+            warnings: [&warnings[..], &order_warnings].concat(),
+            order_warnings,
+            prompt: prompt.clone(),
+            digest: digest(&format!("any key order {}", self.digest())),
+        })))
+    }
+
+    /// The warnings about objects that cannot have their keys in any order.
+    pub(crate) fn order_warnings(&self) -> &[String] {
+        &self.0.order_warnings
     }
 
     /// One line for each thing that the schema's author should know, including each unenforced keyword.
@@ -273,7 +336,7 @@ fn check_size(bytes: usize) -> Result<(), FormatError> {
 /// Skips the validator, which takes longer to set up than this grammar.
 pub(crate) fn any_object() -> Result<Program, FormatError> {
     let document = Document { root: json!({ "type": "object" }), draft: jsonschema::Draft::Draft202012 };
-    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), None)?.program)
+    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), KeyOrder::Schema, None)?.program)
 }
 
 pub(crate) fn digest(identity: &impl ToString) -> String {

@@ -1,18 +1,19 @@
-//! The rules for an object: declared keys in the schema's order, then any others.
+//! The rules for an object: declared keys in the schema's order, then any others. `any_order` has the other way.
 //!
 //! What the schema says outright about each key goes in a table. The rest (unions, negations, dependencies, counts)
 //! stays a formula, which each key written or skipped wears down; the automaton's state is what remains of it.
 
 use std::collections::VecDeque;
 
-use llguidance::{HashMap, HashSet};
+use llguidance::HashSet;
 use serde_json::Value;
 
 use super::build::{Builder, Fill, States};
 use super::empty::Facts;
-use super::require::Omission;
+use super::require::{Omission, Way};
 use super::step::{Next, Step};
 use super::term::{FALSE, Id, Kind, Name, TRUE, Term, Terms};
+use crate::KeyOrder;
 use crate::constraint::rules::{Breadth, Keys, RuleId};
 
 /// Unions are split into at most about this many key orders; past it, their keys follow the declared ones.
@@ -20,19 +21,25 @@ const MAX_ORDERS: usize = 512;
 /// Keys that are mentioned but not declared have no order, if they are this few. Each doubles the states.
 const MAX_UNORDERED: usize = 4;
 
-struct Field {
-    name: Name,
-    value: Id,
-    required: bool,
-    declared: bool,
+pub(super) struct Field {
+    pub name: Name,
+    pub value: Id,
+    pub required: bool,
+    pub declared: bool,
 }
 
-struct Plan {
-    ordered: Vec<Field>,
+pub(super) struct Plan {
+    pub ordered: Vec<Field>,
     unordered: Vec<Field>,
     /// The kinds of member that are none of the fields.
-    extras: Vec<Step>,
-    formula: Id,
+    pub extras: Vec<Step>,
+    pub formula: Id,
+}
+
+impl Plan {
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.ordered.iter().chain(&self.unordered)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,7 +53,7 @@ struct State {
 }
 
 impl Terms {
-    fn declared_names(&self, conjuncts: &[Id]) -> Vec<Name> {
+    pub fn declared_names(&self, conjuncts: &[Id]) -> Vec<Name> {
         let layout = |&part| if let Term::Layout(names) = &*self.get(part) { names.clone() } else { Vec::new() };
         conjuncts.iter().flat_map(layout).collect()
     }
@@ -75,7 +82,7 @@ impl Terms {
         done
     }
 
-    fn plan(&mut self, conjuncts: &[Id]) -> Plan {
+    pub fn plan(&mut self, conjuncts: &[Id]) -> Plan {
         let facts = self.facts(conjuncts);
         let required: HashSet<&Name> = facts.required.iter().collect();
         let rest = self.and(facts.rest.clone());
@@ -157,8 +164,6 @@ impl Terms {
 struct Automaton {
     plan: Plan,
     states: States<State>,
-    /// The rule for each kind of extra key.
-    keys: HashMap<Id, Option<RuleId>>,
 }
 
 impl Builder<'_> {
@@ -166,28 +171,38 @@ impl Builder<'_> {
         let mut starts = Vec::new();
         for conjuncts in self.terms.split_by_order(formula) {
             let plan = self.terms.plan(&conjuncts);
-            let start = State { passed: 0, written: 0, formula: plan.formula, fill: Fill::Empty };
             let mut before = String::new();
             for key in plan.ordered.iter().filter(|field| field.declared).map(|field| quoted(&field.name)) {
                 self.rules.expect_key(before.as_bytes(), key.as_bytes());
                 before = key;
             }
-            let mut automaton = Automaton { plan, states: States::new(), keys: HashMap::default() };
-            starts.push(vec![self.braces.open, automaton.states.rule(start, &mut self.rules)]);
-            while self.may_go_on()
-                && let Some((state, rule)) = automaton.states.pending.pop()
-            {
-                match state.passed < automaton.plan.ordered.len() {
-                    true => self.define_ordered(&mut automaton, state, rule),
-                    false => self.define_tail(&mut automaton, state, rule),
-                }
-            }
+            let members = match self.key_order {
+                KeyOrder::Any if !plan.ordered.is_empty() => self.in_any_order(&conjuncts, plan),
+                _ => self.in_schema_order(plan),
+            };
+            starts.push(vec![self.braces.open, members]);
         }
         self.rules.choice(starts)
     }
 
+    /// The rule for what follows the opening brace.
+    pub fn in_schema_order(&mut self, plan: Plan) -> RuleId {
+        let start = State { passed: 0, written: 0, formula: plan.formula, fill: Fill::Empty };
+        let mut automaton = Automaton { plan, states: States::new() };
+        let start = automaton.states.rule(start, &mut self.rules);
+        while self.may_go_on()
+            && let Some((state, rule)) = automaton.states.pending.pop()
+        {
+            match state.passed < automaton.plan.ordered.len() {
+                true => self.define_ordered(&mut automaton, state, rule),
+                false => self.define_tail(&mut automaton, state, rule),
+            }
+        }
+        start
+    }
+
     /// The next field is written or left out.
-    fn define_ordered(&mut self, Automaton { plan, states, .. }: &mut Automaton, state: State, rule: RuleId) {
+    fn define_ordered(&mut self, Automaton { plan, states }: &mut Automaton, state: State, rule: RuleId) {
         let field = &plan.ordered[state.passed];
         let onward = State { passed: state.passed + 1, ..state };
         let mut alternatives = self.write(field, onward, states);
@@ -195,7 +210,8 @@ impl Builder<'_> {
         if !field.required && formula != FALSE {
             let skip = states.rule(State { formula, ..onward }, &mut self.rules);
             if field.declared {
-                self.omissions.push(Omission { state: rule, skip, writes: alternatives.clone() });
+                let values = alternatives.iter().filter_map(|parts| parts.iter().nth_back(1)).copied().collect();
+                self.omissions.push(Omission { rule, values, way: Way::Skip { skip, writes: alternatives.clone() } });
             }
             alternatives.push(vec![skip]);
         }
@@ -232,7 +248,7 @@ impl Builder<'_> {
         let is_size = |&part: &Id| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
         if !has_field && conjuncts.iter().all(is_size) {
             let extras = automaton.plan.extras.clone();
-            let members: Vec<_> = extras.into_iter().filter_map(|step| self.extra(automaton, step)).collect();
+            let members: Vec<_> = extras.into_iter().filter_map(|step| self.extra(step)).collect();
             let sizes = match self.terms.sizes(&conjuncts) {
                 (min, _) if members.is_empty() => (min, Some(0)),
                 sizes => sizes,
@@ -243,7 +259,7 @@ impl Builder<'_> {
         }
 
         for step in self.terms.steps(state.formula, Next::Extra, automaton.plan.extras.clone()) {
-            let Some(member) = self.extra(automaton, step) else { continue };
+            let Some(member) = self.extra(step) else { continue };
             match automaton.states.rule(State { formula: step.rest, fill: Fill::Begun, ..state }, &mut self.rules) {
                 next if next == rule => loops.push(marks.then(state.fill, &member)),
                 next => exits.push(marks.then(state.fill, &[&member[..], &[next]].concat())),
@@ -253,18 +269,20 @@ impl Builder<'_> {
         self.define_state(rule, loops, exits);
     }
 
-    fn extra(&mut self, automaton: &mut Automaton, step: Step) -> Option<Vec<RuleId>> {
-        let key = (*automaton.keys.entry(step.key).or_insert_with(|| {
+    /// The key, the colon and the value of a member that is none of the fields.
+    pub fn extra(&mut self, step: Step) -> Option<Vec<RuleId>> {
+        let key = self.extra_keys.get(&step.key).copied().unwrap_or_else(|| {
             let formula = self.terms.narrow(step.key, Kind::String);
             let lexeme = self.terms.key_lexeme(formula)?;
-            let keys = if lexeme.breadth == Breadth::Open { Keys::Free } else { Keys::Patterned };
+            let keys = if lexeme.breadth == Breadth::Open { Keys::Free } else { Keys::Limited };
             self.rules.keys = self.rules.keys.max(keys);
             self.lexeme(Some(lexeme))
-        }))?;
-        Some(vec![key, self.colon, self.value(step.value)])
+        });
+        self.extra_keys.insert(step.key, key);
+        Some(vec![key?, self.colon, self.value(step.value)])
     }
 }
 
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     Value::from(name).to_string()
 }

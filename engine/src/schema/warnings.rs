@@ -116,7 +116,7 @@ impl Warnings {
     }
 }
 
-fn shortened(mut lines: impl Iterator<Item = String>) -> Vec<String> {
+pub(super) fn shortened(mut lines: impl Iterator<Item = String>) -> Vec<String> {
     let mut kept: Vec<String> = lines.by_ref().take(MAX_LISTED).collect();
     kept.extend(Some(lines.count()).filter(|&more| more > 0).map(|more| format!("and {more} more like the last")));
     kept

@@ -5,6 +5,7 @@ mod common;
 
 mod command;
 mod grounding;
+mod key_order;
 mod labels;
 mod loops;
 mod memory;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use qwen_run::{DateOrder, Format, Schema, SchemaOptions, Violation};
+use qwen_run::{DateOrder, Format, KeyOrder, Schema, SchemaOptions, Violation};
 use serde::Serialize;
 use serde_json::json;
 
@@ -27,6 +27,9 @@ pub struct Args {
     /// Refuse the schema if the mask cannot enforce all of it
     #[arg(long)]
     strict: bool,
+    /// The order of an object's keys: schema or any
+    #[arg(long, value_name = "ORDER", default_value = "schema", value_parser = |name: &str| serde_json::from_value::<KeyOrder>(name.into()))]
+    key_order: KeyOrder,
     /// Hold every string and number to the source
     #[arg(long, requires = "source")]
     ground: bool,
@@ -50,7 +53,7 @@ struct Sample {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = SchemaOptions::new().require_all(args.require_all).strict(args.strict);
-    let schema = input::read_schema(&args.schema, options)?;
+    let schema = input::read_schema(&args.schema, options)?.in_key_order(args.key_order)?;
     let mut format = Format::from(schema.clone());
     let mut warnings = schema.warnings().to_vec();
     match (&args.source, format.grounds(args.ground)) {

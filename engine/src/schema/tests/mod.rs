@@ -1,3 +1,4 @@
+mod key_order;
 mod keywords;
 mod random;
 mod reports;

@@ -43,6 +43,23 @@ pub fn document(random: &mut Rng) -> Value {
     root.into()
 }
 
+/// An object with several declared keys, and conditions on them.
+pub fn object_document(random: &mut Rng) -> Value {
+    let part = |random: &mut Rng| -> Map<String, Value> {
+        some(random, |it| object(it, 1)).iter().flat_map(|keyword| keyword.as_object().unwrap().clone()).collect()
+    };
+    let mut root = part(random);
+    let properties = NAMES[random.usize(..3)..].iter().map(|&name| (name, inner(random, 1)));
+    root.extend([("type".into(), "object".into()), ("properties".into(), Value::from_iter(properties))]);
+    match random.u8(..5) {
+        0 => root.insert("not".into(), part(random).into()),
+        1 | 2 => root.insert(pick(random, &["anyOf", "oneOf"]).into(), some(random, part).into()),
+        _ => None,
+    };
+    root.insert("$defs".into(), json!({ "shared": keywords(random, 1) }));
+    root.into()
+}
+
 fn schema(random: &mut Rng, depth: u8) -> Value {
     match random.u8(..16) {
         0 => random.bool().into(),

@@ -1,7 +1,10 @@
 //! Seeded random walks through the masks of random schemas, judged by the validator.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use qwen_run_kernels::TokenId;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::random;
@@ -9,7 +12,7 @@ use crate::constraint::tests::{GRAMMARS, all_tokens, allowed, decode};
 use crate::constraint::{Constraint, FormatError};
 use crate::schema::formats::DEFINED;
 use crate::schema::{Schema, SchemaOptions};
-use crate::{Format, Violation};
+use crate::{Format, KeyOrder, Violation};
 
 /// `QWEN_RUN_SCHEMA_SEEDS=5000..9000` searches further.
 fn seeds() -> std::ops::Range<u64> {
@@ -29,7 +32,7 @@ impl Walk<'_> {
         String::from_utf8_lossy(&decode(&self.tokens)).into()
     }
 
-    fn run(schema: &Schema, random: &mut Rng, steps: usize) -> Result<(), String> {
+    fn run(schema: &Schema, random: &mut Rng, steps: usize) -> Result<String, String> {
         let constraint = GRAMMARS.start(&Format::from(schema.clone())).map_err(|error| error.to_string())?;
         let mut walk = Walk { schema, constraint, tokens: Vec::new() };
         for _ in 0..steps {
@@ -74,12 +77,13 @@ impl Walk<'_> {
         self.constraint.rollback(pushed)
     }
 
-    fn close(&mut self) -> Result<(), FormatError> {
+    fn close(&mut self) -> Result<String, FormatError> {
         let completion = self.constraint.close().ok_or(FormatError::grammar("no completion"))?;
         let answer = String::from_utf8([decode(&self.tokens), completion].concat()).map_err(FormatError::grammar)?;
         match Format::from(self.schema.clone()).validate(&answer) {
-            Err(Violation::Schema(_)) if !self.schema.unenforced().is_empty() => Ok(()),
-            verdict => verdict.map_err(|violation| FormatError::grammar(format!("{answer} is invalid: {violation}"))),
+            Err(Violation::Schema(_)) if !self.schema.unenforced().is_empty() => Ok(answer),
+            Err(violation) => Err(FormatError::grammar(format!("{answer} is invalid: {violation}"))),
+            Ok(()) => Ok(answer),
         }
     }
 }
@@ -105,6 +109,37 @@ fn check_valid_constants(document: &Value, schema: Option<&Schema>) -> Result<()
     Ok(())
 }
 
+fn check_any_order(ordered: &Schema, thorough: &Schema, random: &mut Rng) -> Result<(), String> {
+    let reordered = |schema: &Schema| schema.in_key_order(KeyOrder::Any).map_err(|error| error.to_string());
+    let (schema, thorough) = (reordered(ordered)?, reordered(thorough)?);
+    for schema in [&schema, &schema, &thorough] {
+        Walk::run(schema, random, 40)?;
+    }
+    // Whatever the mask writes in the schema's order, it now writes in another.
+    for _ in 0..if schema.order_warnings().is_empty() && ordered.unenforced().is_empty() { 3 } else { 0 } {
+        let answer = Walk::run(ordered, random, 40)?;
+        let text = shuffled(&serde_json::from_str::<Box<RawValue>>(&answer).unwrap(), random);
+        if !Format::from(schema.clone()).can_produce(&text) {
+            return Err(format!("{answer} cannot be produced as {text}"));
+        }
+    }
+    Ok(())
+}
+
+/// The text with the keys of each object in a random order. Scalars keep their spelling.
+fn shuffled(value: &RawValue, random: &mut Rng) -> String {
+    if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(value.get()) {
+        return format!("[{}]", items.iter().map(|item| shuffled(item, random)).collect::<Vec<_>>().join(","));
+    }
+    let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(value.get()) else {
+        return value.get().into();
+    };
+    let mut members: Vec<String> =
+        members.iter().map(|(key, it)| format!("{}:{}", json!(key), shuffled(it, random))).collect();
+    random.shuffle(&mut members);
+    format!("{{{}}}", members.join(","))
+}
+
 fn check_seed(seed: u64) -> Result<bool, String> {
     let mut random = Rng::with_seed(seed);
     let document = random::document(&mut random);
@@ -116,8 +151,12 @@ fn check_seed(seed: u64) -> Result<bool, String> {
         };
         check_valid_constants(&document, Some(&schema))?;
         let thorough = Schema::with_options(document.clone(), SchemaOptions::new().require_all(true));
-        for schema in [&schema, &schema, &schema, &thorough.map_err(|error| error.to_string())?] {
+        let thorough = thorough.map_err(|error| error.to_string())?;
+        for schema in [&schema, &schema, &schema, &thorough] {
             Walk::run(schema, &mut random, 40)?;
+        }
+        if document.to_string().contains("\"properties\"") && seed.is_multiple_of(2) {
+            check_any_order(&schema, &thorough, &mut random).map_err(|fault| format!("in any order: {fault}"))?;
         }
         Ok(schema.unenforced().is_empty())
     };
@@ -131,6 +170,19 @@ fn every_walk_through_a_random_schema_ends_in_a_valid_answer() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     let enforced = results.iter().filter(|result| **result == Ok(true)).count();
     assert!(enforced * 2 > results.len(), "only {enforced} schemas were wholly enforced");
+}
+
+#[test]
+fn every_walk_through_a_random_object_in_any_order_ends_in_a_valid_answer() {
+    let check = |seed| {
+        let mut random = Rng::with_seed(seed);
+        let document = random::object_document(&mut random);
+        let compile = |all| Schema::with_options(document.clone(), SchemaOptions::new().require_all(all)).ok();
+        let fault = check_any_order(&compile(false)?, &compile(true)?, &mut random).err()?;
+        Some(format!("seed {seed}: {fault}\n    {document}"))
+    };
+    let faults: Vec<String> = seeds().step_by(4).filter_map(check).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]
