@@ -13,34 +13,34 @@ use super::error::contain;
 use super::token_index::{Encode, MaskCache, TokenIndex};
 use super::{Compiled, FormatError, Program, close, likely};
 
-const WARM_FORMATS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const CACHED_FORMATS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 /// A lexer that has grown past this is dropped, which bounds memory and leaves each answer room below the hard limit.
-const MAX_WARM_LEXER_STATES: usize = 30_000;
+const MAX_CACHED_LEXER_STATES: usize = 30_000;
 /// A longer forced text is taken in several runs.
 const MAX_FORCED_BYTES: usize = 256;
 
 /// Starts constraints over one model's vocabulary.
 pub struct Grammars {
-    vocabulary: Arc<TokenIndex>,
-    warm: Mutex<LruCache<String, Warm>>,
+    index: Arc<TokenIndex>,
+    cached: Mutex<LruCache<String, CachedParser>>,
 }
 
 /// A parser at the start of an answer. Its clones share one lexer, whose states are built as they are met.
 #[derive(Clone)]
-struct Warm {
+struct CachedParser {
     program: Arc<Program>,
     parser: Parser,
     masks: Arc<MaskCache>,
 }
 
-impl Warm {
+impl CachedParser {
     fn new(program: Arc<Program>) -> Self {
         Self { parser: program.parser.deep_clone(), program, masks: Arc::new(MaskCache::new()) }
     }
 
     fn is_usable(&self) -> bool {
         let stats = contain(|| Ok(self.parser.lexer_stats()));
-        stats.is_ok_and(|stats| !stats.error && stats.num_states <= MAX_WARM_LEXER_STATES)
+        stats.is_ok_and(|stats| !stats.error && stats.num_states <= MAX_CACHED_LEXER_STATES)
     }
 }
 
@@ -57,34 +57,35 @@ impl Grammars {
 
     /// Takes the bytes of each logit's token, empty where it is not text, and the tokenizer's encoding.
     pub(super) fn of_words(words: Vec<Vec<u8>>, encode: Encode) -> Result<Self, FormatError> {
-        let vocabulary = contain(|| Ok(Arc::new(TokenIndex::new(words, encode))))?;
-        Ok(Self { vocabulary, warm: Mutex::new(LruCache::new(WARM_FORMATS)) })
+        let index = contain(|| Ok(Arc::new(TokenIndex::new(words, encode))))?;
+        Ok(Self { index, cached: Mutex::new(LruCache::new(CACHED_FORMATS)) })
     }
 
     /// A constraint at the start of an answer.
     pub fn start(&self, format: &impl AsRef<Compiled>) -> Result<Constraint, FormatError> {
-        let warm = self.warm(format.as_ref());
+        let cached = self.cached(format.as_ref());
         contain(|| {
-            let (cursor, vocabulary) = (Cursor::new(warm.program, warm.parser), self.vocabulary.clone());
-            let mut constraint = Constraint { cursor, vocabulary, masks: warm.masks, forced: vec![], past: vec![] };
+            let (cursor, index) = (Cursor::new(cached.program, cached.parser), self.index.clone());
+            let mut constraint = Constraint { cursor, index, masks: cached.masks, forced: vec![], past: vec![] };
             constraint.forced = constraint.find_forced()?;
             Ok(constraint)
         })
     }
 
-    fn warm(&self, Compiled { program, cache_key }: &Compiled) -> Warm {
-        let Some(key) = cache_key else { return Warm::new(program.clone()) };
-        let mut cache = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
-        let warm = cache.pop(key).filter(Warm::is_usable).unwrap_or_else(|| Warm::new(program.clone()));
-        cache.put(key.clone(), warm.clone());
-        warm
+    fn cached(&self, Compiled { program, cache_key }: &Compiled) -> CachedParser {
+        let Some(key) = cache_key else { return CachedParser::new(program.clone()) };
+        let mut cache = self.cached.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached =
+            cache.pop(key).filter(CachedParser::is_usable).unwrap_or_else(|| CachedParser::new(program.clone()));
+        cache.put(key.clone(), cached.clone());
+        cached
     }
 }
 
 /// One answer's progress through its format. Everything it says depends only on the tokens that stand pushed.
 pub struct Constraint {
     pub(super) cursor: Cursor,
-    vocabulary: Arc<TokenIndex>,
+    index: Arc<TokenIndex>,
     masks: Arc<MaskCache>,
     pub(super) forced: Vec<TokenId>,
     /// The text's length and the forced tokens before each pushed token.
@@ -95,7 +96,7 @@ impl Constraint {
     /// Writes one bit for each logit, set if its token may come next. Only text tokens are ever set, so the mask is
     /// empty once the answer is finished.
     pub fn mask(&mut self, out: &mut [u32]) -> Result<(), FormatError> {
-        let words = self.vocabulary.len().div_ceil(32);
+        let words = self.index.len().div_ceil(32);
         let out = out.get_mut(..words).ok_or_else(|| FormatError::grammar("the mask's buffer is too short"))?;
         if let Some(&TokenId(token)) = self.forced.first() {
             out.fill(0);
@@ -103,7 +104,7 @@ impl Constraint {
             return Ok(());
         }
         contain(|| {
-            let mask = self.vocabulary.mask(&mut self.cursor, &self.masks);
+            let mask = self.index.mask(&mut self.cursor, &self.masks);
             self.cursor.check()?;
             if mask.is_zero() && !self.cursor.is_complete() {
                 return Err(FormatError::grammar("the format leaves no way to finish this answer; loosen it"));
@@ -125,7 +126,7 @@ impl Constraint {
 
     /// The token's bit of the mask, without computing the rest.
     pub fn allows(&mut self, token: TokenId) -> bool {
-        let bytes = self.vocabulary.bytes(token);
+        let bytes = self.index.bytes(token);
         match self.forced.first() {
             Some(&forced) => token == forced,
             None => !bytes.is_empty() && contain(|| Ok(self.cursor.admits(bytes))).unwrap_or(false),
@@ -135,7 +136,7 @@ impl Constraint {
     /// Appends a token. One whose text breaks the format is an error, and changes nothing.
     pub fn push(&mut self, token: TokenId) -> Result<(), FormatError> {
         contain(|| {
-            let (bytes, len) = (self.vocabulary.bytes(token), self.cursor.text().len());
+            let (bytes, len) = (self.index.bytes(token), self.cursor.text().len());
             if bytes.is_empty() || !self.cursor.push(bytes)? {
                 return Err(FormatError::grammar(format!("the format does not allow token {} here", token.0)));
             }
@@ -165,7 +166,7 @@ impl Constraint {
 
     /// The canonical tokens of the text that must come next, short of any that a longer token could replace.
     fn find_forced(&mut self) -> Result<Vec<TokenId>, FormatError> {
-        let vocabulary = &self.vocabulary;
+        let index = &self.index;
         let explore = |cursor: &mut Cursor| {
             let start = cursor.text().len();
             while cursor.text().len() - start < MAX_FORCED_BYTES
@@ -174,11 +175,11 @@ impl Constraint {
                 && cursor.push(&[byte])?
             {}
             let text = cursor.text()[start..].to_vec();
-            let settled = (0..text.len()).find(|&at| vocabulary.can_extend(cursor, &text[at..])).unwrap_or(text.len());
-            let mut tokens = if settled == 0 { Vec::new() } else { vocabulary.encode(&text) };
+            let settled = (0..text.len()).find(|&at| index.can_extend(cursor, &text[at..])).unwrap_or(text.len());
+            let mut tokens = if settled == 0 { Vec::new() } else { index.encode(&text) };
             let mut end = 0;
             tokens.retain(|&token| {
-                end += vocabulary.bytes(token).len();
+                end += index.bytes(token).len();
                 end <= settled
             });
             Ok(tokens)
@@ -189,13 +190,13 @@ impl Constraint {
     /// A guess at the next tokens, for drafting: the forced ones, then punctuation and keys up to the next free value,
     /// in the spacing of `answer_so_far`.
     pub fn likely(&mut self, answer_so_far: &[u8]) -> Vec<TokenId> {
-        let forced: Vec<u8> = self.forced.iter().flat_map(|&token| self.vocabulary.bytes(token)).copied().collect();
+        let forced: Vec<u8> = self.forced.iter().flat_map(|&token| self.index.bytes(token)).copied().collect();
         let explore = |cursor: &mut Cursor| {
             cursor.push(&forced)?;
             likely::extend(cursor, answer_so_far)
         };
         let Ok(((), text)) = contain(|| self.cursor.look_ahead(explore)) else { return Vec::new() };
-        [self.forced.clone(), self.vocabulary.encode(text.get(forced.len()..).unwrap_or_default())].concat()
+        [self.forced.clone(), self.index.encode(text.get(forced.len()..).unwrap_or_default())].concat()
     }
 
     /// A short text that makes the answer whole, found without the model. The constraint itself stays as it is.

@@ -102,8 +102,8 @@ impl TokenIndex {
     /// Every token that the cursor admits.
     pub fn mask(&self, cursor: &mut Cursor, cache: &MaskCache) -> SimpleVob {
         let place = cursor.scanner.place();
-        let walk = Walk { vocabulary: self, cache, place, program: &cursor.program };
-        let mut mask = cursor.parser.compute_bias(&walk, &[]);
+        let computer = MaskComputer { index: self, cache, place, program: &cursor.program };
+        let mut mask = cursor.parser.compute_bias(&computer, &[]);
         if cursor.program.keys() != Keys::Declared {
             self.forbid_repeated_keys(cursor, &mut mask);
         }
@@ -147,14 +147,14 @@ impl MaskCache {
     }
 }
 
-struct Walk<'a> {
-    vocabulary: &'a TokenIndex,
+struct MaskComputer<'a> {
+    index: &'a TokenIndex,
     cache: &'a MaskCache,
     program: &'a super::Program,
     place: Place,
 }
 
-impl Walk<'_> {
+impl MaskComputer<'_> {
     /// How many plain characters may follow, if that is all there is to know.
     fn room(&self, parser: &mut ParserRecognizer<'_>) -> Option<usize> {
         if !matches!(self.place, Place::InKey(Escape::None) | Place::InString(Escape::None)) {
@@ -167,7 +167,7 @@ impl Walk<'_> {
             return None;
         }
         // Even an open string has no room in the middle of a character.
-        let longest = if open { 1 } else { self.vocabulary.plain.max_token_len() };
+        let longest = if open { 1 } else { self.index.plain.max_token_len() };
         parser.trie_started("room");
         let room = (0..longest).take_while(|_| parser.try_push_byte(b'a')).count();
         parser.trie_finished();
@@ -178,13 +178,13 @@ impl Walk<'_> {
         const PROOF_FUEL: u64 = 1_000;
         let state = parser.lexer_state();
         match self.room(parser) {
-            Some(usize::MAX) => return self.vocabulary.all_plain.clone(),
-            Some(chars) => return self.vocabulary.plain_within(chars),
+            Some(usize::MAX) => return self.index.all_plain.clone(),
+            Some(chars) => return self.index.plain_within(chars),
             None => {}
         }
         let lexer = parser.lexer_mut();
         if lexer.subsume_possible(state) && lexer.check_subsume(state, 0, PROOF_FUEL, None).unwrap_or(false) {
-            return self.vocabulary.all_plain.clone();
+            return self.index.all_plain.clone();
         }
         let stays_in_lexeme = match self.program.language {
             Language::Json(_) => matches!(self.place, Place::InKey(_) | Place::InString(_) | Place::Prose),
@@ -204,14 +204,14 @@ impl Walk<'_> {
     }
 }
 
-impl BiasComputer for Walk<'_> {
+impl BiasComputer for MaskComputer<'_> {
     fn compute_bias(&self, parser: &mut ParserRecognizer<'_>, _: &[u8]) -> SimpleVob {
         let mut set = self.plain_tokens(parser);
-        self.vocabulary.others.add_bias(parser, &mut set, &[]);
+        self.index.others.add_bias(parser, &mut set, &[]);
         set
     }
 
     fn trie(&self) -> &TokTrie {
-        &self.vocabulary.plain
+        &self.index.plain
     }
 }

@@ -5,20 +5,20 @@
 
 use llguidance::HashMap;
 
-use super::build::{Builder, Fill};
-use super::object::{Field, Plan, quoted};
+use super::build::{Builder, Occupancy};
+use super::object::{Field, ObjectPlan, quoted};
 use super::require::{Omission, Way};
 use super::step::Next;
-use super::term::{Id, Kind, Name, TRUE, Term, Terms};
+use super::term::{Kind, Name, TRUE, Term, TermArena, TermId};
 use crate::constraint::rules::{Keys, Members, Rule, RuleId};
 
 const MAX_CASES: usize = 64;
 /// Of all of an object's cases together, if it has several. The parser holds each of them before every key.
 const MAX_FIELDS_IN_CASES: usize = 2_000;
 
-impl Terms {
+impl TermArena {
     /// Splits the conditions on an object until none is left, or one that cannot be split. `None` if that makes too many.
-    fn cases(&mut self, conjuncts: &[Id]) -> Option<Vec<Plan>> {
+    fn cases(&mut self, conjuncts: &[TermId]) -> Option<Vec<ObjectPlan>> {
         let (mut pending, mut done, mut fields) = (vec![conjuncts.to_vec()], Vec::new(), 0);
         while let Some(mut conjuncts) = pending.pop().filter(|_| !self.is_exhausted()) {
             let whole = self.and(conjuncts.clone());
@@ -45,12 +45,12 @@ impl Terms {
         Some(done)
     }
 
-    fn is_outright(&self, id: Id) -> bool {
+    fn is_outright(&self, id: TermId) -> bool {
         matches!(*self.get(id), Term::Layout(_) | Term::Has(_) | Term::Member(..) | Term::Every(..))
     }
 
     /// Removes one of `conditions` that can be split, and returns the ways to meet it.
-    fn take_branches(&mut self, conditions: &mut Vec<Id>, plan: &Plan) -> Option<Vec<Id>> {
+    fn take_branches(&mut self, conditions: &mut Vec<TermId>, plan: &ObjectPlan) -> Option<Vec<TermId>> {
         if let Some(at) = conditions.iter().position(|&part| matches!(*self.get(part), Term::Or(_))) {
             return Some(self.alternatives(conditions.remove(at)));
         }
@@ -61,7 +61,7 @@ impl Terms {
     }
 
     /// For a statement that some member fits: which field it is. `None` if it could be an undeclared member.
-    fn by_field(&mut self, statement: Id, plan: &Plan) -> Option<Vec<Id>> {
+    fn by_field(&mut self, statement: TermId, plan: &ObjectPlan) -> Option<Vec<TermId>> {
         let Term::Some(key, value) = *self.get(statement) else { return None };
         let mut branches = Vec::new();
         for field in plan.fields() {
@@ -79,9 +79,9 @@ impl Terms {
     }
 
     /// Whether `fuller` allows every field of `case` as that does, and a declared key that `case` forbids.
-    fn extends(&mut self, fuller: &Plan, case: &Plan) -> bool {
-        let values: HashMap<&Name, Id> = fuller.fields().map(|field| (&field.name, field.value)).collect();
-        let declared = |plan: &Plan| plan.fields().filter(|field| field.declared).count();
+    fn extends(&mut self, fuller: &ObjectPlan, case: &ObjectPlan) -> bool {
+        let values: HashMap<&Name, TermId> = fuller.fields().map(|field| (&field.name, field.value)).collect();
+        let declared = |plan: &ObjectPlan| plan.fields().filter(|field| field.declared).count();
         let mut allows = |field: &Field| values.get(&field.name).is_some_and(|&value| self.implies(field.value, value));
         declared(fuller) > declared(case) && case.fields().all(&mut allows)
     }
@@ -89,7 +89,7 @@ impl Terms {
 
 impl Builder<'_> {
     /// The rule for what follows the opening brace. `plan` is that of `conjuncts`.
-    pub fn in_any_order(&mut self, conjuncts: &[Id], plan: Plan) -> RuleId {
+    pub fn in_any_order(&mut self, conjuncts: &[TermId], plan: ObjectPlan) -> RuleId {
         let keys: Vec<Vec<u8>> = plan.fields().map(|field| quoted(&field.name).into()).collect();
         if keys.iter().any(|key| key.len() > Members::MAX_KEY_BYTES) {
             return self.keep_order(plan, "one of them is too long");
@@ -101,8 +101,8 @@ impl Builder<'_> {
         if !self.rules.unordered_keys.contains(&keys) {
             self.rules.unordered_keys.push(keys);
         }
-        let is_size = |&part: &Id| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
-        let (plain, others): (Vec<Plan>, Vec<Plan>) =
+        let is_size = |&part: &TermId| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
+        let (plain, others): (Vec<ObjectPlan>, Vec<ObjectPlan>) =
             cases.into_iter().partition(|case| self.terms.conjuncts(case.formula).iter().all(is_size));
         let mut rules: Vec<RuleId> = plain.iter().map(|case| self.members(case)).collect();
         if self.require_all {
@@ -114,7 +114,7 @@ impl Builder<'_> {
         self.rules.choice(rules.into_iter().map(|rule| vec![rule]).collect())
     }
 
-    fn keep_order(&mut self, plan: Plan, reason: &str) -> RuleId {
+    fn keep_order(&mut self, plan: ObjectPlan, reason: &str) -> RuleId {
         const NAMED_KEYS: usize = 3;
         let mut names: Vec<String> =
             plan.fields().take(NAMED_KEYS).map(|field| format!("{:.40}", quoted(&field.name))).collect();
@@ -126,7 +126,7 @@ impl Builder<'_> {
         self.in_schema_order(plan)
     }
 
-    fn members(&mut self, case: &Plan) -> RuleId {
+    fn members(&mut self, case: &ObjectPlan) -> RuleId {
         let rule = self.rules.choice(vec![]);
         let (mut required, mut optional) = (Vec::new(), Vec::new());
         for field in case.fields() {
@@ -141,13 +141,13 @@ impl Builder<'_> {
         let (min, max) = self.terms.sizes(&self.terms.conjuncts(case.formula));
         let may_be_empty = required.is_empty() && min == 0;
         let (min, max) = (min.max(1) as usize, max.map_or(usize::MAX, |max| max as usize));
-        let (comma, close) = (self.braces.comma, self.braces.close(Fill::Begun));
+        let (comma, close) = (self.braces.comma, self.braces.close(Occupancy::Begun));
         *self.rules.get_mut(rule) = Rule::Members(Members { required, optional, additional, comma, close, min, max });
         if !may_be_empty {
             return rule;
         }
 
-        let skip = self.braces.close(Fill::Empty);
+        let skip = self.braces.close(Occupancy::Empty);
         let either = self.rules.choice(vec![vec![rule], vec![skip]]);
         self.omissions.push(Omission { rule: either, values: vec![], way: Way::Empty { members: rule, skip } });
         either
@@ -159,8 +159,8 @@ impl Builder<'_> {
     }
 
     /// The `rules` of the `cases`, where one that only forbids a declared key is a way to leave that key out.
-    fn preferring_fuller(&mut self, cases: &[Plan], rules: &[RuleId]) -> Vec<RuleId> {
-        let wrap = |(case, &skip): (&Plan, &RuleId)| {
+    fn preferring_fuller(&mut self, cases: &[ObjectPlan], rules: &[RuleId]) -> Vec<RuleId> {
+        let wrap = |(case, &skip): (&ObjectPlan, &RuleId)| {
             let fuller = cases.iter().zip(rules).filter(|(other, _)| self.terms.extends(other, case));
             let writes = fuller.map(|(_, &rule)| vec![rule]).collect();
             let rule = self.rules.choice(vec![vec![skip]]);

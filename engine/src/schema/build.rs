@@ -6,7 +6,7 @@ use llguidance::derivre::RegexAst;
 use llguidance::{HashMap, HashSet};
 
 use super::require::Omission;
-use super::term::{Id, Kind, TRUE, Terms};
+use super::term::{Kind, TRUE, TermArena, TermId};
 use crate::KeyOrder;
 use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules};
 
@@ -14,39 +14,39 @@ use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules};
 const GAP: &str = r"( |\n( {0,64}|\t{1,16}))?";
 const MAX_RULES: usize = 200_000;
 
-/// The marks around and between the members of an object or the items of an array.
+/// The punctuation around and between the members of an object or the items of an array.
 #[derive(Clone, Copy)]
-pub(super) struct Marks {
+pub(super) struct Delimiters {
     pub open: RuleId,
     pub comma: RuleId,
     close: RuleId,
-    /// The opening mark has already had its gap.
+    /// The opening bracket has already had its gap.
     close_empty: RuleId,
 }
 
 /// Whether an object or an array is still empty.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Fill {
+pub(super) enum Occupancy {
     Empty,
     Begun,
 }
 
-impl Marks {
-    pub fn close(self, fill: Fill) -> RuleId {
-        if fill == Fill::Empty { self.close_empty } else { self.close }
+impl Delimiters {
+    pub fn close(self, occupancy: Occupancy) -> RuleId {
+        if occupancy == Occupancy::Empty { self.close_empty } else { self.close }
     }
 
     /// `parts` as the next member or item.
-    pub fn then(self, fill: Fill, parts: &[RuleId]) -> Vec<RuleId> {
-        (fill == Fill::Begun).then_some(self.comma).into_iter().chain(parts.iter().copied()).collect()
+    pub fn then(self, occupancy: Occupancy, parts: &[RuleId]) -> Vec<RuleId> {
+        (occupancy == Occupancy::Begun).then_some(self.comma).into_iter().chain(parts.iter().copied()).collect()
     }
 }
 
 pub(super) struct Builder<'a> {
-    pub terms: &'a mut Terms,
+    pub terms: &'a mut TermArena,
     pub rules: Rules,
-    pub braces: Marks,
-    pub brackets: Marks,
+    pub braces: Delimiters,
+    pub brackets: Delimiters,
     pub colon: RuleId,
     pub key_order: KeyOrder,
     pub require_all: bool,
@@ -57,18 +57,18 @@ pub(super) struct Builder<'a> {
     /// Whether the values in the array or object being built are grounded, where they do not say themselves.
     pub grounded: bool,
     /// By formula and by the grounding that the value inherits.
-    pub values: HashMap<(Id, bool), RuleId>,
+    pub values: HashMap<(TermId, bool), RuleId>,
     /// By the formula that the key fits.
-    pub extra_keys: HashMap<Id, Option<RuleId>>,
+    pub extra_keys: HashMap<TermId, Option<RuleId>>,
     /// By their key, colon and value.
     pub members: HashMap<Vec<RuleId>, RuleId>,
-    pending: Vec<(Id, bool, RuleId)>,
-    narrowed: HashMap<(Id, Kind, bool), Option<RuleId>>,
+    pending: Vec<(TermId, bool, RuleId)>,
+    narrowed: HashMap<(TermId, Kind, bool), Option<RuleId>>,
     literals: HashMap<String, RuleId>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(terms: &'a mut Terms, key_order: KeyOrder, require_all: bool, grounded: bool) -> Self {
+    pub fn new(terms: &'a mut TermArena, key_order: KeyOrder, require_all: bool, grounded: bool) -> Self {
         let mut rules = Rules::default();
         let gap = || RegexAst::Regex(GAP.into());
         let mut mark = |gap_before: bool, mark: u8, gap_after: bool| {
@@ -76,7 +76,7 @@ impl<'a> Builder<'a> {
             rules.add(Rule::Lexeme(Lexeme::narrow(RegexAst::Concat(parts.into_iter().flatten().collect()), 1)))
         };
         let (comma, colon) = (mark(true, b',', true), mark(true, b':', true));
-        let [braces, brackets] = [b"{}", b"[]"].map(|&[open, close]| Marks {
+        let [braces, brackets] = [b"{}", b"[]"].map(|&[open, close]| Delimiters {
             open: mark(false, open, true),
             comma,
             close: mark(true, close, false),
@@ -104,7 +104,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Builds the rules for `root` and all below it. `None` if that is too much work.
-    pub fn build(&mut self, root: Id) -> Option<RuleId> {
+    pub fn build(&mut self, root: TermId) -> Option<RuleId> {
         let start = self.value(root);
         while self.may_go_on()
             && let Some((id, grounded, rule)) = self.pending.pop()
@@ -116,7 +116,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A rule for each kind of value that fits `id`.
-    fn alternatives(&mut self, id: Id, inherited: bool) -> Vec<RuleId> {
+    fn alternatives(&mut self, id: TermId, inherited: bool) -> Vec<RuleId> {
         let mut rules = Vec::new();
         for kind in Kind::ALL {
             let formula = self.terms.narrow(id, kind);
@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The rule for a value that fits `id`. Its body comes later, so recursion in the schema is none here.
-    pub fn value(&mut self, id: Id) -> RuleId {
+    pub fn value(&mut self, id: TermId) -> RuleId {
         *self.values.entry((id, self.grounded)).or_insert_with(|| {
             let rule = self.rules.choice(vec![]);
             self.pending.push((id, self.grounded, rule));
@@ -148,7 +148,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The rule for a formula that is narrowed to `kind`.
-    fn value_as(&mut self, formula: Id, kind: Kind, grounded: bool) -> Option<RuleId> {
+    fn value_as(&mut self, formula: TermId, kind: Kind, grounded: bool) -> Option<RuleId> {
         if let Some(&known) = self.narrowed.get(&(formula, kind, grounded)) {
             return known;
         }
@@ -187,13 +187,19 @@ impl<'a> Builder<'a> {
     }
 
     /// The alternatives for the rest of an object or array when only the number of `entry`s matters.
-    pub fn counted(&mut self, marks: Marks, fill: Fill, entry: RuleId, sizes: (u64, Option<u64>)) -> Vec<Vec<RuleId>> {
+    pub fn counted(
+        &mut self,
+        delimiters: Delimiters,
+        occupancy: Occupancy,
+        entry: RuleId,
+        sizes: (u64, Option<u64>),
+    ) -> Vec<Vec<RuleId>> {
         let (min, max) = sizes;
-        let mut alternatives = Vec::from_iter((min == 0).then(|| vec![marks.close(fill)]));
+        let mut alternatives = Vec::from_iter((min == 0).then(|| vec![delimiters.close(occupancy)]));
         if max != Some(0) {
-            let another = self.rules.choice(vec![vec![marks.comma, entry]]);
+            let another = self.rules.choice(vec![vec![delimiters.comma, entry]]);
             let more = self.rules.repeat(another, min.saturating_sub(1), max.map(|max| max - 1));
-            alternatives.push(marks.then(fill, &[entry, more, marks.close]));
+            alternatives.push(delimiters.then(occupancy, &[entry, more, delimiters.close]));
         }
         alternatives
     }

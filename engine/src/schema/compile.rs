@@ -4,12 +4,12 @@ use super::build::Builder;
 use super::document::Document;
 use super::read::Reader;
 use super::references::Targets;
-use super::term::{Effort, FALSE};
+use super::term::{Enforcement, FALSE};
 use super::{SchemaOptions, Unenforced, require, warnings};
 use crate::KeyOrder;
 use crate::constraint::{FormatError, Program};
 
-pub(super) struct Compiled {
+pub(super) struct Compilation {
     pub program: Program,
     pub unenforced: Vec<Unenforced>,
     pub warnings: Vec<String>,
@@ -27,22 +27,22 @@ pub(super) fn compile(
     options: SchemaOptions,
     key_order: KeyOrder,
     grounded: Option<bool>,
-) -> Result<Compiled, FormatError> {
-    let efforts = [Effort::Everything, Effort::NoNegation, Effort::StructureOnly];
-    let reader = |effort| Reader::new(document, targets, effort, grounded.is_some());
+) -> Result<Compilation, FormatError> {
+    let levels = [Enforcement::Everything, Enforcement::NoNegation, Enforcement::StructureOnly];
+    let reader = |enforcement| Reader::new(document, targets, enforcement, grounded.is_some());
     let mut attempts =
-        efforts.into_iter().map(|effort| attempt(reader(effort), options, key_order, grounded == Some(true)));
+        levels.into_iter().map(|enforcement| attempt(reader(enforcement), options, key_order, grounded == Some(true)));
     let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
     attempts.find_map(Result::transpose).unwrap_or_else(too_large)
 }
 
-/// `None` if it is too much work at the reader's effort.
+/// `None` if it is too much work at the reader's level of enforcement.
 fn attempt(
     mut reader: Reader,
     options: SchemaOptions,
     key_order: KeyOrder,
     grounded: bool,
-) -> Result<Option<Compiled>, FormatError> {
+) -> Result<Option<Compilation>, FormatError> {
     let root = reader.read_all()?;
     let mut builder = Builder::new(&mut reader.terms, key_order, options.require_all, grounded);
     let Some(start) = builder.build(root) else { return Ok(None) };
@@ -69,5 +69,5 @@ fn attempt(
     reader.warnings.impossible = impossible;
     let warnings = reader.warnings.into_lines(&unenforced, options.require_all);
     let order_warnings = warnings::shortened(order_warnings.into_iter());
-    Ok(Some(Compiled { program, unenforced, warnings, order_warnings, grounds: reader.grounds }))
+    Ok(Some(Compilation { program, unenforced, warnings, order_warnings, grounds: reader.grounds }))
 }

@@ -6,47 +6,47 @@ use llguidance::HashMap;
 use serde_json::Value;
 
 use super::number;
-use super::term::{FALSE, Id, Kind, Name, TRUE, Term, Terms};
+use super::term::{FALSE, Kind, Name, TRUE, Term, TermArena, TermId};
 
 /// How far down required members and items we look for a contradiction.
 const DEPTH: u8 = 4;
 
 /// What the statements at the top of a conjunction say about an object's members.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct MemberFacts {
     pub required: Vec<Name>,
-    values: HashMap<Name, Vec<Id>>,
+    values: HashMap<Name, Vec<TermId>>,
     /// As (key, value).
-    pub every: Vec<(Id, Id)>,
+    pub every: Vec<(TermId, TermId)>,
     /// The conjuncts that are none of the above.
-    pub rest: Vec<Id>,
+    pub rest: Vec<TermId>,
 }
 
-impl Terms {
-    pub fn is_empty(&mut self, id: Id) -> bool {
+impl TermArena {
+    pub fn is_empty(&mut self, id: TermId) -> bool {
         self.is_empty_within(id, DEPTH)
     }
 
     /// Whether every value that fits `narrower` is proven to fit `wider`.
-    pub fn implies(&mut self, narrower: Id, wider: Id) -> bool {
+    pub fn implies(&mut self, narrower: TermId, wider: TermId) -> bool {
         let outside = self.not(wider);
         let both = self.and([narrower, outside]);
         self.is_empty(both)
     }
 
     /// For a formula already narrowed to `kind`.
-    pub fn is_empty_as(&mut self, id: Id, kind: Kind) -> bool {
+    pub fn is_empty_as(&mut self, id: TermId, kind: Kind) -> bool {
         self.prove_empty(id, kind, DEPTH)
     }
 
-    fn is_empty_within(&mut self, id: Id, depth: u8) -> bool {
+    fn is_empty_within(&mut self, id: TermId, depth: u8) -> bool {
         Kind::ALL.into_iter().all(|kind| {
             let narrowed = self.narrow_loosely(id, kind);
             self.prove_empty(narrowed, kind, depth)
         })
     }
 
-    fn prove_empty(&mut self, id: Id, kind: Kind, depth: u8) -> bool {
+    fn prove_empty(&mut self, id: TermId, kind: Kind, depth: u8) -> bool {
         if id == FALSE || id == TRUE || depth == 0 || self.is_exhausted() {
             return id == FALSE;
         }
@@ -62,8 +62,8 @@ impl Terms {
         empty
     }
 
-    fn prove_conjunction_empty(&mut self, id: Id, kind: Kind, depth: u8) -> bool {
-        let (unions, direct): (Vec<Id>, Vec<Id>) =
+    fn prove_conjunction_empty(&mut self, id: TermId, kind: Kind, depth: u8) -> bool {
+        let (unions, direct): (Vec<TermId>, Vec<TermId>) =
             self.conjuncts(id).into_iter().partition(|&part| matches!(*self.get(part), Term::Or(_)));
         self.spend(direct.len());
         let (min, max) = self.sizes(&direct);
@@ -83,7 +83,7 @@ impl Terms {
             })
     }
 
-    fn has_empty_item(&mut self, conjuncts: &[Id], min: u64, depth: u8) -> bool {
+    fn has_empty_item(&mut self, conjuncts: &[TermId], min: u64, depth: u8) -> bool {
         const ITEMS_TRIED: u64 = 3;
         (0..min.min(ITEMS_TRIED)).any(|index| {
             let about_item = conjuncts.iter().filter_map(|&part| match *self.get(part) {
@@ -96,15 +96,15 @@ impl Terms {
         })
     }
 
-    fn has_empty_member(&mut self, conjuncts: &[Id], depth: u8) -> bool {
+    fn has_empty_member(&mut self, conjuncts: &[TermId], depth: u8) -> bool {
         let facts = self.facts(conjuncts);
-        let values: Vec<Id> = facts.required.iter().map(|name| self.value_of(&facts, name)).collect();
+        let values: Vec<TermId> = facts.required.iter().map(|name| self.value_of(&facts, name)).collect();
         // A discriminator shows at once, so look there before descending anywhere.
         [1.min(depth - 1), depth - 1].into_iter().any(|depth| values.iter().any(|&id| self.is_empty_within(id, depth)))
     }
 
-    pub fn facts(&self, conjuncts: &[Id]) -> Facts {
-        let mut facts = Facts::default();
+    pub fn facts(&self, conjuncts: &[TermId]) -> MemberFacts {
+        let mut facts = MemberFacts::default();
         for &part in conjuncts {
             match &*self.get(part) {
                 Term::Has(name) => facts.required.push(name.clone()),
@@ -117,25 +117,25 @@ impl Terms {
     }
 
     /// What the facts demand of the value of `name`.
-    pub fn value_of(&mut self, facts: &Facts, name: &str) -> Id {
+    pub fn value_of(&mut self, facts: &MemberFacts, name: &str) -> TermId {
         let mut values = facts.values.get(name).cloned().unwrap_or_default();
         values.extend(facts.every.iter().filter(|(key, _)| !self.may_miss(*key, name)).map(|(_, value)| value));
         self.and(values)
     }
 
     /// Whether `name` is let through as one that does not fit `key`.
-    pub fn may_miss(&mut self, key: Id, name: &str) -> bool {
+    pub fn may_miss(&mut self, key: TermId, name: &str) -> bool {
         let other = self.not(key);
         self.may_fit(other, name)
     }
 
-    pub fn may_fit(&mut self, key: Id, name: &str) -> bool {
+    pub fn may_fit(&mut self, key: TermId, name: &str) -> bool {
         let key = self.narrow(key, Kind::String);
         self.text_fits(key, name)
     }
 
     /// A finite list that includes every string or number that fits a narrowed formula, if the formula gives one.
-    pub fn candidates(&mut self, id: Id) -> Option<Vec<Value>> {
+    pub fn candidates(&mut self, id: TermId) -> Option<Vec<Value>> {
         self.spend(1);
         match &*self.get(id) {
             _ if self.is_exhausted() => None,

@@ -5,9 +5,9 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
-use super::compile::{self, Compiled};
+use super::compile::{self, Compilation};
 use super::read::Node;
-use super::term::{FALSE, Id, Kind, TRUE, Term, Terms};
+use super::term::{FALSE, Kind, TRUE, Term, TermArena, TermId};
 use super::walk::{self, Branches, Walk};
 use super::{Inner, Schema, child, place};
 use crate::constraint::rules::{RuleId, Rules, Shape};
@@ -41,7 +41,7 @@ impl Schema {
     pub(crate) fn template(&self, by_default: bool) -> Result<&Template, FormatError> {
         let Inner { document, targets, options, key_order, templates, .. } = &*self.0;
         let compile = || {
-            let Compiled { program, mut unenforced, mut order_warnings, .. } =
+            let Compilation { program, mut unenforced, mut order_warnings, .. } =
                 compile::compile(document, targets, *options, *key_order, Some(by_default))?;
             unenforced.retain(|keyword| !self.unenforced().contains(keyword));
             let warnings = unenforced.iter().map(|it| {
@@ -113,9 +113,9 @@ fn find_grounded<'a>(walk: &Walk<'a>, own: Vec<Node<'a>>, value: &Value, at: At,
     }
 }
 
-impl Terms {
+impl TermArena {
     /// Splits a narrowed formula into the part that is grounded and the part that is not, each without its marks.
-    pub fn by_grounding(&mut self, formula: Id, kind: Kind, inherited: bool) -> Vec<(Id, bool)> {
+    pub fn by_grounding(&mut self, formula: TermId, kind: Kind, inherited: bool) -> Vec<(TermId, bool)> {
         let is_scalar = matches!(kind, Kind::Number | Kind::String);
         let can_ground = is_scalar || matches!(kind, Kind::Array | Kind::Object);
         let mut parts = [Vec::new(), Vec::new()];
@@ -148,11 +148,11 @@ impl Terms {
         parts.into_iter().zip([false, true]).filter(|&(formula, _)| formula != FALSE).collect()
     }
 
-    fn mark_of(&self, id: Id) -> Option<Option<bool>> {
+    fn mark_of(&self, id: TermId) -> Option<Option<bool>> {
         if let Term::Grounded(mark) = *self.get(id) { Some(mark) } else { None }
     }
 
-    fn unmarked(&mut self, formula: Id) -> Id {
+    fn unmarked(&mut self, formula: TermId) -> TermId {
         let is_mark = |term: &Term| matches!(term, Term::Grounded(_));
         match self.statements(formula).iter().any(|term| is_mark(term)) {
             true => self.rewrite(formula, &mut |_, statement| is_mark(statement).then_some(TRUE)),
@@ -161,7 +161,7 @@ impl Terms {
     }
 
     /// For a formula about strings or numbers that has no marks.
-    pub fn shape(&mut self, formula: Id, kind: Kind) -> Shape {
+    pub fn shape(&mut self, formula: TermId, kind: Kind) -> Shape {
         match kind {
             Kind::Number => Shape::Number,
             _ if formula == TRUE => Shape::AnyText,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::number::{Bound, Divisor};
 use super::read::{Node, Reader};
 use super::string::Pattern;
-use super::term::{Effort, FALSE, Id, Kind, Name, TRUE, Term};
+use super::term::{Enforcement, FALSE, Kind, Name, TRUE, Term, TermId};
 use super::{Unenforced, formats, pattern};
 use crate::constraint::FormatError;
 
@@ -22,8 +22,8 @@ impl Node<'_> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn value_keyword(&mut self, schema: &Node<'a>, keyword: &str, value: &Node<'a>) -> Result<Id, FormatError> {
-        let structure_only = self.terms.effort == Effort::StructureOnly;
+    pub fn value_keyword(&mut self, schema: &Node<'a>, keyword: &str, value: &Node<'a>) -> Result<TermId, FormatError> {
+        let structure_only = self.terms.enforcement == Enforcement::StructureOnly;
         let unknown = |kind| Term::Unknown(Some(kind), value.keyword());
         let number = || value.value.as_number().ok_or_else(|| value.malformed("a number"));
         let statement = match keyword {
@@ -86,12 +86,12 @@ impl<'a> Reader<'a> {
         Ok(self.terms.make(statement))
     }
 
-    fn all(&mut self, statements: impl IntoIterator<Item = Term>) -> Id {
-        let parts: Vec<Id> = statements.into_iter().map(|statement| self.terms.make(statement)).collect();
+    fn all(&mut self, statements: impl IntoIterator<Item = Term>) -> TermId {
+        let parts: Vec<TermId> = statements.into_iter().map(|statement| self.terms.make(statement)).collect();
         self.terms.and(parts)
     }
 
-    fn types(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn types(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let mut options = Vec::new();
         for name in value.items().unwrap_or_else(|_| vec![value.clone()]) {
             let kinds: &[Kind] = match name.text()? {
@@ -109,11 +109,11 @@ impl<'a> Reader<'a> {
         Ok(self.terms.or(options))
     }
 
-    fn pattern(&mut self, source: &str, keyword: Unenforced) -> Id {
+    fn pattern(&mut self, source: &str, keyword: Unenforced) -> TermId {
         self.matches(format!("/{source}"), || pattern::search(source).ok().map(Pattern::new), keyword)
     }
 
-    fn format(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn format(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let name = value.text()?;
         let Some(name) = formats::DEFINED.into_iter().find(|defined| *defined == name) else {
             self.warnings.unknown_format(name, &value.pointer);
@@ -124,10 +124,10 @@ impl<'a> Reader<'a> {
     }
 
     /// Equal patterns share one statement.
-    fn matches(&mut self, source: String, read: impl FnOnce() -> Option<Pattern>, keyword: Unenforced) -> Id {
+    fn matches(&mut self, source: String, read: impl FnOnce() -> Option<Pattern>, keyword: Unenforced) -> TermId {
         let terms = &mut self.terms;
         let statement = self.patterns.entry(source).or_insert_with(|| {
-            terms.patterns.push(read().filter(|_| terms.effort != Effort::StructureOnly)?);
+            terms.patterns.push(read().filter(|_| terms.enforcement != Enforcement::StructureOnly)?);
             Some(terms.make(Term::Matches(terms.patterns.len() - 1)))
         });
         let Some(statement) = *statement else { return terms.make(Term::Unknown(Some(Kind::String), keyword)) };
@@ -141,7 +141,7 @@ impl<'a> Reader<'a> {
         Some(self.active(schema, keyword)?.value.as_array()?.len() as u64)
     }
 
-    fn contains(&mut self, schema: &Node<'a>, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn contains(&mut self, schema: &Node<'a>, value: &Node<'a>) -> Result<TermId, FormatError> {
         let item = self.schema(value)?;
         let count = |keyword| self.active(schema, keyword).map(|node| node.count()).transpose();
         let (min, max) = (count("minContains")?.unwrap_or(1), count("maxContains")?);
@@ -152,12 +152,12 @@ impl<'a> Reader<'a> {
         Ok(self.terms.and([enough, few_enough]))
     }
 
-    pub fn required(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    pub fn required(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let names = value.items()?.iter().map(|name| name.text().map(Name::from)).collect::<Result<Vec<_>, _>>()?;
         Ok(self.all(names.into_iter().map(Term::Has)))
     }
 
-    fn properties(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn properties(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let members = value.members()?;
         let mut statements = vec![Term::Layout(members.iter().map(|&(name, _)| name.into()).collect())];
         for (name, schema) in members {
@@ -166,7 +166,7 @@ impl<'a> Reader<'a> {
         Ok(self.all(statements))
     }
 
-    fn pattern_properties(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn pattern_properties(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let mut statements = Vec::new();
         for (source, schema) in value.members()? {
             statements.push(Term::Every(self.pattern(source, value.keyword()), self.schema(&schema)?));
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The keys that the schema's own `properties` and `patternProperties` speak of.
-    pub fn covered_keys(&mut self, schema: &Node<'a>) -> Result<Id, FormatError> {
+    pub fn covered_keys(&mut self, schema: &Node<'a>) -> Result<TermId, FormatError> {
         let names = schema.value.get("properties").and_then(Value::as_object).into_iter().flat_map(|it| it.keys());
         let mut covered = vec![self.terms.texts(names.map(|name| name.as_str().into()))];
         if let Some(patterns) = schema.get("patternProperties") {

@@ -43,7 +43,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use self::compile::Compiled;
+use self::compile::Compilation;
 use self::document::Document;
 pub use self::fields::filled_fields;
 pub(crate) use self::grounding::{GroundedValue, Template};
@@ -181,7 +181,7 @@ impl Schema {
     fn compile(schema: &Value, options: SchemaOptions, digest: &str) -> Result<Self, FormatError> {
         let (document, validator) = Document::new(schema)?;
         let targets = references::resolve(&document);
-        let Compiled { program, unenforced, warnings, grounds, order_warnings } =
+        let Compilation { program, unenforced, warnings, grounds, order_warnings } =
             compile::compile(&document, &targets, options, KeyOrder::Schema, None)?;
         let prompt = prompt::write(&document, &targets, options.require_all);
         let (program, branches, digest) = (Arc::new(program), OnceLock::new(), digest.into());
@@ -221,15 +221,15 @@ impl Schema {
     fn reorder(&self) -> Result<Self, FormatError> {
         let Inner { document, targets, validator, options, prompt, .. } = &*self.0;
         let compile = |order| compile::compile(document, targets, *options, order, None);
-        let is_as_strict = |it: &Compiled| it.unenforced.iter().all(|keyword| self.unenforced().contains(keyword));
+        let is_as_strict = |it: &Compilation| it.unenforced.iter().all(|keyword| self.unenforced().contains(keyword));
         let (key_order, compiled) = match compile(KeyOrder::Any).ok().filter(is_as_strict) {
             Some(compiled) => (KeyOrder::Any, compiled),
             None => {
                 let warning = "keys keep the schema's order: in any order, the mask could enforce less of this schema";
-                (KeyOrder::Schema, Compiled { order_warnings: vec![warning.into()], ..compile(KeyOrder::Schema)? })
+                (KeyOrder::Schema, Compilation { order_warnings: vec![warning.into()], ..compile(KeyOrder::Schema)? })
             }
         };
-        let Compiled { program, unenforced, warnings, order_warnings, grounds } = compiled;
+        let Compilation { program, unenforced, warnings, order_warnings, grounds } = compiled;
         Ok(Self(Arc::new(Inner {
             document: document.clone(),
             targets: targets.clone(),

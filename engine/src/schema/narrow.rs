@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::Unenforced;
 use super::number::Bound;
-use super::term::{Effort, FALSE, Id, Kind, TRUE, Term, Terms};
+use super::term::{Enforcement, FALSE, Kind, TRUE, Term, TermArena, TermId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct View {
@@ -17,16 +17,16 @@ pub(super) struct View {
     loose: bool,
 }
 
-impl Terms {
-    pub fn narrow(&mut self, id: Id, kind: Kind) -> Id {
+impl TermArena {
+    pub fn narrow(&mut self, id: TermId, kind: Kind) -> TermId {
         self.view(id, View { kind, negated: false, loose: false })
     }
 
-    pub fn narrow_loosely(&mut self, id: Id, kind: Kind) -> Id {
+    pub fn narrow_loosely(&mut self, id: TermId, kind: Kind) -> TermId {
         self.view(id, View { kind, negated: false, loose: true })
     }
 
-    fn view(&mut self, id: Id, view: View) -> Id {
+    fn view(&mut self, id: TermId, view: View) -> TermId {
         let term = self.get(id);
         let truth = |holds: bool| if holds != view.negated { TRUE } else { FALSE };
         if term.subject().is_some_and(|subject| subject != view.kind) {
@@ -55,7 +55,7 @@ impl Terms {
         }
     }
 
-    fn give_up(&mut self, keyword: &Unenforced, view: View) -> Id {
+    fn give_up(&mut self, keyword: &Unenforced, view: View) -> TermId {
         if !view.loose {
             self.unenforced.insert(keyword.clone());
         }
@@ -63,7 +63,7 @@ impl Terms {
     }
 
     /// Stops at a part that settles the matter, so that keywords of a type that is ruled out are not reported.
-    fn view_parts(&mut self, parts: &[Id], all: bool, view: View) -> Id {
+    fn view_parts(&mut self, parts: &[TermId], all: bool, view: View) -> TermId {
         let settled = if all { FALSE } else { TRUE };
         let mut viewed = Vec::with_capacity(parts.len());
         for &part in parts {
@@ -76,33 +76,33 @@ impl Terms {
     }
 
     /// Each branch, without those of the others that it might overlap.
-    fn view_one_of(&mut self, branches: &[Id], keyword: &Unenforced, view: View) -> Id {
+    fn view_one_of(&mut self, branches: &[TermId], keyword: &Unenforced, view: View) -> TermId {
         if view.loose {
             return if view.negated { TRUE } else { self.view_parts(branches, false, view) };
         }
-        let live: Vec<Id> =
+        let live: Vec<TermId> =
             branches.iter().copied().filter(|&id| self.narrow_loosely(id, view.kind) != FALSE).collect();
-        let mut exclusive: Vec<Vec<Id>> = live.iter().map(|&branch| vec![branch]).collect();
+        let mut exclusive: Vec<Vec<TermId>> = live.iter().map(|&branch| vec![branch]).collect();
         for (first, second) in self.overlaps(&live, view.kind) {
-            if self.effort != Effort::Everything {
+            if self.enforcement != Enforcement::Everything {
                 self.give_up(keyword, view);
                 return if view.negated { TRUE } else { self.view_parts(&live, false, view) };
             }
             exclusive[first].push(self.not(live[second]));
             exclusive[second].push(self.not(live[first]));
         }
-        let exclusive: Vec<Id> = exclusive.into_iter().map(|parts| self.and(parts)).collect();
+        let exclusive: Vec<TermId> = exclusive.into_iter().map(|parts| self.and(parts)).collect();
         self.view_parts(&exclusive, view.negated, view)
     }
 
-    /// The pairs of branches that are not proven disjoint; with less effort, just the first.
-    fn overlaps(&mut self, branches: &[Id], kind: Kind) -> Vec<(usize, usize)> {
+    /// The pairs of branches that are not proven disjoint; with less enforcement, just the first.
+    fn overlaps(&mut self, branches: &[TermId], kind: Kind) -> Vec<(usize, usize)> {
         const MAX_CHEAP_BRANCHES: usize = 100;
-        let views: Vec<Id> = branches.iter().map(|&branch| self.narrow_loosely(branch, kind)).collect();
+        let views: Vec<TermId> = branches.iter().map(|&branch| self.narrow_loosely(branch, kind)).collect();
         if self.are_distinct_constants(&views) {
             return Vec::new();
         }
-        let thorough = self.effort == Effort::Everything;
+        let thorough = self.enforcement == Enforcement::Everything;
         let mut pairs = Vec::new();
         for (first, second) in (0..views.len()).flat_map(|second| (0..second).map(move |first| (first, second))) {
             let both = self.and([views[first], views[second]]);
@@ -117,7 +117,7 @@ impl Terms {
     }
 
     /// A list of labelled constants can be long, so it is not compared pair by pair.
-    fn are_distinct_constants(&mut self, views: &[Id]) -> bool {
+    fn are_distinct_constants(&mut self, views: &[TermId]) -> bool {
         let mut owners = BTreeMap::new();
         views.iter().enumerate().all(|(index, &view)| {
             let values = self.candidates(view);
@@ -125,7 +125,7 @@ impl Terms {
         })
     }
 
-    fn opposite(&mut self, id: Id, statement: &Term) -> Id {
+    fn opposite(&mut self, id: TermId, statement: &Term) -> TermId {
         let opposites = match statement {
             Term::Layout(_) | Term::Grounded(_) => return FALSE,
             Term::MinSize(kind, size) => vec![Term::MaxSize(*kind, size - 1)],
@@ -142,7 +142,7 @@ impl Terms {
             Term::Some(key, value) => vec![Term::Every(*key, self.not(*value))],
             _ => return self.not(id),
         };
-        let opposites: Vec<Id> = opposites.into_iter().map(|statement| self.make(statement)).collect();
+        let opposites: Vec<TermId> = opposites.into_iter().map(|statement| self.make(statement)).collect();
         self.and(opposites)
     }
 }

@@ -7,7 +7,7 @@
 use llguidance::derivre::RegexAst;
 use serde_json::Number;
 
-use super::term::{Id, Term, Terms};
+use super::term::{Term, TermArena, TermId};
 use crate::constraint::rules::{Distinct, Lexeme};
 
 /// The longest run of digits.
@@ -69,14 +69,14 @@ fn float(number: &Number) -> f64 {
 }
 
 /// `None` if no number fits.
-pub(super) fn lexeme(terms: &mut Terms, id: Id) -> Option<Lexeme> {
+pub(super) fn lexeme(terms: &mut TermArena, id: TermId) -> Option<Lexeme> {
     let regex = spelled(terms, id);
     let plain = terms.conjuncts(id).iter().all(|&part| *terms.get(part) == Term::Integer);
     (plain || !terms.required_automaton(regex.clone())?.is_empty()).then(|| Lexeme::narrow(regex, 1))
 }
 
 /// One spelling for each number that fits, if the formula lists them or allows a short run of integers.
-pub(super) fn spellings(terms: &mut Terms, id: Id) -> Option<Vec<String>> {
+pub(super) fn spellings(terms: &mut TermArena, id: TermId) -> Option<Vec<String>> {
     let conjuncts = terms.conjuncts(id);
     let mut texts: Vec<String> = match terms.candidates(id) {
         Some(values) => values.iter().filter_map(|value| Some(Decimal::of(value.as_number()?).to_string())).collect(),
@@ -94,9 +94,9 @@ pub(super) fn spellings(terms: &mut Terms, id: Id) -> Option<Vec<String>> {
 }
 
 /// Whether no number fits `id`, judging by the constants it lists or the bounds among its `direct` conjuncts.
-pub(super) fn contradict(terms: &mut Terms, id: Id, direct: &[Id]) -> bool {
+pub(super) fn contradict(terms: &mut TermArena, id: TermId, direct: &[TermId]) -> bool {
     let (low, high) = range(terms, direct);
-    let rules_out = |terms: &Terms, number: &Number| {
+    let rules_out = |terms: &TermArena, number: &Number| {
         !(low..=high).contains(&float(number))
             || direct.iter().any(|&part| match &*terms.get(part) {
                 Term::Equals(other) => other != number,
@@ -110,7 +110,7 @@ pub(super) fn contradict(terms: &mut Terms, id: Id, direct: &[Id]) -> bool {
 }
 
 /// An inclusive range of floats that holds every number within these conjuncts' bounds.
-fn range(terms: &Terms, conjuncts: &[Id]) -> (f64, f64) {
+fn range(terms: &TermArena, conjuncts: &[TermId]) -> (f64, f64) {
     conjuncts.iter().fold((f64::NEG_INFINITY, f64::INFINITY), |(low, high), &part| {
         let Term::Bound(bound) = &*terms.get(part) else { return (low, high) };
         let limit = float(&bound.limit);
@@ -119,15 +119,15 @@ fn range(terms: &Terms, conjuncts: &[Id]) -> (f64, f64) {
     })
 }
 
-fn spelled(terms: &mut Terms, id: Id) -> RegexAst {
-    let (integer, others): (Vec<Id>, Vec<Id>) =
+fn spelled(terms: &mut TermArena, id: TermId) -> RegexAst {
+    let (integer, others): (Vec<TermId>, Vec<TermId>) =
         terms.conjuncts(id).into_iter().partition(|&part| *terms.get(part) == Term::Integer);
     let spelling = if integer.is_empty() { regex(&format!("{INTEGER}|{FRACTION}")) } else { regex(INTEGER) };
     RegexAst::And(others.into_iter().map(|part| fitting(terms, part)).chain([spelling]).collect())
 }
 
 /// Among well-spelled numbers, matches only those that fit.
-fn fitting(terms: &mut Terms, id: Id) -> RegexAst {
+fn fitting(terms: &mut TermArena, id: TermId) -> RegexAst {
     terms.spend(20);
     let exact = |digits| RegexAst::And(vec![digits, regex(EXACT_IN_A_FLOAT)]);
     let shortest = r"-?[0-9]+(\.[0-9]*[1-9])?";

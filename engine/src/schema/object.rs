@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use llguidance::HashSet;
 use serde_json::Value;
 
-use super::build::{Builder, Fill, States};
-use super::empty::Facts;
+use super::build::{Builder, Occupancy, States};
+use super::empty::MemberFacts;
 use super::require::{Omission, Way};
-use super::step::{Next, Step};
-use super::term::{FALSE, Id, Kind, Name, TRUE, Term, Terms};
+use super::step::{Next, Transition};
+use super::term::{FALSE, Kind, Name, TRUE, Term, TermArena, TermId};
 use crate::KeyOrder;
 use crate::constraint::rules::{Breadth, Keys, RuleId};
 
@@ -23,20 +23,20 @@ const MAX_UNORDERED: usize = 4;
 
 pub(super) struct Field {
     pub name: Name,
-    pub value: Id,
+    pub value: TermId,
     pub required: bool,
     pub declared: bool,
 }
 
-pub(super) struct Plan {
+pub(super) struct ObjectPlan {
     pub ordered: Vec<Field>,
     unordered: Vec<Field>,
     /// The kinds of member that are none of the fields.
-    pub extras: Vec<Step>,
-    pub formula: Id,
+    pub extras: Vec<Transition>,
+    pub formula: TermId,
 }
 
-impl Plan {
+impl ObjectPlan {
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.ordered.iter().chain(&self.unordered)
     }
@@ -48,18 +48,18 @@ struct State {
     passed: usize,
     /// A bit for each unordered field that has been written.
     written: u8,
-    formula: Id,
-    fill: Fill,
+    formula: TermId,
+    occupancy: Occupancy,
 }
 
-impl Terms {
-    pub fn declared_names(&self, conjuncts: &[Id]) -> Vec<Name> {
+impl TermArena {
+    pub fn declared_names(&self, conjuncts: &[TermId]) -> Vec<Name> {
         let layout = |&part| if let Term::Layout(names) = &*self.get(part) { names.clone() } else { Vec::new() };
         conjuncts.iter().flat_map(layout).collect()
     }
 
     /// Splits each union whose branches declare keys of their own, since each branch has its own order for them.
-    fn split_by_order(&mut self, formula: Id) -> Vec<Vec<Id>> {
+    fn split_by_order(&mut self, formula: TermId) -> Vec<Vec<TermId>> {
         let (mut pending, mut done) = (VecDeque::from(self.alternatives(formula)), Vec::new());
         while let Some(formula) = pending.pop_front().filter(|_| !self.is_exhausted()) {
             let conjuncts = self.conjuncts(formula);
@@ -82,7 +82,7 @@ impl Terms {
         done
     }
 
-    pub fn plan(&mut self, conjuncts: &[Id]) -> Plan {
+    pub fn plan(&mut self, conjuncts: &[TermId]) -> ObjectPlan {
         let facts = self.facts(conjuncts);
         let required: HashSet<&Name> = facts.required.iter().collect();
         let rest = self.and(facts.rest.clone());
@@ -102,22 +102,22 @@ impl Terms {
         let fields: Vec<Field> = names.filter(|(name, _)| seen.insert(name.clone())).map(field).collect();
 
         let named = self.texts(fields.iter().map(|field| field.name.clone()));
-        let unnamed = Step { key: self.not(named), ..Step::FREE };
-        let every: Vec<Id> = facts.every.iter().map(|&(key, value)| self.make(Term::Every(key, value))).collect();
+        let unnamed = Transition { key: self.not(named), ..Transition::FREE };
+        let every: Vec<TermId> = facts.every.iter().map(|&(key, value)| self.make(Term::Every(key, value))).collect();
         let every = self.and(every);
         let extras = self.steps(every, Next::Extra, vec![unnamed]);
-        let extras = extras.into_iter().map(|step| Step { rest: TRUE, ..step }).collect();
+        let extras = extras.into_iter().map(|step| Transition { rest: TRUE, ..step }).collect();
 
         let possible = fields.into_iter().filter(|field| field.value != FALSE || field.required);
         let (mut ordered, mut unordered): (Vec<Field>, Vec<Field>) = possible.partition(|field| field.declared);
         if unordered.len() > MAX_UNORDERED {
             ordered.append(&mut unordered);
         }
-        Plan { ordered, unordered, extras, formula }
+        ObjectPlan { ordered, unordered, extras, formula }
     }
 
     /// Keys that statements name, and the keys of a closed list if the object has to count on them.
-    fn mentioned_names(&mut self, conjuncts: &[Id], facts: &Facts) -> Vec<Name> {
+    fn mentioned_names(&mut self, conjuncts: &[TermId], facts: &MemberFacts) -> Vec<Name> {
         let statements = match conjuncts {
             [formula] => self.statements(*formula),
             _ => conjuncts.iter().map(|&part| self.get(part)).collect(),
@@ -133,16 +133,16 @@ impl Terms {
         names
     }
 
-    fn listed_names(&mut self, facts: &Facts) -> Vec<Name> {
+    fn listed_names(&mut self, facts: &MemberFacts) -> Vec<Name> {
         let closed = facts.every.iter().filter(|(_, value)| *value == FALSE);
-        let allowed: Vec<Id> = closed.map(|&(key, _)| self.not(key)).collect();
+        let allowed: Vec<TermId> = closed.map(|&(key, _)| self.not(key)).collect();
         let allowed = self.and(allowed);
         let allowed = self.narrow(allowed, Kind::String);
         self.candidates(allowed).unwrap_or_default().iter().filter_map(Value::as_str).map(Name::from).collect()
     }
 
     /// The truth of a statement, if the facts settle it.
-    fn given(&mut self, facts: &Facts, required: &HashSet<&Name>, statement: &Term) -> Option<Id> {
+    fn given(&mut self, facts: &MemberFacts, required: &HashSet<&Name>, statement: &Term) -> Option<TermId> {
         match statement {
             Term::Layout(_) => Some(TRUE),
             Term::Has(name) if required.contains(name) => Some(TRUE),
@@ -161,13 +161,13 @@ impl Terms {
 }
 
 /// One key order's automaton while it is being built.
-struct Automaton {
-    plan: Plan,
+struct OrderedObject {
+    plan: ObjectPlan,
     states: States<State>,
 }
 
 impl Builder<'_> {
-    pub fn object(&mut self, formula: Id) -> RuleId {
+    pub fn object(&mut self, formula: TermId) -> RuleId {
         let mut starts = Vec::new();
         for conjuncts in self.terms.split_by_order(formula) {
             let plan = self.terms.plan(&conjuncts);
@@ -186,23 +186,23 @@ impl Builder<'_> {
     }
 
     /// The rule for what follows the opening brace.
-    pub fn in_schema_order(&mut self, plan: Plan) -> RuleId {
-        let start = State { passed: 0, written: 0, formula: plan.formula, fill: Fill::Empty };
-        let mut automaton = Automaton { plan, states: States::new() };
-        let start = automaton.states.rule(start, &mut self.rules);
+    pub fn in_schema_order(&mut self, plan: ObjectPlan) -> RuleId {
+        let start = State { passed: 0, written: 0, formula: plan.formula, occupancy: Occupancy::Empty };
+        let mut object = OrderedObject { plan, states: States::new() };
+        let start = object.states.rule(start, &mut self.rules);
         while self.may_go_on()
-            && let Some((state, rule)) = automaton.states.pending.pop()
+            && let Some((state, rule)) = object.states.pending.pop()
         {
-            match state.passed < automaton.plan.ordered.len() {
-                true => self.define_ordered(&mut automaton, state, rule),
-                false => self.define_tail(&mut automaton, state, rule),
+            match state.passed < object.plan.ordered.len() {
+                true => self.define_ordered(&mut object, state, rule),
+                false => self.define_tail(&mut object, state, rule),
             }
         }
         start
     }
 
     /// The next field is written or left out.
-    fn define_ordered(&mut self, Automaton { plan, states }: &mut Automaton, state: State, rule: RuleId) {
+    fn define_ordered(&mut self, OrderedObject { plan, states }: &mut OrderedObject, state: State, rule: RuleId) {
         let field = &plan.ordered[state.passed];
         let onward = State { passed: state.passed + 1, ..state };
         let mut alternatives = self.write(field, onward, states);
@@ -218,59 +218,65 @@ impl Builder<'_> {
         self.rules.define(rule, alternatives);
     }
 
-    /// The ways to write `field` and get to `onward`, which still has the formula and the fill from before it.
+    /// The ways to write `field` and get to `onward`, which still has the formula and the occupancy from before it.
     fn write(&mut self, field: &Field, onward: State, states: &mut States<State>) -> Vec<Vec<RuleId>> {
-        let known = Step { value: field.value, ..Step::FREE };
+        let known = Transition { value: field.value, ..Transition::FREE };
         let steps = self.terms.steps(onward.formula, Next::Named(&field.name), vec![known]);
         let key = self.literal(quoted(&field.name));
-        let alternative = |step: Step| {
-            let next = states.rule(State { formula: step.rest, fill: Fill::Begun, ..onward }, &mut self.rules);
+        let alternative = |step: Transition| {
+            let next =
+                states.rule(State { formula: step.rest, occupancy: Occupancy::Begun, ..onward }, &mut self.rules);
             let value = self.value(step.value);
-            self.braces.then(onward.fill, &[key, self.colon, value, next])
+            self.braces.then(onward.occupancy, &[key, self.colon, value, next])
         };
         steps.into_iter().map(alternative).collect()
     }
 
     /// Unordered fields and extra members, until the closing brace.
-    fn define_tail(&mut self, automaton: &mut Automaton, state: State, rule: RuleId) {
-        let marks = self.braces;
+    fn define_tail(&mut self, object: &mut OrderedObject, state: State, rule: RuleId) {
+        let delimiters = self.braces;
         let (mut loops, mut exits) = (Vec::new(), Vec::new());
         let (mut owes_field, mut has_field) = (false, false);
-        for (index, field) in automaton.plan.unordered.iter().enumerate() {
+        for (index, field) in object.plan.unordered.iter().enumerate() {
             if state.written & 1 << index == 0 {
                 let onward = State { written: state.written | 1 << index, ..state };
-                exits.extend(self.write(field, onward, &mut automaton.states));
+                exits.extend(self.write(field, onward, &mut object.states));
                 (owes_field, has_field) = (owes_field || field.required, true);
             }
         }
 
         let conjuncts = self.terms.conjuncts(state.formula);
-        let is_size = |&part: &Id| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
+        let is_size = |&part: &TermId| matches!(*self.terms.get(part), Term::MinSize(..) | Term::MaxSize(..));
         if !has_field && conjuncts.iter().all(is_size) {
-            let extras = automaton.plan.extras.clone();
+            let extras = object.plan.extras.clone();
             let members: Vec<_> = extras.into_iter().filter_map(|step| self.extra(step)).collect();
             let sizes = match self.terms.sizes(&conjuncts) {
                 (min, _) if members.is_empty() => (min, Some(0)),
                 sizes => sizes,
             };
             let member = self.rules.choice(members);
-            let alternatives = self.counted(marks, state.fill, member, sizes);
+            let alternatives = self.counted(delimiters, state.occupancy, member, sizes);
             return self.rules.define(rule, alternatives);
         }
 
-        for step in self.terms.steps(state.formula, Next::Extra, automaton.plan.extras.clone()) {
+        for step in self.terms.steps(state.formula, Next::Extra, object.plan.extras.clone()) {
             let Some(member) = self.extra(step) else { continue };
-            match automaton.states.rule(State { formula: step.rest, fill: Fill::Begun, ..state }, &mut self.rules) {
-                next if next == rule => loops.push(marks.then(state.fill, &member)),
-                next => exits.push(marks.then(state.fill, &[&member[..], &[next]].concat())),
+            match object
+                .states
+                .rule(State { formula: step.rest, occupancy: Occupancy::Begun, ..state }, &mut self.rules)
+            {
+                next if next == rule => loops.push(delimiters.then(state.occupancy, &member)),
+                next => exits.push(delimiters.then(state.occupancy, &[&member[..], &[next]].concat())),
             }
         }
-        exits.extend((!owes_field && self.terms.may_end(state.formula)).then(|| vec![marks.close(state.fill)]));
+        exits.extend(
+            (!owes_field && self.terms.may_end(state.formula)).then(|| vec![delimiters.close(state.occupancy)]),
+        );
         self.define_state(rule, loops, exits);
     }
 
     /// The key, the colon and the value of a member that is none of the fields.
-    pub fn extra(&mut self, step: Step) -> Option<Vec<RuleId>> {
+    pub fn extra(&mut self, step: Transition) -> Option<Vec<RuleId>> {
         let key = self.extra_keys.get(&step.key).copied().unwrap_or_else(|| {
             let formula = self.terms.narrow(step.key, Kind::String);
             let lexeme = self.terms.key_lexeme(formula)?;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::document::Document;
 use super::grounding;
 use super::references::{self, Targets};
-use super::term::{Effort, FALSE, Id, Kind, TRUE, Term, Terms};
+use super::term::{Enforcement, FALSE, Kind, TRUE, Term, TermArena, TermId};
 use super::warnings::Warnings;
 use super::{Unenforced, child};
 use crate::constraint::FormatError;
@@ -61,11 +61,11 @@ impl<'a> Node<'a> {
 pub(super) struct Reader<'a> {
     pub document: &'a Document,
     pub targets: &'a Targets,
-    pub terms: Terms,
+    pub terms: TermArena,
     pub warnings: Warnings,
     /// The term of each schema read, by pointer.
-    pub read: HashMap<String, Id>,
-    pub patterns: HashMap<String, Option<Id>>,
+    pub read: HashMap<String, TermId>,
+    pub patterns: HashMap<String, Option<TermId>>,
     /// Whether the formula is to say which values are grounded.
     marks_grounding: bool,
     /// Whether `x-grounded` was true anywhere.
@@ -76,14 +76,14 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(document: &'a Document, targets: &'a Targets, effort: Effort, marks_grounding: bool) -> Self {
+    pub fn new(document: &'a Document, targets: &'a Targets, enforcement: Enforcement, marks_grounding: bool) -> Self {
         let (warnings, read, patterns, definitions, slots) = Default::default();
-        let terms = Terms::new(effort);
+        let terms = TermArena::new(enforcement);
         Self { document, targets, terms, warnings, read, patterns, marks_grounding, grounds: false, definitions, slots }
     }
 
     /// Reads the root and every schema that it refers to.
-    pub fn read_all(&mut self) -> Result<Id, FormatError> {
+    pub fn read_all(&mut self) -> Result<TermId, FormatError> {
         self.definition("");
         while let Some(pointer) = self.definitions.get(self.terms.definitions.len()) {
             let node =
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
         Ok(self.terms.definitions[0])
     }
 
-    fn definition(&mut self, pointer: &'a str) -> Id {
+    fn definition(&mut self, pointer: &'a str) -> TermId {
         let slot = *self.slots.entry(pointer).or_insert_with(|| {
             self.definitions.push(pointer);
             self.definitions.len() - 1
@@ -121,7 +121,7 @@ impl<'a> Reader<'a> {
         schema.get(keyword).filter(|_| schema.value.as_object().is_some_and(|schema| self.is_active(schema, keyword)))
     }
 
-    pub fn schema(&mut self, node: &Node<'a>) -> Result<Id, FormatError> {
+    pub fn schema(&mut self, node: &Node<'a>) -> Result<TermId, FormatError> {
         let schema = match node.value {
             Value::Bool(allowed) => return Ok(if *allowed { TRUE } else { FALSE }),
             Value::Object(schema) => schema,
@@ -143,7 +143,7 @@ impl<'a> Reader<'a> {
         let mut keywords = active;
         keywords.sort_by_key(|&(keyword, _)| rank(keyword));
         let parts = keywords.iter().map(|(keyword, value)| self.keyword(node, keyword, value));
-        let parts = parts.collect::<Result<Vec<Id>, _>>()?;
+        let parts = parts.collect::<Result<Vec<TermId>, _>>()?;
         let grounded =
             node.get(grounding::KEYWORD).map(|it| it.value.as_bool().ok_or_else(|| it.malformed("true or false")));
         let grounded = grounded.transpose()?;
@@ -154,20 +154,20 @@ impl<'a> Reader<'a> {
         Ok(term)
     }
 
-    fn mark(&mut self, grounded: Option<bool>) -> Id {
+    fn mark(&mut self, grounded: Option<bool>) -> TermId {
         if self.marks_grounding { self.terms.make(Term::Grounded(grounded)) } else { TRUE }
     }
 
-    pub fn schemas(&mut self, list: &Node<'a>) -> Result<Vec<Id>, FormatError> {
+    pub fn schemas(&mut self, list: &Node<'a>) -> Result<Vec<TermId>, FormatError> {
         list.items()?.iter().map(|node| self.schema(node)).collect()
     }
 
-    pub fn unknown(&mut self, kind: Option<Kind>, value: &Node) -> Id {
+    pub fn unknown(&mut self, kind: Option<Kind>, value: &Node) -> TermId {
         self.terms.make(Term::Unknown(kind, value.keyword()))
     }
 
-    fn keyword(&mut self, schema: &Node<'a>, keyword: &str, value: &Node<'a>) -> Result<Id, FormatError> {
-        let may_negate = self.terms.effort == Effort::Everything;
+    fn keyword(&mut self, schema: &Node<'a>, keyword: &str, value: &Node<'a>) -> Result<TermId, FormatError> {
+        let may_negate = self.terms.enforcement == Enforcement::Everything;
         Ok(match keyword {
             "$ref" | "$dynamicRef" | "$recursiveRef" => match self.target(keyword, value)? {
                 Some(target) => self.definition(target),
@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
             "allOf" | "anyOf" | "oneOf" => {
                 let mark = if keyword == "allOf" { TRUE } else { self.mark(None) };
                 let branches = self.schemas(value)?;
-                let branches: Vec<Id> = branches.into_iter().map(|branch| self.terms.and([branch, mark])).collect();
+                let branches: Vec<TermId> = branches.into_iter().map(|branch| self.terms.and([branch, mark])).collect();
                 match keyword {
                     "allOf" => self.terms.and(branches),
                     "anyOf" => self.terms.or(branches),
@@ -214,7 +214,7 @@ impl<'a> Reader<'a> {
         Ok((rivals <= 1).then_some(target))
     }
 
-    fn conditional(&mut self, schema: &Node<'a>, condition: &Node<'a>) -> Result<Id, FormatError> {
+    fn conditional(&mut self, schema: &Node<'a>, condition: &Node<'a>) -> Result<TermId, FormatError> {
         let met = self.schema(condition)?;
         let mut branch = |keyword| schema.get(keyword).map_or(Ok(TRUE), |node| self.schema(&node));
         let (then, otherwise) = (branch("then")?, branch("else")?);
@@ -226,7 +226,7 @@ impl<'a> Reader<'a> {
         Ok(self.terms.or(cases))
     }
 
-    fn dependencies(&mut self, value: &Node<'a>) -> Result<Id, FormatError> {
+    fn dependencies(&mut self, value: &Node<'a>) -> Result<TermId, FormatError> {
         let mut parts = Vec::new();
         for (name, needs) in value.members()? {
             let needs = if needs.value.is_array() { self.required(&needs)? } else { self.schema(&needs)? };
@@ -239,7 +239,7 @@ impl<'a> Reader<'a> {
 }
 
 /// How deep the formula goes before it speaks of a value. `None` if deeper than `room`, as a circle always is.
-fn chain_length(terms: &Terms, id: Id, room: usize, known: &mut HashMap<Id, usize>) -> Option<usize> {
+fn chain_length(terms: &TermArena, id: TermId, room: usize, known: &mut HashMap<TermId, usize>) -> Option<usize> {
     if let Some(&length) = known.get(&id) {
         return (length <= room).then_some(length);
     }

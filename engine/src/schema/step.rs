@@ -3,7 +3,7 @@
 //!
 //! Formulas here are narrowed, so they have no `not` above a statement, and taking any one alternative is safe.
 
-use super::term::{FALSE, Id, Kind, Name, TRUE, Term, Terms};
+use super::term::{FALSE, Kind, Name, TRUE, Term, TermArena, TermId};
 
 /// Past this many ways to take one step, the schema is too much work.
 const MAX_STEPS: usize = 2_000;
@@ -17,20 +17,20 @@ pub(super) enum Next<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Step {
+pub(super) struct Transition {
     /// What an extra member's key must fit.
-    pub key: Id,
-    pub value: Id,
-    pub rest: Id,
+    pub key: TermId,
+    pub value: TermId,
+    pub rest: TermId,
 }
 
-impl Step {
+impl Transition {
     pub const FREE: Self = Self { key: TRUE, value: TRUE, rest: TRUE };
 }
 
-impl Terms {
+impl TermArena {
     /// The ways to take one step in `formula`, each within one of the `known` steps.
-    pub fn steps(&mut self, formula: Id, next: Next, known: Vec<Step>) -> Vec<Step> {
+    pub fn steps(&mut self, formula: TermId, next: Next, known: Vec<Transition>) -> Vec<Transition> {
         self.spend(known.len());
         if known.is_empty() || self.is_exhausted() {
             return Vec::new();
@@ -38,12 +38,14 @@ impl Terms {
         let steps = match &*self.get(formula) {
             Term::And(parts) => return parts.iter().fold(known, |known, &part| self.steps(part, next, known)),
             Term::Or(parts) => {
-                let free: Vec<Step> = known.iter().map(|&step| Step { rest: TRUE, ..step }).collect();
+                let free: Vec<Transition> = known.iter().map(|&step| Transition { rest: TRUE, ..step }).collect();
                 let mut steps = Vec::new();
                 for (step, free) in known.into_iter().zip(free) {
                     let ways = parts.iter().flat_map(|&part| self.steps(part, next, vec![free])).collect();
                     let ways = self.without_needless(ways);
-                    steps.extend(ways.into_iter().map(|way| Step { rest: self.and([step.rest, way.rest]), ..way }));
+                    steps.extend(
+                        ways.into_iter().map(|way| Transition { rest: self.and([step.rest, way.rest]), ..way }),
+                    );
                 }
                 steps
             }
@@ -56,14 +58,14 @@ impl Terms {
         self.merged(steps)
     }
 
-    fn both(&mut self, step: Step, way: Step) -> Option<Step> {
+    fn both(&mut self, step: Transition, way: Transition) -> Option<Transition> {
         let [key, value, rest] =
             [[step.key, way.key], [step.value, way.value], [step.rest, way.rest]].map(|pair| self.and(pair));
         let no_key = key != step.key && {
             let key = self.narrow_loosely(key, Kind::String);
             self.is_empty_as(key, Kind::String)
         };
-        (rest != FALSE && !no_key && (value == step.value || !self.is_empty(value))).then_some(Step {
+        (rest != FALSE && !no_key && (value == step.value || !self.is_empty(value))).then_some(Transition {
             key,
             value,
             rest,
@@ -71,18 +73,19 @@ impl Terms {
     }
 
     /// Steps that ask the same of the member become one.
-    fn merged(&mut self, mut steps: Vec<Step>) -> Vec<Step> {
+    fn merged(&mut self, mut steps: Vec<Transition>) -> Vec<Transition> {
         if steps.len() > MAX_STEPS {
             self.spend(usize::MAX);
         }
         steps.sort_by_key(|step| (step.key, step.value));
         let groups = steps.chunk_by(|a, b| (a.key, a.value) == (b.key, b.value));
-        groups.map(|group| Step { rest: self.or(group.iter().map(|step| step.rest)), ..group[0] }).collect()
+        groups.map(|group| Transition { rest: self.or(group.iter().map(|step| step.rest)), ..group[0] }).collect()
     }
 
     /// Drops a step if all that it allows is also allowed by one that leaves nothing to do.
-    fn without_needless(&mut self, steps: Vec<Step>) -> Vec<Step> {
-        let (mut kept, open): (Vec<Step>, Vec<Step>) = self.merged(steps).into_iter().partition(|s| s.rest == TRUE);
+    fn without_needless(&mut self, steps: Vec<Transition>) -> Vec<Transition> {
+        let (mut kept, open): (Vec<Transition>, Vec<Transition>) =
+            self.merged(steps).into_iter().partition(|s| s.rest == TRUE);
         let settling = kept.clone();
         kept.extend(open.into_iter().filter(|step| {
             !settling.iter().any(|settled| settled.key == step.key && self.implies(step.value, settled.value))
@@ -91,8 +94,8 @@ impl Terms {
     }
 
     /// The ways to take a step in one statement, which has the id `same`.
-    fn ways(&mut self, same: Id, statement: &Term, next: Next) -> Vec<Step> {
-        let way = |value, rest| Step { key: TRUE, value, rest };
+    fn ways(&mut self, same: TermId, statement: &Term, next: Next) -> Vec<Transition> {
+        let way = |value, rest| Transition { key: TRUE, value, rest };
         match (statement, next) {
             (Term::MinSize(kind, size), _) => vec![way(TRUE, self.make(Term::MinSize(*kind, size - 1)))],
             (Term::MaxSize(_, 0), _) => vec![],
@@ -121,25 +124,25 @@ impl Terms {
             },
             (Term::Unique(keyword), _) => {
                 self.unenforced.insert(keyword.clone());
-                vec![Step::FREE]
+                vec![Transition::FREE]
             }
 
-            (Term::Has(name), Next::Named(next)) if name == next => vec![Step::FREE],
+            (Term::Has(name), Next::Named(next)) if name == next => vec![Transition::FREE],
             (Term::Member(name, value), Next::Named(next)) if name == next => vec![way(*value, TRUE)],
             (Term::Every(key, value), Next::Named(next)) if !self.may_miss(*key, next) => vec![way(*value, same)],
             (Term::Some(key, value), Next::Named(next)) if self.may_fit(*key, next) => {
                 vec![way(TRUE, same), way(*value, TRUE)]
             }
             (&Term::Every(key, value), Next::Extra) => {
-                vec![Step { key, value, rest: same }, Step { key: self.not(key), value: TRUE, rest: same }]
+                vec![Transition { key, value, rest: same }, Transition { key: self.not(key), value: TRUE, rest: same }]
             }
-            (&Term::Some(key, value), Next::Extra) => vec![way(TRUE, same), Step { key, value, rest: TRUE }],
+            (&Term::Some(key, value), Next::Extra) => vec![way(TRUE, same), Transition { key, value, rest: TRUE }],
             _ => vec![way(TRUE, same)],
         }
     }
 
     /// What is left of `formula` once it is known that the object has no `name`.
-    pub fn without(&mut self, formula: Id, name: &Name) -> Id {
+    pub fn without(&mut self, formula: TermId, name: &Name) -> TermId {
         self.rewrite(formula, &mut |_, statement| match statement {
             Term::Has(key) if key == name => Some(FALSE),
             Term::Member(key, _) if key == name => Some(TRUE),
@@ -148,7 +151,7 @@ impl Terms {
     }
 
     /// Whether the object or array may end here.
-    pub fn may_end(&mut self, formula: Id) -> bool {
+    pub fn may_end(&mut self, formula: TermId) -> bool {
         let owed =
             |term: &Term| matches!(term, Term::MinSize(..) | Term::Contains { .. } | Term::Has(_) | Term::Some(..));
         self.rewrite(formula, &mut |_, statement| Some(if owed(statement) { FALSE } else { TRUE })) == TRUE

@@ -4,7 +4,7 @@ use llguidance::derivre::{JsonQuoteOptions, RegexAst};
 
 use super::Unenforced;
 use super::pattern::any_text;
-use super::term::{Effort, Id, Kind, TRUE, Term, Terms};
+use super::term::{Enforcement, Kind, TRUE, Term, TermArena, TermId};
 use crate::constraint::Automaton;
 use crate::constraint::rules::{Breadth, Lexeme, Role};
 
@@ -48,7 +48,7 @@ enum Side {
     Outer,
 }
 
-impl Terms {
+impl TermArena {
     /// `None` if it is too much work to learn whether anything matches.
     fn automaton(&mut self, regex: RegexAst) -> Option<Automaton> {
         let automaton = Automaton::new(regex, FUEL).ok();
@@ -73,7 +73,7 @@ impl Terms {
     }
 
     /// Whether `text` fits a formula narrowed to strings.
-    pub fn text_fits(&mut self, id: Id, text: &str) -> bool {
+    pub fn text_fits(&mut self, id: TermId, text: &str) -> bool {
         self.spend(1);
         match &*self.get(id) {
             _ if self.is_exhausted() => false,
@@ -102,7 +102,7 @@ impl Terms {
     }
 
     /// The strings that fit, in quotes, if the formula lists them.
-    pub fn string_spellings(&mut self, id: Id) -> Option<Vec<String>> {
+    pub fn string_spellings(&mut self, id: TermId) -> Option<Vec<String>> {
         let mut spellings = Vec::new();
         for alternative in self.alternatives(id) {
             let mut candidates = self.candidates(alternative)?;
@@ -112,7 +112,7 @@ impl Terms {
         Some(spellings)
     }
 
-    pub fn has_no_string(&mut self, id: Id) -> bool {
+    pub fn has_no_string(&mut self, id: TermId) -> bool {
         if let Some(spellings) = self.string_spellings(id) {
             return spellings.is_empty();
         }
@@ -124,10 +124,11 @@ impl Terms {
         self.automaton(regex).is_some_and(|automaton| automaton.is_empty())
     }
 
-    fn breadth(&self, id: Id) -> Breadth {
+    fn breadth(&self, id: TermId) -> Breadth {
         let conjuncts = self.conjuncts(id);
-        let is_size = |&id: &Id| matches!(*self.get(id), Term::MinSize(..) | Term::MaxSize(..));
-        let is_exception = |&id: &Id| matches!(*self.get(id), Term::Not(of) if matches!(*self.get(of), Term::Texts(_)));
+        let is_size = |&id: &TermId| matches!(*self.get(id), Term::MinSize(..) | Term::MaxSize(..));
+        let is_exception =
+            |&id: &TermId| matches!(*self.get(id), Term::Not(of) if matches!(*self.get(of), Term::Texts(_)));
         match self.sizes(&conjuncts) {
             (_, None) if conjuncts.iter().all(|id| is_size(id) || is_exception(id)) => Breadth::Open,
             _ if conjuncts.iter().all(is_size) => Breadth::Counted,
@@ -136,7 +137,7 @@ impl Terms {
     }
 
     /// `None` if no string fits.
-    pub fn string_lexeme(&mut self, id: Id) -> Option<Lexeme> {
+    pub fn string_lexeme(&mut self, id: TermId) -> Option<Lexeme> {
         let conjuncts = self.conjuncts(id);
         if !conjuncts.iter().all(|&id| matches!(*self.get(id), Term::MinSize(..) | Term::MaxSize(..))) {
             return self.key_lexeme(id);
@@ -148,7 +149,7 @@ impl Terms {
     }
 
     /// As [`Self::string_lexeme`], with one spelling for each string: no escape can disguise a key or slip past a `not`.
-    pub fn key_lexeme(&mut self, id: Id) -> Option<Lexeme> {
+    pub fn key_lexeme(&mut self, id: TermId) -> Option<Lexeme> {
         if let Some(spellings) = self.string_spellings(id) {
             let cost = spellings.iter().map(String::len).min()? as u64;
             return Some(Lexeme::narrow(RegexAst::Or(spellings.into_iter().map(RegexAst::Literal).collect()), cost));
@@ -172,7 +173,7 @@ impl Terms {
         Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4), role: Role::Syntax })
     }
 
-    fn quoted_regex(&mut self, id: Id) -> RegexAst {
+    fn quoted_regex(&mut self, id: TermId) -> RegexAst {
         let text = match self.regex(id, Side::Inner) {
             text if matches!(*self.get(id), Term::Matches(_)) => text,
             text => RegexAst::And(vec![any_text(), text]),
@@ -181,14 +182,14 @@ impl Terms {
     }
 
     /// Whether masks can follow the `automaton` of a formula with patterns to the end of any string.
-    fn rehearse(&mut self, id: Id, mut automaton: Automaton) -> bool {
+    fn rehearse(&mut self, id: TermId, mut automaton: Automaton) -> bool {
         // Our own expressions for formats are cheap, as long as they stand alone.
         if matches!(*self.get(id), Term::Matches(index) if self.patterns[index].format.is_some()) {
             return true;
         }
         // Complements multiply states. If they are too many, the next attempt does without negation.
         if self.has_pattern(id, true) {
-            if self.effort == Effort::Everything {
+            if self.enforcement == Enforcement::Everything {
                 _ = self.with_fuel(&mut automaton, Automaton::rehearse_first_mask);
             } else if automaton.rehearse_first_mask().is_err() {
                 return false;
@@ -213,7 +214,7 @@ impl Terms {
     }
 
     /// Leaves the formula's patterns and formats to the validator, and keeps the rest.
-    fn without_patterns(&mut self, id: Id) -> Id {
+    fn without_patterns(&mut self, id: TermId) -> TermId {
         self.rewrite(id, &mut |terms, statement| {
             let negated = if let Term::Not(inner) = statement { Some(terms.get(*inner)) } else { None };
             let &Term::Matches(index) = negated.as_deref().unwrap_or(statement) else { return None };
@@ -223,7 +224,7 @@ impl Terms {
     }
 
     /// Whether the formula has a pattern or a format that is `negated`, or one that is not.
-    pub fn has_pattern(&mut self, id: Id, negated: bool) -> bool {
+    pub fn has_pattern(&mut self, id: TermId, negated: bool) -> bool {
         self.spend(1);
         match &*self.get(id) {
             _ if self.is_exhausted() => false,
@@ -235,7 +236,7 @@ impl Terms {
     }
 
     /// Right for valid UTF-8 only, as a complement also matches other bytes.
-    fn regex(&mut self, id: Id, side: Side) -> RegexAst {
+    fn regex(&mut self, id: TermId, side: Side) -> RegexAst {
         self.spend(10);
         let length = |min, max| characters(RegexAst::Regex("(?s:.)".into()), min, max).unwrap_or(RegexAst::NoMatch);
         match &*self.get(id) {
@@ -244,7 +245,7 @@ impl Terms {
                 let (min, max) = self.sizes(parts);
                 let others =
                     parts.iter().filter(|&&id| !matches!(*self.get(id), Term::MinSize(..) | Term::MaxSize(..)));
-                let others: Vec<Id> = others.copied().collect();
+                let others: Vec<TermId> = others.copied().collect();
                 RegexAst::And(others.into_iter().map(|id| self.regex(id, side)).chain([length(min, max)]).collect())
             }
             Term::Or(parts) => RegexAst::Or(parts.iter().map(|&part| self.regex(part, side)).collect()),

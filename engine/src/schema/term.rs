@@ -16,10 +16,10 @@ use super::string::Pattern;
 const MAX_WORK: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Id(u32);
+pub(super) struct TermId(u32);
 
-pub(super) const TRUE: Id = Id(0);
-pub(super) const FALSE: Id = Id(1);
+pub(super) const TRUE: TermId = TermId(0);
+pub(super) const FALSE: TermId = TermId(1);
 
 pub(super) type Name = Rc<str>;
 
@@ -43,11 +43,11 @@ impl Kind {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) enum Term {
     /// In the schema's order, which decides the order of keys.
-    And(Vec<Id>),
-    Or(Vec<Id>),
-    Not(Id),
-    OneOf(Vec<Id>, Unenforced),
-    /// An index into [`Terms::definitions`].
+    And(Vec<TermId>),
+    Or(Vec<TermId>),
+    Not(TermId),
+    OneOf(Vec<TermId>, Unenforced),
+    /// An index into [`TermArena::definitions`].
     Ref(usize),
     Is(Kind),
     /// A keyword left to the validator. The mask takes it as met, negated or not, and reports it.
@@ -66,15 +66,15 @@ pub(super) enum Term {
 
     /// One of these strings, which are sorted.
     Texts(Vec<Name>),
-    /// An index into [`Terms::patterns`].
+    /// An index into [`TermArena::patterns`].
     Matches(usize),
 
     /// The item at this index fits, if there is one.
-    Item(u64, Id),
-    ItemsFrom(u64, Id),
+    Item(u64, TermId),
+    ItemsFrom(u64, TermId),
     Contains {
         from: u64,
-        item: Id,
+        item: TermId,
         count: u64,
     },
     Unique(Unenforced),
@@ -83,11 +83,11 @@ pub(super) enum Term {
     Layout(Vec<Name>),
     Has(Name),
     /// The value of this key fits, if there is one.
-    Member(Name, Id),
+    Member(Name, TermId),
     /// Every member whose key fits the first term has a value that fits the second.
-    Every(Id, Id),
+    Every(TermId, TermId),
     /// Some member fits with its key and its value.
-    Some(Id, Id),
+    Some(TermId, TermId),
 }
 
 impl Term {
@@ -108,7 +108,7 @@ impl Term {
 
 /// How much the mask takes on. A schema that is too much work at one level is tried at the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Effort {
+pub(super) enum Enforcement {
     Everything,
     /// Keywords that need negation are left to the validator.
     NoNegation,
@@ -116,28 +116,28 @@ pub(super) enum Effort {
     StructureOnly,
 }
 
-pub(super) struct Terms {
+pub(super) struct TermArena {
     terms: Vec<Rc<Term>>,
-    ids: HashMap<Rc<Term>, Id>,
+    ids: HashMap<Rc<Term>, TermId>,
     work: usize,
     /// Counted apart from the work, so that rehearsals cost no other keyword its enforcement.
     pub rehearsal_fuel_spent: u64,
-    pub effort: Effort,
-    pub definitions: Vec<Id>,
+    pub enforcement: Enforcement,
+    pub definitions: Vec<TermId>,
     pub patterns: Vec<Pattern>,
     pub unenforced: BTreeSet<Unenforced>,
-    pub narrowed: HashMap<(Id, super::narrow::View), Id>,
-    pub known_empty: HashMap<(Id, Kind, u8), bool>,
+    pub narrowed: HashMap<(TermId, super::narrow::View), TermId>,
+    pub known_empty: HashMap<(TermId, Kind, u8), bool>,
 }
 
-impl Terms {
-    pub fn new(effort: Effort) -> Self {
+impl TermArena {
+    pub fn new(enforcement: Enforcement) -> Self {
         let mut terms = Self {
             terms: Vec::new(),
             ids: HashMap::default(),
             work: 0,
             rehearsal_fuel_spent: 0,
-            effort,
+            enforcement,
             definitions: Vec::new(),
             patterns: Vec::new(),
             unenforced: BTreeSet::new(),
@@ -149,7 +149,7 @@ impl Terms {
         terms
     }
 
-    pub fn get(&self, id: Id) -> Rc<Term> {
+    pub fn get(&self, id: TermId) -> Rc<Term> {
         self.terms[id.0 as usize].clone()
     }
 
@@ -162,18 +162,18 @@ impl Terms {
         self.work > MAX_WORK
     }
 
-    fn intern(&mut self, term: Term) -> Id {
+    fn intern(&mut self, term: Term) -> TermId {
         self.spend(1);
         if let Some(&id) = self.ids.get(&term) {
             return id;
         }
-        let (term, id) = (Rc::new(term), Id(self.terms.len() as u32));
+        let (term, id) = (Rc::new(term), TermId(self.terms.len() as u32));
         self.terms.push(term.clone());
         self.ids.insert(term, id);
         id
     }
 
-    pub fn make(&mut self, term: Term) -> Id {
+    pub fn make(&mut self, term: Term) -> TermId {
         match term {
             Term::MinSize(_, 0) | Term::Contains { count: 0, .. } => TRUE,
             Term::Item(_, TRUE) | Term::ItemsFrom(_, TRUE) | Term::Member(_, TRUE) => TRUE,
@@ -183,7 +183,7 @@ impl Terms {
         }
     }
 
-    pub fn not(&mut self, id: Id) -> Id {
+    pub fn not(&mut self, id: TermId) -> TermId {
         match (id, &*self.get(id)) {
             (TRUE, _) => FALSE,
             (FALSE, _) => TRUE,
@@ -192,7 +192,7 @@ impl Terms {
         }
     }
 
-    pub fn and(&mut self, ids: impl IntoIterator<Item = Id>) -> Id {
+    pub fn and(&mut self, ids: impl IntoIterator<Item = TermId>) -> TermId {
         let mut parts = Vec::new();
         for id in ids {
             match &*self.terms[id.0 as usize] {
@@ -212,7 +212,7 @@ impl Terms {
         if let [only] = parts[..] { only } else { self.intern(Term::And(parts)) }
     }
 
-    pub fn or(&mut self, ids: impl IntoIterator<Item = Id>) -> Id {
+    pub fn or(&mut self, ids: impl IntoIterator<Item = TermId>) -> TermId {
         let mut parts = Vec::new();
         for id in ids {
             match &*self.terms[id.0 as usize] {
@@ -229,8 +229,8 @@ impl Terms {
     }
 
     /// Lists of strings among sorted `alternatives` become one, in which a string is found without trying each.
-    fn merge_texts(&mut self, alternatives: &mut Vec<Id>) {
-        let list = |id: &Id| if let Term::Texts(texts) = &*self.terms[id.0 as usize] { Some(texts) } else { None };
+    fn merge_texts(&mut self, alternatives: &mut Vec<TermId>) {
+        let list = |id: &TermId| if let Term::Texts(texts) = &*self.terms[id.0 as usize] { Some(texts) } else { None };
         if alternatives.iter().filter_map(list).nth(1).is_some() {
             let texts: Vec<Name> = alternatives.iter().filter_map(list).flatten().cloned().collect();
             alternatives.retain(|id| list(id).is_none());
@@ -239,16 +239,16 @@ impl Terms {
         }
     }
 
-    pub fn conjuncts(&self, id: Id) -> Vec<Id> {
+    pub fn conjuncts(&self, id: TermId) -> Vec<TermId> {
         if let Term::And(parts) = &*self.get(id) { parts.clone() } else { vec![id] }
     }
 
-    pub fn alternatives(&self, id: Id) -> Vec<Id> {
+    pub fn alternatives(&self, id: TermId) -> Vec<TermId> {
         if let Term::Or(parts) = &*self.get(id) { parts.clone() } else { vec![id] }
     }
 
     /// The statements under the `and`s and `or`s of a formula, each once, from left to right.
-    pub fn statements(&mut self, id: Id) -> Vec<Rc<Term>> {
+    pub fn statements(&mut self, id: TermId) -> Vec<Rc<Term>> {
         let (mut seen, mut pending, mut found) = (HashSet::default(), vec![id], Vec::new());
         while let Some(id) = pending.pop() {
             let term = self.get(id);
@@ -263,13 +263,13 @@ impl Terms {
     }
 
     /// Rebuilds a formula with `replace` applied to each statement under its `and`s and `or`s.
-    pub fn rewrite(&mut self, id: Id, replace: &mut impl FnMut(&mut Self, &Term) -> Option<Id>) -> Id {
+    pub fn rewrite(&mut self, id: TermId, replace: &mut impl FnMut(&mut Self, &Term) -> Option<TermId>) -> TermId {
         self.spend(1);
         let term = self.get(id);
         match &*term {
             _ if self.is_exhausted() => FALSE,
             Term::And(parts) | Term::Or(parts) => {
-                let parts: Vec<Id> = parts.iter().map(|&part| self.rewrite(part, replace)).collect();
+                let parts: Vec<TermId> = parts.iter().map(|&part| self.rewrite(part, replace)).collect();
                 if matches!(*term, Term::And(_)) { self.and(parts) } else { self.or(parts) }
             }
             statement => replace(self, statement).unwrap_or(id),
@@ -277,7 +277,7 @@ impl Terms {
     }
 
     /// The tightest sizes that these conjuncts state.
-    pub fn sizes(&self, conjuncts: &[Id]) -> (u64, Option<u64>) {
+    pub fn sizes(&self, conjuncts: &[TermId]) -> (u64, Option<u64>) {
         conjuncts.iter().fold((0, None), |(min, max), &id| match *self.get(id) {
             Term::MinSize(_, size) => (min.max(size), max),
             Term::MaxSize(_, size) => (min, Some(size.min(max.unwrap_or(size)))),
@@ -285,20 +285,20 @@ impl Terms {
         })
     }
 
-    pub fn texts(&mut self, texts: impl IntoIterator<Item = Name>) -> Id {
+    pub fn texts(&mut self, texts: impl IntoIterator<Item = Name>) -> TermId {
         let texts = BTreeSet::from_iter(texts);
         self.spend(texts.len());
         if texts.is_empty() { FALSE } else { self.make(Term::Texts(texts.into_iter().collect())) }
     }
 
     /// A value of `kind` for which all `statements` hold.
-    pub fn typed(&mut self, kind: Kind, statements: impl IntoIterator<Item = Id>) -> Id {
+    pub fn typed(&mut self, kind: Kind, statements: impl IntoIterator<Item = TermId>) -> TermId {
         let is = self.make(Term::Is(kind));
         self.and([is].into_iter().chain(statements))
     }
 
     /// Equal to one of `values`.
-    pub fn among(&mut self, values: &[Value]) -> Id {
+    pub fn among(&mut self, values: &[Value]) -> TermId {
         let texts = self.texts(values.iter().filter_map(Value::as_str).map(Name::from));
         let mut options = vec![self.typed(Kind::String, [texts])];
         options.extend(values.iter().filter(|value| !value.is_string()).map(|value| self.equal_to(value)));
@@ -306,7 +306,7 @@ impl Terms {
     }
 
     /// Arrays and objects are spelled out, so that they combine with other keywords as scalars do.
-    pub fn equal_to(&mut self, value: &Value) -> Id {
+    pub fn equal_to(&mut self, value: &Value) -> TermId {
         let (kind, statements) = match value {
             Value::Null => (Kind::Null, vec![]),
             Value::Bool(false) => (Kind::False, vec![]),
@@ -329,7 +329,7 @@ impl Terms {
                 (Kind::Object, statements)
             }
         };
-        let statements: Vec<Id> = statements.into_iter().map(|statement| self.make(statement)).collect();
+        let statements: Vec<TermId> = statements.into_iter().map(|statement| self.make(statement)).collect();
         self.typed(kind, statements)
     }
 }

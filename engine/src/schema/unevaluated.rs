@@ -3,7 +3,7 @@
 
 use super::read::{Node, Reader};
 use super::references;
-use super::term::{FALSE, Id, Kind, TRUE, Term};
+use super::term::{FALSE, Kind, TRUE, Term, TermId};
 use crate::constraint::FormatError;
 
 /// Schemas that apply only sometimes; each doubles the cases.
@@ -12,17 +12,17 @@ const MAX_SCHEMAS: usize = 200;
 
 /// What one schema evaluates, and when it applies.
 struct Cover {
-    when: Id,
-    keys: Id,
+    when: TermId,
+    keys: TermId,
     /// How many items from the start.
     items: u64,
 }
 
 impl<'a> Reader<'a> {
-    pub fn unevaluated(&mut self, schema: &Node<'a>, value: &Node<'a>, kind: Kind) -> Result<Id, FormatError> {
+    pub fn unevaluated(&mut self, schema: &Node<'a>, value: &Node<'a>, kind: Kind) -> Result<TermId, FormatError> {
         let rest = self.schema(value)?;
         let Some(covers) = self.covers(schema, kind)? else { return Ok(self.unknown(Some(kind), value)) };
-        let mut conditions: Vec<Id> = covers.iter().map(|cover| cover.when).filter(|&when| when != TRUE).collect();
+        let mut conditions: Vec<TermId> = covers.iter().map(|cover| cover.when).filter(|&when| when != TRUE).collect();
         conditions.sort_unstable();
         conditions.dedup();
         if conditions.len() > MAX_CONDITIONS {
@@ -30,7 +30,7 @@ impl<'a> Reader<'a> {
         }
         // Counting on fewer schemas than pass is only stricter, so a case need not deny the others.
         let case = |set: u32| {
-            let mut parts: Vec<Id> =
+            let mut parts: Vec<TermId> =
                 (0..).zip(&conditions).filter(|(bit, _)| set & 1 << bit != 0).map(|it| *it.1).collect();
             let applied = covers.iter().filter(|cover| cover.when == TRUE || parts.contains(&cover.when));
             let keys = self.terms.or(applied.clone().map(|cover| cover.keys));
@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
             parts.push(self.terms.make(statement));
             self.terms.and(parts)
         };
-        let cases: Vec<Id> = (0..1 << conditions.len()).map(case).collect();
+        let cases: Vec<TermId> = (0..1 << conditions.len()).map(case).collect();
         Ok(self.terms.or(cases))
     }
 
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The schemas that `schema` applies to the same value, each with the condition under which it counts.
-    fn applied(&mut self, schema: &Node<'a>) -> Result<Option<Vec<(Node<'a>, Id)>>, FormatError> {
+    fn applied(&mut self, schema: &Node<'a>) -> Result<Option<Vec<(Node<'a>, TermId)>>, FormatError> {
         let mut applied = Vec::new();
         for (keyword, value) in schema.members().unwrap_or_default() {
             match keyword {
