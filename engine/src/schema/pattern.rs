@@ -3,7 +3,7 @@
 //! The pattern goes through the validator's own translation first, so that both read `\d`, `\s` and `.` alike.
 
 use llguidance::derivre::RegexAst;
-use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
+use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look, Repetition};
 
 /// Lookaheads are parsed as groups whose names start with these.
 const AHEAD: &str = "ahead__";
@@ -190,6 +190,25 @@ fn tempered(repeat: &Repetition) -> Option<RegexAst> {
     };
     let text = RegexAst::Repeat(Box::new(plain(character)), repeat.min, repeat.max.unwrap_or(u32::MAX));
     Some(RegexAst::And(guards.iter().map(absent).chain([Some(text)]).collect::<Option<_>>()?))
+}
+
+/// Readies an expression for JSON quoting. That lets `\"` and `\\` into any class that has all control characters,
+/// such as `[^"]`. So classes lose NUL, which a string with a pattern has no way to spell.
+pub(super) fn drop_nul(regex: &mut RegexAst) {
+    match regex {
+        RegexAst::And(parts) | RegexAst::Or(parts) | RegexAst::Concat(parts) => parts.iter_mut().for_each(drop_nul),
+        RegexAst::Not(inner) | RegexAst::Repeat(inner, ..) => drop_nul(inner),
+        RegexAst::Regex(source) if source.contains('\0') => {
+            if let Ok(HirKind::Class(Class::Unicode(mut class))) = regex_syntax::parse(source).map(Hir::into_kind) {
+                let has = |c| class.iter().any(|range| (range.start()..=range.end()).contains(&c));
+                if !has('"') || !has('\\') {
+                    class.difference(&ClassUnicode::new([ClassUnicodeRange::new('\0', '\0')]));
+                    *regex = plain(&Hir::class(Class::Unicode(class)));
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 fn size(regex: &RegexAst) -> usize {

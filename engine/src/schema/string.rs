@@ -3,7 +3,7 @@
 use llguidance::derivre::{JsonQuoteOptions, RegexAst};
 
 use super::Unenforced;
-use super::pattern::any_text;
+use super::pattern::{any_text, drop_nul};
 use super::term::{Enforcement, Kind, TRUE, Term, TermArena, TermId};
 use crate::constraint::Automaton;
 use crate::constraint::rules::{Breadth, Lexeme, Role};
@@ -174,10 +174,11 @@ impl TermArena {
     }
 
     fn quoted_regex(&mut self, id: TermId) -> RegexAst {
-        let text = match self.regex(id, Side::Inner) {
+        let mut text = match self.regex(id, Side::Inner) {
             text if matches!(*self.get(id), Term::Matches(_)) => text,
             text => RegexAst::And(vec![any_text(), text]),
         };
+        drop_nul(&mut text);
         RegexAst::JsonQuote(Box::new(text), JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() })
     }
 

@@ -157,6 +157,10 @@ fn patterns() {
     enforces(pattern(r"^\@\[a]{2}{x}\-$"), r#""@[a]]{x}-""#, r#""@[a]{x}-""#);
     enforces(pattern(r"^[\w-.]+$"), r#""a-b.c""#, r#""a,b" ; "a/b""#);
     enforces(pattern(r"^[+-\d][a-c\s-]\d-\d$"), r#""-b1-2" ; "7-1-2""#, r#"".b1-2" ; "+d1-2""#);
+    enforces(pattern(r"^[^\\]+$"), r#""a\"b\n""#, r#""a\\b""#);
+    enforces(pattern(r#"^[^"\n]+$"#), r#""a\\b\t""#, r#""a\"b" ; "a\nb""#);
+    enforces(pattern(r"[\x00-\x1F]"), r#""a\tb""#, r#""a\"b" ; "a\\b""#);
+    enforces(json!({ "not": { "pattern": r"^[^\\]*$" } }), r#""a\\b""#, r#""a\"b""#);
     enforces(json!({ "maxLength": 5000 }), &json!("語".repeat(5000)).to_string(), &json!("a".repeat(5001)).to_string());
 }
 
