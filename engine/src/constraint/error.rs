@@ -69,12 +69,21 @@ fn one_line(message: impl Display) -> String {
     format!("{} … {}", String::from_iter(&chars[..END_CHARS]), String::from_iter(&chars[chars.len() - END_CHARS..]))
 }
 
+/// Pages are committed only as they are touched, but a limit on the process's data counts them all.
+const DEEP_STACK_BYTES: usize = 128 << 20;
+
 /// Runs recursive work on a stack that holds it at our depth limits, whatever thread the caller is on.
 pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, FormatError> {
-    // Address space only: pages are committed as they are touched.
-    const STACK_BYTES: usize = 128 << 20;
+    on_stack(DEEP_STACK_BYTES, work)
+}
+
+/// The same for work that is done for each answer and is known to need fewer `bytes`.
+pub(crate) fn on_stack<T: Send>(bytes: usize, work: impl FnOnce() -> T + Send) -> Result<T, FormatError> {
     thread::scope(|scope| {
-        let worker = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let worker = thread::Builder::new()
+            .name("grammar".into())
+            .stack_size(bytes.min(DEEP_STACK_BYTES))
+            .spawn_scoped(scope, work);
         let worker =
             worker.map_err(|error| FormatError::Thread { reason: format!("cannot start a thread: {error}") })?;
         worker.join().map_err(|_| parser_fault())

@@ -21,7 +21,7 @@ mod value;
 
 pub(crate) use automaton::Automaton;
 pub use error::FormatError;
-pub(crate) use error::on_deep_stack;
+pub(crate) use error::{on_deep_stack, on_stack};
 pub use matcher::{Constraint, Grammars};
 pub use program::Compiled;
 pub(crate) use program::{Language, Program, REFUSAL_START};

@@ -17,7 +17,7 @@ const FUEL: u64 = 30_000_000;
 const PROSE: [&str; 3] = ["\"Some words\"", "\"言葉\"", "\"Some words that go on, as a sentence does.\""];
 
 impl Source {
-    /// Recursive, and may panic: call it on the deep stack.
+    /// Recursive, and may panic: call it on a stack of its own.
     pub fn grammar(&self, template: &Template) -> Result<Grammar, FormatError> {
         let mut grounder = Grounder { source: self, builder: RegexBuilder::new(), spans: HashMap::new() };
         let mut rules = template.rules.clone();

@@ -23,7 +23,7 @@ use self::forms::Forms;
 pub(crate) use self::locate::Located;
 pub(crate) use self::missing::{BLANK, Missing, leave_out};
 use self::units::Units;
-use crate::constraint::{FormatError, Program, on_deep_stack};
+use crate::constraint::{FormatError, Program, on_stack};
 use crate::pointer::places;
 use crate::{DateOrder, Schema};
 
@@ -60,7 +60,8 @@ impl Grounding {
     /// The mask.
     pub fn program(&self) -> Result<Program, FormatError> {
         let template = self.schema.template(self.by_default)?;
-        on_deep_stack(|| Program::json(self.source.grammar(template)?))?
+        // Only the nesting of a pattern takes stack here.
+        on_stack(16 << 20, || Program::json(self.source.grammar(template)?))?
     }
 
     /// The keywords that the mask enforces only without grounding.

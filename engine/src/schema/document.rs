@@ -26,20 +26,24 @@ pub(super) struct Document {
     pub draft: Draft,
 }
 
-/// Not recursive, so it can come before anything that is.
-pub(super) fn check_limits(schema: &Value) -> Result<(), FormatError> {
-    let (mut pending, mut values) = (vec![(schema, 0)], 0);
-    while let Some((value, depth)) = pending.pop() {
-        values += 1;
-        if depth > MAX_DEPTH || values > MAX_VALUES {
-            let reason = format!("it is over {MAX_DEPTH} levels deep or has over {MAX_VALUES} values; simplify it");
-            return Err(FormatError::schema("", reason));
-        }
+/// `value` and all the values in it, each with its depth. Not recursive, so it can come before anything that is.
+pub(super) fn nested(value: &Value) -> impl Iterator<Item = (&Value, usize)> {
+    let mut pending = vec![(value, 0)];
+    std::iter::from_fn(move || {
+        let (value, depth) = pending.pop()?;
         match value {
             Value::Array(items) => pending.extend(items.iter().map(|item| (item, depth + 1))),
             Value::Object(members) => pending.extend(members.values().map(|member| (member, depth + 1))),
             _ => {}
         }
+        Some((value, depth))
+    })
+}
+
+pub(super) fn check_limits(schema: &Value) -> Result<(), FormatError> {
+    if nested(schema).enumerate().any(|(before, (_, depth))| depth > MAX_DEPTH || before >= MAX_VALUES) {
+        let reason = format!("it is over {MAX_DEPTH} levels deep or has over {MAX_VALUES} values; simplify it");
+        return Err(FormatError::schema("", reason));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::term::{FALSE, Kind, TRUE, Term, TermArena, TermId};
 use super::walk::{self, Branches, Walk};
 use super::{Inner, Schema, child, place};
 use crate::constraint::rules::{RuleId, Rules, Shape};
-use crate::constraint::{FormatError, on_deep_stack};
+use crate::constraint::{FormatError, on_deep_stack, on_stack};
 
 pub(super) const KEYWORD: &str = "x-grounded";
 
@@ -56,12 +56,14 @@ impl Schema {
             let grammar = program.language.grammar().expect("a schema compiles to rules");
             Ok(Template { rules: grammar.rules.clone(), start: grammar.start, warnings: warnings.collect() })
         };
-        templates[usize::from(by_default)].get_or_init(|| on_deep_stack(compile)?).as_ref().map_err(Clone::clone)
+        let template = &templates[usize::from(by_default)];
+        let template = template.get().map_or_else(|| on_deep_stack(|| template.get_or_init(compile)), Ok)?;
+        template.as_ref().map_err(Clone::clone)
     }
 
     /// The values of a valid answer that must be in the source, in the answer's order.
     pub(crate) fn grounded_values(&self, answer: &Value, by_default: bool) -> Result<Vec<GroundedValue>, FormatError> {
-        self.walk(|walk, root| {
+        self.walk(answer, |walk, root| {
             let mut found = Vec::new();
             find_grounded(walk, root, answer, At { pointer: "", grounded: by_default, is_in_array: false }, &mut found);
             found
@@ -70,7 +72,8 @@ impl Schema {
 
     /// The pointers of the nulls that keep `answer` from being valid, unless something else does too.
     pub(crate) fn forbidden_nulls(&self, answer: &Value) -> Option<Vec<String>> {
-        on_deep_stack(|| nulls_behind(&self.0.validator.iter_errors(answer).collect::<Vec<_>>())).ok()?
+        on_stack(self.stack_bytes(answer), || nulls_behind(&self.0.validator.iter_errors(answer).collect::<Vec<_>>()))
+            .ok()?
     }
 }
 

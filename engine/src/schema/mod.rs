@@ -30,6 +30,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 mod unevaluated;
+mod validate;
 mod walk;
 mod warnings;
 
@@ -49,7 +50,6 @@ pub use self::fields::filled_fields;
 pub(crate) use self::grounding::{GroundedValue, Template};
 pub(crate) use self::pattern::whole_match;
 use self::references::Targets;
-use self::walk::Walk;
 use crate::KeyOrder;
 use crate::constraint::{FormatError, Program, on_deep_stack};
 use crate::pointer::{child, place};
@@ -277,42 +277,6 @@ impl Schema {
     /// Instructions for a system message that show the model the schema's shape and descriptions.
     pub fn prompt(&self) -> &str {
         &self.0.prompt
-    }
-
-    /// Checks a value against the whole schema. The error gives the first fault and its JSON pointer.
-    pub fn validate(&self, value: &Value) -> Result<(), String> {
-        let check = || {
-            self.0
-                .validator
-                .validate(value)
-                .map_err(|error| FormatError::grammar(format!("at {}: {error}", place(error.instance_path().as_str()))))
-        };
-        on_deep_stack(check).flatten().map_err(|error| error.to_string())
-    }
-
-    /// The JSON pointers of the declared fields that `value` leaves out.
-    pub fn omitted(&self, value: &Value) -> Vec<String> {
-        self.walk(|walk, root| {
-            let mut omitted = Vec::new();
-            fields::find_omitted(walk, root, value, "", &mut omitted);
-            omitted
-        })
-        .unwrap_or_default()
-    }
-
-    /// Runs `visit` with the schemas that apply to a whole answer.
-    fn walk<T: Send>(
-        &self,
-        visit: impl for<'a> FnOnce(&Walk<'a>, Vec<read::Node<'a>>) -> T + Send,
-    ) -> Result<T, FormatError> {
-        let Inner { document, targets, branches, .. } = &*self.0;
-        on_deep_stack(|| {
-            let fits = |pointer: &str, value: &Value| {
-                let branches = branches.get_or_init(|| document.options().build_map(&document.root).ok());
-                branches.as_ref().and_then(|it| it.get(&format!("#{pointer}"))).is_some_and(|it| it.is_valid(value))
-            };
-            visit(&Walk { document, targets, fits: &fits }, Vec::from_iter(read::Node::at(document, "")))
-        })
     }
 
     pub(crate) fn program(&self) -> &Arc<Program> {
