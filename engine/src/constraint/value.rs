@@ -23,7 +23,14 @@ pub(crate) struct OpenValue {
     /// The length of the answer when the model first had that say.
     start: usize,
     /// Whether the value had yet to begin then.
-    pub is_ahead: bool,
+    is_ahead: bool,
+}
+
+impl OpenValue {
+    /// Whether it has yet to begin, in an answer of `len` bytes.
+    pub fn is_ahead(self, len: usize) -> bool {
+        self.is_ahead && len == self.start
+    }
 }
 
 /// A sort of place in an answer.

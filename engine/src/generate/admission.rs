@@ -28,11 +28,13 @@ pub struct Jobs {
     memory: CacheMemory,
     /// The jobs that have started ahead of the one that has waited longest for memory.
     overtakers: usize,
+    /// Whether the device has refused memory since a job last ended. What it says is free cannot be trusted then.
+    is_crowded: bool,
 }
 
 impl Jobs {
     pub fn new(parallel: usize, memory: CacheMemory) -> Self {
-        Self { parallel, waiting: VecDeque::new(), running: Vec::new(), memory, overtakers: 0 }
+        Self { parallel, waiting: VecDeque::new(), running: Vec::new(), memory, overtakers: 0, is_crowded: false }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,7 +53,7 @@ impl Jobs {
     /// Starts waiting jobs, oldest first, each from the longest prefix that any sequence has read.
     pub fn admit(&mut self, runner: &Runner, history: &DraftHistory) {
         let (mut next, mut is_blocked) = (0, false);
-        while self.running.len() < self.parallel
+        while self.running.len() < if self.is_crowded { 1 } else { self.parallel }
             && !(is_blocked && self.overtakers >= MAX_OVERTAKERS)
             && let Some(job) = self.waiting.get(next)
         {
@@ -102,6 +104,7 @@ impl Jobs {
     pub fn relieve(&mut self, error: Error, runner: &Runner) {
         if !self.memory.clear() {
             self.shed(error);
+            self.is_crowded = true;
         }
         self.memory.measure(runner);
     }
@@ -130,6 +133,7 @@ impl Jobs {
             self.running.extend(over);
         }
         for job in self.running.extract_if(.., |job| job.is_over()) {
+            self.is_crowded = false;
             self.memory.keep(job.retire(history), runner);
         }
     }

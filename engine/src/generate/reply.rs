@@ -127,7 +127,9 @@ impl Reply {
     ) -> Result<()> {
         let (mut search, mark) = self.search.take().unwrap_or_else(|| {
             let (guide, tokens) = (self.guide.checkpoint(), self.tokens.len());
-            let search = Search::new(value, self.decoding.sampling, guide.tokens, self.decoding.compares_choices);
+            let is_ahead = value.is_ahead(self.guide.constraint().map_or(0, |constraint| constraint.text().len()));
+            let search =
+                Search::new(value.kind, is_ahead, self.decoding.sampling, guide.tokens, self.decoding.compares_choices);
             (search, Mark { guide, tokens, seen: self.seen.clone(), drafter: self.drafter.mark() })
         });
         let steps = self.steps(value, sampled, candidates, distribution);

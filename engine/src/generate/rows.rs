@@ -22,15 +22,14 @@ impl RowPlanner {
     /// `jobs` are oldest first.
     pub fn plan(&mut self, jobs: &mut [Job], widths: Widths, history: &DraftHistory) {
         let cost = |rows: usize| 1.0 + widths.row_cost * rows as f32;
-        let mut longest = 0;
-        let is_short: Vec<bool> = jobs
-            .iter()
-            .map(|job| {
-                let is_short = longest > widths.prompt.max(2 * job.prefill_tokens());
-                longest = longest.max(job.unread());
-                is_short
-            })
-            .collect();
+        // One that came first is only slowed by a long prompt, not stopped, so the prompt must be longer to count.
+        let (longest, mut longest_ahead) = (jobs.iter().map(Job::unread).max().unwrap_or(0), 0);
+        let mut is_short = Vec::new();
+        for job in jobs.iter() {
+            let is_long = |tokens, times: usize| tokens > widths.prompt.max(times * job.prefill_tokens());
+            is_short.push(is_long(longest_ahead, 2) || (is_long(longest, 4) && job.unread() < longest));
+            longest_ahead = longest_ahead.max(job.unread());
+        }
         let overtakes = is_short.contains(&true) && self.overtaken < cost(widths.prompt);
 
         let count = jobs.len().max(1);

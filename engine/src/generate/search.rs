@@ -11,7 +11,7 @@ use qwen_run_kernels::{Candidate, MAX_TOP_K, TokenId};
 
 use super::logprobs::Scored;
 use crate::Sampling;
-use crate::constraint::{OpenValue, ValueKind};
+use crate::constraint::ValueKind;
 
 /// The mask has overruled the model where it allows less than half of the probability.
 const OVERRULED: f32 = -std::f32::consts::LN_2;
@@ -70,7 +70,9 @@ pub enum Move {
 }
 
 pub struct Search {
-    pub value: OpenValue,
+    kind: ValueKind,
+    /// Whether the search starts before the value, and not inside it.
+    is_ahead: bool,
     sampling: Sampling,
     /// The reply's length at the value's start, which keys the draw among values.
     position: usize,
@@ -90,10 +92,23 @@ pub struct Search {
 
 impl Search {
     /// `reports` asks for the probabilities of the other values too.
-    pub fn new(value: OpenValue, sampling: Sampling, position: usize, reports: bool) -> Self {
+    pub fn new(kind: ValueKind, is_ahead: bool, sampling: Sampling, position: usize, reports: bool) -> Self {
         let margin = sampling.margin().max(if reports { REPORTED_MARGIN } else { 0.0 });
         let (current, has_jumped, open, continued, found, overruled, jumps) = Default::default();
-        Self { value, sampling, position, margin, current, has_jumped, open, continued, found, overruled, jumps }
+        Self {
+            kind,
+            is_ahead,
+            sampling,
+            position,
+            margin,
+            current,
+            has_jumped,
+            open,
+            continued,
+            found,
+            overruled,
+            jumps,
+        }
     }
 
     pub fn tokens(&self) -> &[Scored] {
@@ -122,23 +137,23 @@ impl Search {
 
     fn branch(&self, Step { scored, bytes, score }: Step, sampled: Option<TokenId>) -> Branch {
         let mut branch = self.current.clone();
-        let begins = self.value.is_ahead && branch.text.is_empty();
+        let begins = self.is_ahead && branch.text.is_empty();
         branch.text.extend(if begins { bytes.trim_ascii_start() } else { bytes });
         branch.has_grown = branch.text.len() > self.current.text.len();
         let gives_up = begins && branch.text.starts_with(b"n") && sampled != Some(scored.token);
-        branch.score += score - if gives_up && self.value.kind == ValueKind::Grounded { NULL_HANDICAP } else { 0.0 };
+        branch.score += score - if gives_up && self.kind == ValueKind::Grounded { NULL_HANDICAP } else { 0.0 };
         branch.tokens.push(scored);
         branch
     }
 
     /// Whether the held tokens are too many to go on with.
     pub fn is_full(&self) -> bool {
-        self.current.tokens.len() >= Effort::of(self.value.kind).tokens
+        self.current.tokens.len() >= Effort::of(self.kind).tokens
     }
 
     /// The held tokens are a whole value.
     pub fn finish(&mut self) -> Move {
-        if self.value.kind == ValueKind::Grounded && !self.overruled {
+        if self.kind == ValueKind::Grounded && !self.overruled {
             return Move::Settle;
         }
         let value = std::mem::take(&mut self.current);
@@ -162,7 +177,7 @@ impl Search {
 
     fn next(&mut self) -> Move {
         let mut open = std::mem::take(&mut self.open);
-        open.retain(|branch| self.jumps < Effort::of(self.value.kind).jumps && self.is_promising(branch));
+        open.retain(|branch| self.jumps < Effort::of(self.kind).jumps && self.is_promising(branch));
         let best = (0..open.len()).max_by(|&a, &b| open[a].score.total_cmp(&open[b].score).then(b.cmp(&a)));
         if let Some(best) = best {
             (self.current, self.has_jumped) = (open.remove(best), true);

@@ -40,7 +40,13 @@ pub(crate) fn leave_out(schema: &Schema, answer: &mut String) -> Missing {
             let mended = empty.find_map(|holder| {
                 let as_null = nulled(&text, holder)
                     .filter(|it| forbidden(it).is_some_and(|nulls| !nulls.iter().any(|it| it == holder)));
-                Some((holder, as_null.or_else(|| without(&text, holder).filter(|it| forbidden(it).is_some()))?))
+                Some((
+                    holder,
+                    as_null.or_else(|| {
+                        without(&text, holder, |list| schema.may_be_tuple(&whole, list))
+                            .filter(|it| forbidden(it).is_some())
+                    })?,
+                ))
             });
             let Some((holder, mended)) = mended else {
                 missing.required.insert(0, null.clone());
@@ -71,11 +77,14 @@ fn nulled(text: &str, pointer: &str) -> Option<String> {
     Some(format!("{}null{blanks}{}", &text[..value.bytes.start], &text[value.bytes.end..]))
 }
 
-/// `text` without an item or a member and its comma.
-fn without(text: &str, pointer: &str) -> Option<String> {
+/// `text` without an item or a member and its comma. No item of a tuple may move up.
+fn without(text: &str, pointer: &str, is_tuple: impl Fn(&str) -> bool) -> Option<String> {
     let (values, holder) = (pointer::values(text)?, parent(pointer)?);
     let siblings: Vec<&Spanned> = values.iter().filter(|value| parent(&value.pointer) == Some(holder)).collect();
     let at = siblings.iter().position(|value| value.pointer == pointer)?;
+    if at + 1 < siblings.len() && is_tuple(holder) {
+        return None;
+    }
     let end = siblings[at].bytes.end;
     let cut = match at.checked_sub(1) {
         Some(before) => siblings[before].bytes.end..end,

@@ -112,6 +112,9 @@ impl Source {
                 "the source has {bytes} bytes; split it into parts of up to {limit} MiB"
             )));
         }
+        if texts.iter().all(|(_, text)| text.trim().is_empty()) {
+            return Err(FormatError::grammar("the source is empty; give the text that the values are to come from"));
+        }
         let readings: Vec<_> = texts.iter().map(|(_, text)| read::readings(text, order)).collect();
         let units = Units::new(texts.iter().map(|(_, text)| text.as_str()));
         Ok(Self { numbers: Forms::of_numbers(&readings), dates: Forms::of_dates(&readings), units, texts })

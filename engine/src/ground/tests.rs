@@ -152,6 +152,22 @@ fn what_is_missing_is_left_out_unless_it_is_required() {
 }
 
 #[test]
+fn a_missing_item_moves_none_of_a_tuple_and_is_no_duplicate() {
+    let number = json!({"type": "integer"});
+    let pair = json!({"anyOf": [{"type": "array", "prefixItems": [number, number]}, {"type": "null"}]});
+    let set = json!({"items": number, "uniqueItems": true, "minItems": 1});
+    let schema = Schema::new(json!({"properties": {"pair": pair, "set": set}, "required": ["set"]})).unwrap();
+    for (answer, expected, required) in [
+        (r#"{"pair":[1,null],"set":[null,null,2]}"#, r#"{"pair":[1],"set":[2]}"#, vec![]),
+        (r#"{"pair":[null,1],"set":[null,null]}"#, r#"{"pair":[null,1],"set":[null,null]}"#, vec!["/pair/0", "/set/0"]),
+    ] {
+        let mut text = answer.to_owned();
+        assert_eq!(leave_out(&schema, &mut text).required, required);
+        assert_eq!(text.replace(BLANK, ""), expected);
+    }
+}
+
+#[test]
 fn the_spans_are_those_that_a_search_finds() {
     let mut random = fastrand::Rng::with_seed(11);
     let mut word = |most| -> String {

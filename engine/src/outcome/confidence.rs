@@ -67,7 +67,7 @@ impl Written<'_> {
                 let copies = !other.allowed
                     && !unquoted.is_empty()
                     && source.is_some_and(|it| it.as_bytes().starts_with(unquoted));
-                if copies || self.is_spelled_by(&text) {
+                if copies || self.is_spelled_by(&text, source) {
                     own += other.logprob.exp();
                     allowed += if other.allowed { 0.0 } else { other.logprob.exp() };
                 }
@@ -78,13 +78,16 @@ impl Written<'_> {
     }
 
     /// Whether `text` is this whole value, with anything after it.
-    fn is_spelled_by(&self, text: &[u8]) -> bool {
+    fn is_spelled_by(&self, text: &[u8], source: Option<&str>) -> bool {
+        // Any digit may follow a decimal point, unless it is being copied from `12.00`.
+        let has_zero_decimals = source.is_some_and(|it| it.trim_end_matches('0').ends_with(['.', ',']));
         let number = |text: &[u8]| {
             let digits = text.iter().take_while(|byte| byte.is_ascii_digit() || b"-.".contains(byte)).count();
             str::from_utf8(&text[..digits]).ok()?.parse::<f64>().ok()
         };
         let is_number = serde_json::from_slice::<serde_json::Number>(self.text).is_ok();
         match self.text.last() {
+            _ if is_number && text.ends_with(b".") && !has_zero_decimals => false,
             _ if is_number => number(text).is_some() && number(text) == number(self.text),
             Some(b'"' | b']' | b'}') => text.starts_with(self.text),
             _ => text == self.text,

@@ -75,10 +75,13 @@ impl Judge<'_> {
 
         // Only now, when nothing more needs the offsets of the model's own text.
         if !missing.left_out.is_empty() {
+            let cause = if answer.finish == Finish::Closed {
+                "the model found or reached no value for"
+            } else {
+                "the source has no value for"
+            };
             answer.content.retain(|c| c != ground::BLANK);
-            answer
-                .warnings
-                .push(format!("the source has no value for {}, which was left out", places(&missing.left_out)));
+            answer.warnings.push(format!("{cause} {}, which was left out", places(&missing.left_out)));
         }
     }
 
@@ -141,6 +144,9 @@ impl Judge<'_> {
 }
 
 fn note_missing(answer: &mut Answer, required: &[String]) {
+    if required.iter().any(|pointer| answer.filled.contains(pointer)) {
+        return note_cut(answer);
+    }
     answer.note_check("parse", true);
     answer.note_check(SOURCE_CHECK, false);
     let reason = format!("the source has no value for {}; allow null there if it may be absent", places(required));

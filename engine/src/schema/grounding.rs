@@ -70,6 +70,22 @@ impl Schema {
         })
     }
 
+    /// Whether the array at `pointer` may be one whose items have their meaning from their position.
+    pub(crate) fn may_be_tuple(&self, answer: &Value, pointer: &str) -> bool {
+        let find = self.walk(answer, |walk, mut schemas| {
+            let (mut value, mut at) = (answer, String::new());
+            while at != pointer {
+                let mut members = walk::members(&walk.applied(schemas, value, Branches::Any), value).into_iter();
+                let leads_there = |key: &str| format!("{pointer}/").starts_with(&format!("{}/", child(&at, key)));
+                let Some((key, member, of_member)) = members.find(|(key, ..)| leads_there(key)) else { return true };
+                (value, at, schemas) = (member, child(&at, &key), of_member);
+            }
+            let is_tuple = |schema: &Node| ["prefixItems", "items"].iter().any(|it| schema.value[it].is_array());
+            walk.applied(schemas, value, Branches::Any).iter().any(is_tuple)
+        });
+        find.unwrap_or(true)
+    }
+
     /// The pointers of the nulls that keep `answer` from being valid, unless something else does too.
     pub(crate) fn forbidden_nulls(&self, answer: &Value) -> Option<Vec<String>> {
         on_stack(self.stack_bytes(answer), || nulls_behind(&self.0.validator.iter_errors(answer).collect::<Vec<_>>()))
@@ -82,6 +98,10 @@ fn nulls_behind(errors: &[ValidationError]) -> Option<Vec<String>> {
         _ if error.instance().is_null() => Some(vec![error.instance_path().to_string()]),
         ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
             context.iter().filter_map(|branch| nulls_behind(branch)).min_by_key(Vec::len)
+        }
+        // These are for the nulls to answer for, until they are gone.
+        ValidationErrorKind::UniqueItems | ValidationErrorKind::Contains => {
+            error.instance().as_array()?.contains(&Value::Null).then(Vec::new)
         }
         _ => None,
     };
@@ -99,7 +119,7 @@ struct At<'a> {
 fn find_grounded<'a>(walk: &Walk<'a>, own: Vec<Node<'a>>, value: &Value, at: At, found: &mut Vec<GroundedValue>) {
     let said = |schemas: &[Node]| schemas.iter().filter_map(|schema| schema.value[KEYWORD].as_bool()).min();
     let outermost = said(&own);
-    let applied = walk.applied(own, value, Branches::All);
+    let applied = walk.applied(own, value, Branches::Fitting);
     let has =
         |keywords: [&str; 2]| applied.iter().any(|it| keywords.iter().any(|keyword| it.value.get(keyword).is_some()));
     if has(["enum", "const"]) {

@@ -16,11 +16,14 @@ pub(super) struct Walk<'a> {
     pub fits: &'a dyn Fn(&str, &Value) -> bool,
 }
 
-/// Which of a union's branches apply, among those that a value fits.
+/// Which of a union's branches apply to a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Branches {
+    /// The first that it fits.
     First,
-    All,
+    Fitting,
+    /// Even those that it does not fit.
+    Any,
 }
 
 impl<'a> Walk<'a> {
@@ -39,7 +42,11 @@ impl<'a> Walk<'a> {
             let targets = references::KEYWORDS.iter().filter_map(|it| self.targets.get(&child(&schema.pointer, it)));
             schemas.extend(targets.filter_map(|target| Node::at(self.document, target)));
             schemas.extend(list("allOf"));
-            schemas.extend(["anyOf", "oneOf"].into_iter().flat_map(|it| list(it).into_iter().filter(fits).take(most)));
+            schemas.extend(
+                ["anyOf", "oneOf"]
+                    .into_iter()
+                    .flat_map(|it| list(it).into_iter().filter(|it| branches == Branches::Any || fits(it)).take(most)),
+            );
             schemas.extend(schema.get("if").and_then(|test| schema.get(if fits(&test) { "then" } else { "else" })));
             let dependent = schema.get("dependentSchemas").and_then(|it| it.members().ok()).unwrap_or_default();
             schemas.extend(dependent.into_iter().filter(|(name, _)| value.get(name).is_some()).map(|(_, it)| it));

@@ -1,6 +1,6 @@
 //! A grounded value is in the source, whatever the model would like to write.
 
-use qwen_run::{Answer, Error, Event, Failure, Finish, Format, Request, Status, Think};
+use qwen_run::{Answer, Error, Event, Failure, Finish, Format, OnLimit, Request, Status, Think};
 use qwen_run_models::synthetic::Script;
 use serde_json::{Value, json};
 
@@ -56,6 +56,10 @@ fn what_the_source_lacks_is_null_or_left_out_or_named() {
         (Some(Status::Rejected), Failure::Source, 1)
     );
     assert!(fault.reason.contains("/v"), "{fault:?}");
+
+    let cut = asking(&model, "On 1 May 2020.", date(), true).think(Think::Off).max_tokens(2).on_limit(OnLimit::Close);
+    assert_eq!(cut.run().unwrap().status, Some(Status::Incomplete), "the source is not to blame for a cut");
+    assert!(asking(&model, " \n", date(), true).run().unwrap_err().to_string().contains("source is empty"));
 }
 
 #[test]
@@ -86,6 +90,7 @@ fn confidence_counts_rivals_and_what_was_removed_but_not_other_spellings() {
     assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.6), ("8}", 0.4)]), 60.0);
     assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.6), ("9.50}", 0.4)]), 100.0);
     assert_eq!(confidence("9.5 or 8", number(), &[("9.5}", 0.64), ("7}", 0.36)]), 80.0);
+    assert_eq!(confidence("9 or 9.5", json!({"type": "integer"}), &[("9}", 0.25), ("9.", 0.75)]), 50.0);
     assert_eq!(confidence("March 5, 2025", date(), &[("\"2025-03-05\"", 0.1), ("\"March", 0.9)]), 100.0);
 }
 
