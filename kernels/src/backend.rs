@@ -1,6 +1,6 @@
 //! What every device and back end provides.
 
-use crate::{BlockId, Candidate, Graph, Pick, Result, Step};
+use crate::{BlockId, BlockKind, Candidate, Graph, Pick, Result, Step};
 
 /// The sort of hardware, from the least to the most preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,13 +68,13 @@ pub trait Backend: Send {
     /// The bytes of further blocks that [`allocate_block`](Self::allocate_block) could provide now.
     fn free_memory(&self) -> Result<u64>;
 
-    /// Provides memory for a block of the cache that has none.
-    fn allocate_block(&mut self, block: BlockId) -> Result<()>;
+    /// Provides memory for a block that has none.
+    fn allocate_block(&mut self, kind: BlockKind, block: BlockId) -> Result<()>;
 
     /// Gives back a block's memory, once the steps so far are done with it.
-    fn free_block(&mut self, block: BlockId);
+    fn free_block(&mut self, kind: BlockKind, block: BlockId);
 
-    /// Copies one block of the cache over another.
+    /// Copies one block of the KV cache over another.
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
 
     /// Starts the forward pass. A GPU returns at once, so that the caller can compute masks meanwhile. Calls take

@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use crate::{Error, Heads, Layer, Matrix, Result, Rope};
+use crate::{DeltaHeads, Error, Experts, Heads, Layer, Matrix, Result, Rope};
 
 /// An index into [`Graph::matrices`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +34,7 @@ pub struct Graph {
     pub rope: Rope,
     /// The weight matrices, each once.
     pub matrices: Vec<Matrix>,
-    /// The weights of the norms.
+    /// The weights that are not multiplied as matrices, such as norms.
     pub vectors: Vec<Vec<f32>>,
     /// The table whose row for a token begins the residual stream.
     pub embedding: MatrixId,
@@ -50,10 +50,15 @@ impl Graph {
         self.matrices.iter().map(Matrix::bytes).sum()
     }
 
-    /// The weight bytes that one decoded token reads: all but an embedding table that is not also the head.
+    /// The weight bytes that one decoded token reads: all but the experts that it does not use, and an embedding table
+    /// that is not also the head.
     pub fn step_bytes(&self) -> u64 {
-        let untied = self.embedding != self.head.matrix;
-        self.weight_bytes() - if untied { self[self.embedding].bytes() } else { 0 }
+        let table = if self.embedding == self.head.matrix { 0 } else { self[self.embedding].bytes() };
+        let unused = self.layers.iter().filter_map(Layer::experts).map(|&Experts { count, used, stacked, .. }| {
+            let all: u64 = [stacked.gate, stacked.up, stacked.down].map(|id| self[id].bytes()).iter().sum();
+            all / count as u64 * (count - used) as u64
+        });
+        self.weight_bytes() - table - unused.sum::<u64>()
     }
 
     /// The length of a token mask, at one bit a logit.
@@ -71,7 +76,17 @@ impl Graph {
         self.heads().map(|heads| size(&heads)).max().unwrap_or(0)
     }
 
-    /// The widest input of any product.
+    /// The most that `size` gives for any delta net.
+    pub(crate) fn widest_delta_net(&self, size: impl Fn(&DeltaHeads) -> usize) -> usize {
+        self.layers.iter().filter_map(Layer::delta_net).map(|it| size(&it.heads)).max().unwrap_or(0)
+    }
+
+    /// The most that `size` gives for any mixture of experts.
+    pub(crate) fn widest_experts(&self, size: impl Fn(&Experts) -> usize) -> usize {
+        self.layers.iter().filter_map(Layer::experts).map(size).max().unwrap_or(0)
+    }
+
+    /// The widest input of any product but a routed expert's.
     pub(crate) fn widest_input(&self) -> usize {
         self.layers.iter().flat_map(Layer::inner_widths).fold(self.hidden, usize::max)
     }
@@ -80,7 +95,7 @@ impl Graph {
     /// calls it before loading.
     pub fn validate(&self) -> Result<()> {
         Self::expect_width("the residual stream", self.hidden)?;
-        Self::expect_width("RoPE", 2 * self.rope.frequencies.len())?;
+        Self::expect_width("RoPE", self.rope.width())?;
         if self.vocab == 0 {
             return Err(Error::Shape("the vocabulary must not be empty".into()));
         }
@@ -107,7 +122,7 @@ impl Graph {
     pub(crate) fn expect_vector(&self, id: VectorId, len: usize) -> Result<()> {
         match self.vectors.get(id.0).map(Vec::len) {
             Some(found) if found == len => Ok(()),
-            other => Err(Error::Shape(format!("expected a norm of {len} values, found {other:?}"))),
+            other => Err(Error::Shape(format!("expected a vector of {len} values, found {other:?}"))),
         }
     }
 }

@@ -34,10 +34,13 @@ pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
 pub use candle_core::quantized::GgmlDType as TensorType;
 pub use error::{Error, Result};
 pub use graph::{Graph, MatrixId, OutputHead, VectorId};
-pub use layer::{Attention, Dense, FeedForward, Heads, Layer, Mixer, QkNorm};
+pub use layer::{
+    Attention, CONVOLUTION_TAPS, DeltaHeads, DeltaNet, Dense, Experts, FeedForward, Heads, Layer, Mixer, QkNorm,
+    SharedExpert,
+};
 pub use matrix::{Matrix, ReadAt};
 pub use rope::{Rope, RopePairs};
 pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};
-pub use state::{BLOCK_POSITIONS, BlockId, Sequence, StateLayout};
-pub use step::{MAX_OUTPUTS, MAX_ROWS, Run, Step, TokenId};
+pub use state::{BLOCK_POSITIONS, BlockId, BlockKind, Sequence, StateLayout};
+pub use step::{MAX_OUTPUTS, MAX_ROWS, Recurrence, Run, Step, TokenId};

@@ -60,6 +60,12 @@ impl Matrix {
         Ok(self.source.read_at(self.offset + rows.start as u64 * self.row_bytes() as u64, buffer)?)
     }
 
+    /// A matrix of the rows `row(0)` to `row(rows - 1)` of this one. Nothing is read until its own rows are.
+    #[must_use]
+    pub fn select_rows(&self, rows: usize, row: impl Fn(usize) -> usize + Send + Sync + 'static) -> Self {
+        Self { rows, source: Arc::new(SelectedRows { from: self.clone(), row }), offset: 0, ..*self }
+    }
+
     /// The values of `rows`, row-major, by candle's routines.
     pub fn dequantize_rows(&self, rows: Range<usize>) -> Result<Vec<f32>> {
         let count = rows.len() * self.cols;
@@ -67,6 +73,27 @@ impl Matrix {
         self.read_rows(rows, &mut bytes)?;
         let values = self.kind.from_data(Cow::Borrowed(&bytes)).dequantize(count)?;
         Ok(values.as_slice::<f32>()?.to_vec())
+    }
+}
+
+struct SelectedRows<F> {
+    from: Matrix,
+    row: F,
+}
+
+impl<F: Fn(usize) -> usize + Send + Sync> ReadAt for SelectedRows<F> {
+    fn read_at(&self, offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+        let row_bytes = self.from.row_bytes();
+        let (mut next, mut skip) = ((offset / row_bytes as u64) as usize, (offset % row_bytes as u64) as usize);
+        while !buffer.is_empty() {
+            // Rows that follow each other in the source are read together.
+            let (first, wanted) = ((self.row)(next), (skip + buffer.len()).div_ceil(row_bytes));
+            let rows = (1..wanted).find(|&i| (self.row)(next + i) != first + i).unwrap_or(wanted);
+            let (part, rest) = buffer.split_at_mut(buffer.len().min(rows * row_bytes - skip));
+            self.from.source.read_at(self.from.offset + first as u64 * row_bytes as u64 + skip as u64, part)?;
+            (buffer, next, skip) = (rest, next + rows, 0);
+        }
+        Ok(())
     }
 }
 

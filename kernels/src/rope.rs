@@ -3,18 +3,18 @@
 /// Which two values of a head turn together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RopePairs {
-    /// Pair `i` is `(i, i + head_dim / 2)`.
+    /// Pair `i` is `(i, i + width / 2)`.
     Halves,
     /// Pair `i` is `(2 i, 2 i + 1)`.
     Adjacent,
 }
 
-/// Rotary position embedding.
+/// Rotary position embedding. It turns the first [`width`](Self::width) values of a head, and leaves any others alone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
     /// Which values pair up.
     pub pairs: RopePairs,
-    /// Radians a position, for each of the `head_dim / 2` pairs.
+    /// Radians a position, for each pair.
     pub frequencies: Vec<f64>,
     /// A factor on every cosine and sine: 1, except under YaRN.
     pub gain: f32,
@@ -22,9 +22,14 @@ pub struct Rope {
 
 impl Rope {
     /// The unscaled embedding with the given base.
-    pub fn new(pairs: RopePairs, head_dim: usize, base: f64) -> Self {
-        let frequencies = (0..head_dim / 2).map(|i| base.powf(-2.0 * i as f64 / head_dim as f64)).collect();
+    pub fn new(pairs: RopePairs, width: usize, base: f64) -> Self {
+        let frequencies = (0..width / 2).map(|i| base.powf(-2.0 * i as f64 / width as f64)).collect();
         Self { pairs, frequencies, gain: 1.0 }
+    }
+
+    /// The values that it turns.
+    pub fn width(&self) -> usize {
+        2 * self.frequencies.len()
     }
 
     /// `[cos, sin]` of each pair at `position`, with the gain. `(a, b)` becomes `(a cos - b sin, a sin + b cos)`.

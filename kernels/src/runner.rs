@@ -2,8 +2,8 @@
 
 use crate::state::BlockAllocator;
 use crate::{
-    BLOCK_POSITIONS, Backend, Candidate, Device, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Pick,
-    Result, Run, Sequence, StateLayout, Step, TokenId, Widths,
+    BLOCK_POSITIONS, Backend, BlockKind, Candidate, Device, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K,
+    Pick, Result, Run, Sequence, StateLayout, Step, TokenId, Widths,
 };
 
 /// Idle blocks are kept for reuse up to this size, or a quarter of the blocks in use if that is more.
@@ -25,7 +25,8 @@ pub struct Runner {
     backend: Box<dyn Backend>,
     vocab: usize,
     layout: StateLayout,
-    blocks: BlockAllocator,
+    /// By kind.
+    blocks: [BlockAllocator; 3],
     step: Step,
 }
 
@@ -37,7 +38,7 @@ impl Runner {
             backend,
             vocab: graph.vocab,
             layout: StateLayout::new(graph),
-            blocks: BlockAllocator::default(),
+            blocks: BlockKind::ALL.map(BlockAllocator::new),
             step: Step::default(),
         })
     }
@@ -57,19 +58,19 @@ impl Runner {
         self.backend.widths()
     }
 
-    /// The blocks that sequences hold, counting a shared one once.
+    /// The blocks of the KV cache that sequences hold, counting a shared one once.
     pub fn blocks_in_use(&self) -> usize {
-        self.blocks.in_use()
+        self.blocks[BlockKind::Kv as usize].in_use()
     }
 
-    /// The bytes of state that a sequence of `tokens` tokens holds.
+    /// The least bytes of state that a sequence of `tokens` tokens holds.
     pub fn state_bytes(&self, tokens: usize) -> u64 {
-        self.bytes(tokens.div_ceil(BLOCK_POSITIONS))
+        self.bytes([tokens.div_ceil(BLOCK_POSITIONS), tokens.min(1), tokens.min(1)])
     }
 
-    /// The bytes that the state in use would grow by if `sequence` read `tokens` more.
+    /// The bytes that the state in use would grow by, at most, if `sequence` read `tokens` more.
     pub fn growth_bytes(&self, sequence: &Sequence, tokens: usize) -> u64 {
-        self.bytes(sequence.blocks_wanted(tokens))
+        self.bytes(sequence.blocks_wanted(tokens, self.layout.is_recurrent()))
     }
 
     /// The bytes that dropping `sequence` would free: what it shares with no other.
@@ -79,30 +80,40 @@ impl Runner {
 
     /// The bytes of state that all sequences hold, counting what they share once.
     pub fn bytes_in_use(&self) -> u64 {
-        self.bytes(self.blocks.in_use())
+        self.bytes(self.blocks.each_ref().map(BlockAllocator::in_use))
     }
 
     /// The bytes by which the state in use can still grow. It asks the system or the driver, so it is not for every
     /// step, and other programs can change it.
     pub fn room(&self) -> Result<u64> {
-        let free = self.backend.free_memory()? / self.bytes(1).max(1);
-        Ok(self.bytes(self.blocks.idle().saturating_add(free as usize)))
+        let (free, block) = (self.backend.free_memory()?, self.bytes([1, 0, 0]).max(1));
+        Ok(self.idle_bytes().saturating_add(free - free % block))
     }
 
-    fn bytes(&self, blocks: usize) -> u64 {
-        (blocks as u64).saturating_mul(self.layout.block_bytes() as u64)
+    fn idle_bytes(&self) -> u64 {
+        self.bytes(self.blocks.each_ref().map(BlockAllocator::idle))
     }
 
-    /// Starts one step. Its outputs are numbered in the order of the feeds. On an error no sequence has changed.
+    /// The size of so many blocks of each kind.
+    fn bytes(&self, blocks: [usize; 3]) -> u64 {
+        let bytes = |kind| (blocks[kind as usize] as u64).saturating_mul(self.layout.block_bytes(kind) as u64);
+        BlockKind::ALL.map(bytes).into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// Starts one step. Its outputs are numbered in the order of the feeds.
+    ///
+    /// On an error no sequence has changed, except that a back end which fails in the step empties each sequence with
+    /// recurrent state.
     pub fn submit(&mut self, feeds: &mut [Feed<'_>]) -> Result<()> {
         self.step.clear();
         self.validate(feeds)?;
+        self.allocate(feeds)?;
         if let Err(error) = self.plan(feeds).and_then(|()| self.backend.submit(&self.step)) {
             self.step.clear();
-            feeds.iter_mut().for_each(|feed| feed.sequence.roll_back(feed.sequence.len()));
+            feeds.iter_mut().for_each(|feed| feed.sequence.abandon_step());
             return Err(error);
         }
-        feeds.iter_mut().for_each(|feed| feed.sequence.tokens.extend(feed.tokens));
+        feeds.iter_mut().for_each(|feed| feed.sequence.extend(feed.tokens));
         Ok(())
     }
 
@@ -151,7 +162,7 @@ impl Runner {
 
     /// Gives back the memory of all state that has been dropped. A step does so too, but keeps a little for reuse.
     pub fn shrink_cache(&mut self) -> Result<()> {
-        self.blocks.drain(&mut *self.backend, 0);
+        self.blocks.iter().for_each(|blocks| blocks.drain(&mut *self.backend, 0));
         Ok(())
     }
 
@@ -160,7 +171,7 @@ impl Runner {
         let sound = |feed: &Feed<'_>| {
             feed.tokens.len() >= feed.outputs.max(1)
                 && feed.tokens.iter().all(|token| token.index() < self.vocab)
-                && feed.sequence.blocks.first().is_none_or(|block| self.blocks.owns(block))
+                && feed.sequence.blocks.first().is_none_or(|block| self.blocks[BlockKind::Kv as usize].owns(block))
         };
         if !(1..=MAX_ROWS).contains(&rows) || !feeds.iter().all(sound) {
             return Err(Error::Shape(format!("a step needs 1 to {MAX_ROWS} known tokens, for its own sequences")));
@@ -172,10 +183,13 @@ impl Runner {
     }
 
     fn plan(&mut self, feeds: &mut [Feed<'_>]) -> Result<()> {
-        self.allocate(feeds.iter().map(|feed| feed.sequence.blocks_wanted(feed.tokens.len())).sum())?;
+        let ([kv, snapshots, inputs], mut held) = (&self.blocks, Vec::new());
         for Feed { sequence, tokens, outputs } in feeds {
-            sequence.grow(tokens.len(), &self.blocks, &mut *self.backend)?;
+            sequence.grow(tokens.len(), kv, &mut *self.backend)?;
             let step = &mut self.step;
+            if self.layout.is_recurrent() {
+                step.recurrences.push(sequence.grow_recurrent(tokens.len(), [snapshots, inputs], &mut held));
+            }
             let rows = step.tokens.len()..step.tokens.len() + tokens.len();
             let blocks = step.blocks.len()..step.blocks.len() + sequence.blocks.len();
             step.tokens.extend(*tokens);
@@ -186,13 +200,20 @@ impl Runner {
         Ok(())
     }
 
-    /// Makes sure that `wanted` blocks are idle, and not many more.
-    fn allocate(&mut self, wanted: usize) -> Result<()> {
-        let spare = (IDLE_BYTES / self.layout.block_bytes().max(1)).max(self.blocks.in_use() / 4);
-        self.blocks.drain(&mut *self.backend, wanted + spare);
-        self.blocks.fill(&mut *self.backend, wanted).map_err(|error| match error {
+    /// Makes sure that the blocks which `feeds` want are idle, and not many more.
+    fn allocate(&mut self, feeds: &[Feed<'_>]) -> Result<()> {
+        let each = feeds.iter().map(|feed| feed.sequence.blocks_wanted(feed.tokens.len(), self.layout.is_recurrent()));
+        let wanted = each.fold([0; 3], |sums, more| std::array::from_fn(|kind| sums[kind] + more[kind]));
+        for (kind, blocks) in BlockKind::ALL.into_iter().zip(&self.blocks) {
+            let spare = (IDLE_BYTES / self.layout.block_bytes(kind).max(1)).max(blocks.in_use() / 4);
+            blocks.drain(&mut *self.backend, wanted[kind as usize] + spare);
+        }
+        let filled =
+            self.blocks.iter().zip(wanted).try_for_each(|(blocks, count)| blocks.fill(&mut *self.backend, count));
+        filled.map_err(|error| match error {
             Error::OutOfMemory { device, .. } => {
-                Error::OutOfMemory { device, needed: self.bytes(wanted), available: self.bytes(self.blocks.idle()) }
+                let at_hand = std::array::from_fn(|kind| wanted[kind].min(self.blocks[kind].idle()));
+                Error::OutOfMemory { device, needed: self.bytes(wanted), available: self.bytes(at_hand) }
             }
             other => other,
         })

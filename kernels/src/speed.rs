@@ -24,6 +24,7 @@ impl<'a> Stopwatch<'a> {
     pub fn set_depth(&mut self, depth: usize) -> Result<()> {
         self.context = self.context.fork(depth);
         let tokens = self.tokens(depth - self.context.len());
+        self.context.commit_ahead(depth);
         self.runner.read(&mut self.context, &tokens)?;
         self.runner.wait()
     }
@@ -31,6 +32,7 @@ impl<'a> Stopwatch<'a> {
     /// Tokens a second for a prompt of `len`, up to the choice of the token after it.
     pub fn prompt(&mut self, len: usize) -> Result<f64> {
         let (mut sequence, tokens) = (self.context.clone(), self.tokens(len));
+        sequence.commit_ahead(usize::MAX);
         let start = Instant::now();
         self.runner.read(&mut sequence, &tokens)?;
         self.select(1)?;
@@ -40,6 +42,7 @@ impl<'a> Stopwatch<'a> {
     /// Tokens a second, in all, for `steps` steps of `sequences` sequences, each with the whole head and a top 20.
     pub fn decode(&mut self, steps: usize, sequences: usize) -> Result<f64> {
         let mut sequences = vec![self.context.clone(); sequences];
+        sequences.iter_mut().for_each(|sequence| sequence.commit_ahead(usize::MAX));
         let mut tokens = self.tokens(sequences.len());
         let start = Instant::now();
         for _ in 0..steps {

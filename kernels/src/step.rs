@@ -40,6 +40,22 @@ impl Run {
     }
 }
 
+/// What a run does with the state of the recurrent layers.
+///
+/// The state starts from a snapshot, and advances through the replayed tokens and then through the run's rows. No block
+/// that is written is read or written by another run. Only the last of `saves` may be the block `from`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Recurrence {
+    /// The snapshot to start from. Without one, the state is all zeros.
+    pub from: Option<BlockId>,
+    /// The recorded inputs of the tokens between that snapshot and the run.
+    pub replays: Vec<BlockId>,
+    /// The snapshots to write, each after so many tokens, replayed ones included. The counts ascend from at least 1.
+    pub saves: Vec<(usize, BlockId)>,
+    /// Where to record the inputs of as many of the run's last rows.
+    pub records: Vec<BlockId>,
+}
+
 /// A prompt chunk, a decoded token, a draft to verify, or those of several sequences at once.
 ///
 /// Only a [`Runner`](crate::Runner) makes one, so a back end may rely on this: there are 1 to [`MAX_ROWS`] rows, which
@@ -50,6 +66,7 @@ pub struct Step {
     pub(crate) tokens: Vec<TokenId>,
     pub(crate) runs: Vec<Run>,
     pub(crate) blocks: Vec<BlockId>,
+    pub(crate) recurrences: Vec<Recurrence>,
     pub(crate) outputs: Vec<usize>,
 }
 
@@ -62,6 +79,11 @@ impl Step {
     /// The rows, grouped by sequence.
     pub fn runs(&self) -> &[Run] {
         &self.runs
+    }
+
+    /// One for each run if the graph has recurrent layers, and none otherwise.
+    pub fn recurrences(&self) -> &[Recurrence] {
+        &self.recurrences
     }
 
     /// The block tables of all runs, end to end.
@@ -88,6 +110,7 @@ impl Step {
         self.tokens.clear();
         self.runs.clear();
         self.blocks.clear();
+        self.recurrences.clear();
         self.outputs.clear();
     }
 }

@@ -39,6 +39,49 @@ fn tokens_of_many_steps_roll_back_without_a_trace_and_forks_go_their_own_way() {
 }
 
 #[test]
+fn recurrent_state_forks_where_that_was_expected_and_among_tentative_tokens() {
+    let mut runner = load(&Sample::qwen35().unwrap());
+    let expected = logits_after(&mut runner, &mut Sequence::default(), &tokens(0..70));
+    let mut sequence = Sequence::default();
+    sequence.commit_ahead(60);
+    [10, 20, 30, 40].into_iter().for_each(|len| sequence.expect_fork(len));
+    runner.read(&mut sequence, &tokens(0..64)).unwrap();
+    for (wanted, given) in [(9, 0), (25, 10), (30, 30), (59, 40), (60, 60), (62, 62), (99, 64)] {
+        let mut fork = sequence.fork(wanted as usize);
+        assert_eq!([fork.len(), sequence.shared_with(&tokens(0..wanted))], [given as usize; 2]);
+        fork.commit_ahead(69);
+        assert_eq!(logits_after(&mut runner, &mut fork, &tokens(given..70)), expected, "from {given}");
+    }
+}
+
+#[test]
+fn the_books_of_recurrent_state_foretell_a_step_and_do_not_grow_with_final_tokens() {
+    let (mut runner, mut rng) = (load(&Sample::qwen35().unwrap()), fastrand::Rng::with_seed(2));
+    let mut sequences = vec![Sequence::default(); 3];
+    for _ in 0..100 {
+        let (from, to, more) = (rng.usize(..3), rng.usize(..3), rng.u32(1..20));
+        if rng.bool() {
+            sequences[to] = sequences[from].fork(rng.usize(..60));
+        }
+        let (sequence, before) = (&mut sequences[to], runner.bytes_in_use());
+        sequence.expect_fork(rng.usize(..60));
+        sequence.commit_ahead(rng.usize(..sequence.len() + 20));
+        let growth = runner.growth_bytes(sequence, more as usize);
+        runner.read(sequence, &tokens(0..more)).unwrap();
+        assert!(runner.bytes_in_use() <= before + growth);
+    }
+    while let Some(sequence) = sequences.pop() {
+        let left = runner.bytes_in_use() - runner.own_bytes(&sequence);
+        drop(sequence);
+        assert_eq!(runner.bytes_in_use(), left);
+    }
+    let mut sequence = Sequence::default();
+    sequence.commit_ahead(299);
+    runner.read(&mut sequence, &tokens(0..300)).unwrap();
+    assert_eq!(runner.bytes_in_use(), runner.state_bytes(300));
+}
+
+#[test]
 #[should_panic(expected = "2 are committed")]
 fn a_committed_token_cannot_be_rolled_back() {
     let mut sequence = Sequence::default();

@@ -7,7 +7,7 @@ use std::fmt;
 
 pub use sample::Sample;
 
-use crate::{Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
+use crate::{DeltaHeads, Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
 
 /// The types that every one of our back ends has tuned products for, or widens to one that it has.
 pub const TUNED_TYPES: [TensorType; 6] =
@@ -118,6 +118,33 @@ impl Comparison<'_> {
         .into_iter()
         .map(|(name, sample, widths)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, widths)))
         .collect()
+    }
+
+    /// Mixtures of experts. Each comes first in its graph, so that rounding elsewhere cannot change who is chosen.
+    pub fn experts(&self) -> Result<Vec<Finding>> {
+        use TensorType::{F16, Q4K, Q6K, Q8_0};
+        let sample = |hidden, width| Sample::new(Q8_0, hidden, width, [1, 1, 32], RopePairs::Halves);
+        [
+            ("experts", sample(256, 256)?.experts(Q4K, Q6K, [8, 40], false)?),
+            ("experts with a shared one", sample(160, 96)?.experts(Q8_0, F16, [2, 5], true)?),
+        ]
+        .into_iter()
+        .map(|(name, sample)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, &[1, 3, 16, 150])))
+        .collect()
+    }
+
+    /// The layers of Qwen3.5, and the state of its delta net as it is committed, rolled back and forked.
+    pub fn recurrence(&self) -> Result<Vec<Finding>> {
+        use TensorType::{F16, Q8_0};
+        let mut findings = Vec::new();
+        for heads in [DeltaHeads { keys: 1, values: 3, width: 128 }, DeltaHeads { keys: 2, values: 2, width: 32 }] {
+            let graph = Sample::new(Q8_0, 96, 96, [1, 1, 32], RopePairs::Halves)?.delta_net(F16, Q8_0, heads)?.graph;
+            let name = format!("a delta net with heads {} wide", heads.width);
+            findings.push(self.load(&graph)?.compare(name, scenes::committing)?);
+        }
+        let name = "a delta net and gated attention".into();
+        findings.push(self.load(&Sample::qwen35()?)?.compare(name, scenes::committing)?);
+        Ok(findings)
     }
 
     /// A whole model: a prompt, decoding, cutting back the cache, several sequences, and selection.

@@ -1,8 +1,8 @@
 //! Small random graphs that isolate one part of a decoder.
 
 use crate::{
-    Attention, Dense, FeedForward, Graph, Heads, Layer, MatrixId, Mixer, OutputHead, QkNorm, Result, Rope, RopePairs,
-    TensorType, VectorId, random,
+    Attention, CONVOLUTION_TAPS, DeltaHeads, DeltaNet, Dense, Experts, FeedForward, Graph, Heads, Layer, MatrixId,
+    Mixer, OutputHead, QkNorm, Result, Rope, RopePairs, SharedExpert, TensorType, VectorId, random,
 };
 
 /// No multiple of any tile, so that every edge is reached.
@@ -49,6 +49,17 @@ impl Sample {
         Ok(sample.graph)
     }
 
+    /// Two layers in the style of Qwen3.5: a delta net with more value heads than key heads, and gated attention that
+    /// rotates a quarter of each head.
+    pub fn qwen35() -> Result<Graph> {
+        use TensorType::{F32, Q4K, Q6K};
+        let mut sample = Self::new(Q6K, 256, 256, [2, 1, 256], RopePairs::Halves)?;
+        sample.graph.rope = Rope::new(RopePairs::Halves, 64, 1e4);
+        let sample =
+            sample.delta_net(Q4K, F32, DeltaHeads { keys: 2, values: 4, width: 64 })?.feed_forward(Q4K, Q6K)?;
+        Ok(sample.attention(Q4K, Q6K, true)?.gated(Q4K)?.feed_forward(Q4K, Q4K)?.graph)
+    }
+
     /// Adds a layer of attention, whose value matrix has a type of its own.
     pub fn attention(mut self, kind: TensorType, values: TensorType, qk_norm: bool) -> Result<Self> {
         let (heads, hidden) = (self.heads, self.graph.hidden);
@@ -60,6 +71,7 @@ impl Sample {
             v: self.matrix(values, heads.kv_width(), hidden)?,
             qk_norm: qk_norm.then(|| QkNorm { q: self.vector(heads.width), k: self.vector(heads.width) }),
             output: self.matrix(kind, hidden, heads.q_width())?,
+            gate: None,
             rotates: true,
         };
         self.graph.layers.push(Layer { mixer: Some(Mixer::Attention(attention)), ffn: None });
@@ -75,19 +87,76 @@ impl Sample {
         self
     }
 
+    /// Gives the last layer's attention a gate.
+    pub fn gated(mut self, kind: TensorType) -> Result<Self> {
+        let gate = self.matrix(kind, self.heads.q_width(), self.graph.hidden)?;
+        if let Some(Layer { mixer: Some(Mixer::Attention(attention)), .. }) = self.graph.layers.last_mut() {
+            attention.gate = Some(gate);
+        }
+        Ok(self)
+    }
+
+    /// Adds a layer with a delta net, whose `beta` and `alpha` have a type of their own.
+    pub fn delta_net(mut self, kind: TensorType, narrow: TensorType, heads: DeltaHeads) -> Result<Self> {
+        let hidden = self.graph.hidden;
+        let net = DeltaNet {
+            heads,
+            norm: self.vector(hidden),
+            qkv: self.matrix(kind, heads.channels(), hidden)?,
+            gate: self.matrix(kind, heads.v_width(), hidden)?,
+            beta: self.matrix(narrow, heads.values, hidden)?,
+            alpha: self.matrix(narrow, heads.values, hidden)?,
+            convolution: self.between(CONVOLUTION_TAPS * heads.channels(), -0.9, 0.9),
+            decay: self.between(heads.values, -0.3, -0.01),
+            alpha_bias: self.between(heads.values, -2.0, 0.0),
+            head_norm: self.vector(heads.width),
+            output: self.matrix(kind, hidden, heads.v_width())?,
+        };
+        self.graph.layers.push(Layer { mixer: Some(Mixer::DeltaNet(net)), ffn: None });
+        Ok(self)
+    }
+
     /// Adds a feed-forward network, whose down matrix has a type of its own, to the last layer or else as a new one.
     pub fn feed_forward(mut self, kind: TensorType, down: TensorType) -> Result<Self> {
+        let norm = self.vector(self.graph.hidden);
+        let dense = self.networks(1, norm, kind, down)?;
+        Ok(self.with_ffn(FeedForward::Dense(dense)))
+    }
+
+    /// Adds a mixture of experts likewise, in which each token uses `used` of `count`.
+    pub fn experts(
+        mut self,
+        kind: TensorType,
+        down: TensorType,
+        [used, count]: [usize; 2],
+        shared: bool,
+    ) -> Result<Self> {
+        let (hidden, norm) = (self.graph.hidden, self.vector(self.graph.hidden));
+        let (router, stacked) = (self.matrix(TensorType::F32, count, hidden)?, self.networks(count, norm, kind, down)?);
+        let mut experts = Experts { count, used, router, stacked, shared: None };
+        if shared {
+            self.ffn *= 2;
+            let (network, weight) = (self.networks(1, norm, down, kind)?, self.matrix(TensorType::F32, 1, hidden)?);
+            experts.shared = Some(SharedExpert { network, weight });
+        }
+        Ok(self.with_ffn(FeedForward::Experts(experts)))
+    }
+
+    fn networks(&mut self, count: usize, norm: VectorId, kind: TensorType, down: TensorType) -> Result<Dense> {
         let (width, hidden) = (self.ffn, self.graph.hidden);
-        let dense = Dense {
-            width,
-            norm: self.vector(hidden),
-            gate: self.matrix(kind, width, hidden)?,
-            up: self.matrix(kind, width, hidden)?,
-            down: self.matrix(down, hidden, width)?,
-        };
+        let (gate, up) = (self.matrix(kind, count * width, hidden)?, self.matrix(kind, count * width, hidden)?);
+        Ok(Dense { width, norm, gate, up, down: self.matrix(down, count * hidden, width)? })
+    }
+
+    fn with_ffn(mut self, ffn: FeedForward) -> Self {
         let mixer = self.graph.layers.pop_if(|layer| layer.ffn.is_none()).and_then(|layer| layer.mixer);
-        self.graph.layers.push(Layer { mixer, ffn: Some(FeedForward::Dense(dense)) });
-        Ok(self)
+        self.graph.layers.push(Layer { mixer, ffn: Some(ffn) });
+        self
+    }
+
+    fn between(&mut self, len: usize, low: f32, high: f32) -> VectorId {
+        self.graph.vectors.push((0..len).map(|_| low + (high - low) * self.rng.f32()).collect());
+        VectorId(self.graph.vectors.len() - 1)
     }
 
     fn matrix(&mut self, kind: TensorType, rows: usize, cols: usize) -> Result<MatrixId> {

@@ -52,6 +52,27 @@ pub fn cutting_back(runner: &mut Runner) -> Result<Vec<f32>> {
     Ok(scene.logits)
 }
 
+/// Sequences that commit as an engine does: a prompt ahead, with forks expected in it, and then part of each draft.
+pub fn committing(runner: &mut Runner) -> Result<Vec<f32>> {
+    let (mut scene, mut a) = (Scene::new(runner), Sequence::default());
+    a.commit_ahead(69);
+    [2, 21].into_iter().for_each(|len| a.expect_fork(len));
+    scene.step([(&mut a, 1, 1)])?;
+    scene.step([(&mut a, 69, 3)])?;
+    let (mut b, mut c) = (a.fork(21), a.fork(2));
+    b.commit_ahead(usize::MAX);
+    for accepted in [1, 4, 2] {
+        let len = a.len();
+        scene.step([(&mut b, 1, 1), (&mut a, 5, 5), (&mut c, 2, 1)])?;
+        a.roll_back(len + accepted);
+        a.commit(len);
+    }
+    let mut d = a.clone();
+    [&mut a, &mut c].into_iter().for_each(|sequence| sequence.commit(usize::MAX));
+    scene.step([(&mut a, 1, 1), (&mut d, 2, 2), (&mut c, 1, 1)])?;
+    Ok(scene.logits)
+}
+
 /// Sequences that fork in mid-block, and decode in the same steps as another's prompt.
 pub fn several_sequences(runner: &mut Runner) -> Result<Vec<f32>> {
     let (mut scene, mut a, mut c) = (Scene::new(runner), Sequence::default(), Sequence::default());

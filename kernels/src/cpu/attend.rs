@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytemuck::cast_slice_mut;
 
 use super::buffer::{MappedBuffer, SharedSlice, piece};
+use super::encoded::Norm;
 use super::kv::{HeadLayout, KvCache, LayerLayout};
 use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT, store_key, store_value};
 use super::math::rows::{rms_norm, rotate_adjacent, rotate_halves};
 use super::math::{Floats, LANES, Simd};
 use super::pool::ThreadPool;
-use super::project::Norm;
 use crate::{MAX_ROWS, Result, Rope, RopePairs, Step};
 
 /// The most results of single segments that wait to be merged, at a kilobyte each.
@@ -57,7 +57,7 @@ impl RowPositions {
         Preparation { norm, rotates }: Preparation<'_>,
         room: &'a mut [f32],
     ) -> &'a [f32] {
-        let (prepared, pairs) = (&mut room[..head.len()], head.len() / 2);
+        let (prepared, pairs) = (&mut room[..head.len()], self.rope.frequencies.len());
         match norm {
             Some(Norm { weights, eps }) => rms_norm(s, head, weights, eps, prepared),
             None => prepared.copy_from_slice(head),

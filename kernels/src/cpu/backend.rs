@@ -2,17 +2,25 @@
 
 use super::attend::{Attender, Preparation};
 use super::buffer::{MappedBuffer, SharedSlice};
+use super::encoded::Norm;
+use super::experts::Router;
 use super::head::Logits;
 use super::isa::WithSimd;
 use super::kv::LayerLayout;
-use super::math::Simd;
+use super::math::rows::{sigmoid, times_sigmoid};
+use super::math::{LANES, Simd};
 use super::pool::ThreadPool;
-use super::project::{Effect, Norm, Projector};
+use super::project::{Effect, Projector};
+use super::recur::{Projections, RecurrentLayer, Recurrer};
 use super::weights::PackedWeights;
 use crate::{
-    Attention, Backend, BlockId, Candidate, Dense, FeedForward, Graph, HeadRows, Heads, Layer, MAX_ROWS, MatrixId,
-    Mixer, OutputHead, Pick, Result, StateLayout, Step, VectorId, Widths,
+    Attention, Backend, BlockId, BlockKind, Candidate, DeltaHeads, DeltaNet, Dense, Experts, FeedForward, Graph,
+    HeadRows, Heads, Layer, MAX_ROWS, MatrixId, Mixer, OutputHead, Pick, Result, SharedExpert, StateLayout, Step,
+    VectorId, Widths,
 };
+
+/// Roughly the share of a decoding step that goes to reading routed experts.
+const EXPERTS_ROW_COST: f32 = 0.45;
 
 /// Loads a valid graph.
 pub struct Load<'a> {
@@ -27,8 +35,14 @@ impl WithSimd for Load<'_> {
         let Self { graph, mut pool } = self;
         let (layout, threads, inner) = (StateLayout::new(graph), pool.threads(), graph.widest_input());
         let (q_width, kv_width) = (graph.widest(Heads::q_width), graph.widest(Heads::kv_width));
-        let row_bytes = (graph.hidden + q_width + 2 * kv_width + 2 * inner) * size_of::<f32>();
-        let working = MAX_ROWS * row_bytes + layout.block_bytes();
+        let gates = graph.layers.iter().filter_map(Layer::attention).filter(|it| it.gate.is_some());
+        let gate_width =
+            gates.map(|it| it.heads.q_width()).fold(graph.widest_delta_net(DeltaHeads::v_width), usize::max);
+        let gate_width = gate_width.max(graph.widest_experts(|_| 2 * LANES));
+        let mixers = q_width + 2 * kv_width + gate_width + graph.widest_delta_net(DeltaHeads::channels);
+        let row_bytes = (graph.hidden + mixers + 2 * inner) * size_of::<f32>();
+        let state: usize = BlockKind::ALL.map(|kind| layout.block_bytes(kind)).iter().sum();
+        let working = MAX_ROWS * row_bytes + Router::working_bytes(graph) + state;
         crate::memory::require(super::ID, PackedWeights::size(&graph.matrices).saturating_add(working as u64))?;
 
         let rows = |width: usize| MappedBuffer::huge(MAX_ROWS * width);
@@ -40,9 +54,11 @@ impl WithSimd for Load<'_> {
             layers: graph.layers.clone(),
             last_mixer: graph.layers.iter().rposition(|layer| layer.mixer.is_some()),
             head: graph.head,
-            norms: Norms { vectors: graph.vectors.clone(), eps: graph.norm_eps },
+            vectors: Vectors { values: graph.vectors.clone(), eps: graph.norm_eps },
             projector: Projector::new(s, weights, inner, threads)?,
-            attender: Attender::new(s, layout.block_bytes(), graph.rope.clone(), threads)?,
+            attender: Attender::new(s, layout.block_bytes(BlockKind::Kv), graph.rope.clone(), threads)?,
+            recurrer: Recurrer::new(s, graph, &layout, threads)?,
+            router: Router::new(graph)?,
             layout,
             logits: Logits::new(graph.hidden, graph.vocab)?,
             logits_complete: false,
@@ -51,20 +67,21 @@ impl WithSimd for Load<'_> {
             queries: rows(q_width)?,
             keys: rows(kv_width)?,
             values: rows(kv_width)?,
+            gates: rows(gate_width)?,
             inner: rows(inner)?,
             pool,
         }))
     }
 }
 
-struct Norms {
-    vectors: Vec<Vec<f32>>,
+struct Vectors {
+    values: Vec<Vec<f32>>,
     eps: f32,
 }
 
-impl Norms {
-    fn get(&self, id: VectorId) -> Norm<'_> {
-        Norm { weights: &self.vectors[id.0], eps: self.eps }
+impl Vectors {
+    fn norm(&self, id: VectorId) -> Norm<'_> {
+        Norm { weights: &self.values[id.0], eps: self.eps }
     }
 }
 
@@ -78,10 +95,12 @@ struct CpuBackend<S> {
     last_mixer: Option<usize>,
     head: OutputHead,
     layout: StateLayout,
-    norms: Norms,
+    vectors: Vectors,
     pool: ThreadPool,
     projector: Projector<S>,
     attender: Attender<S>,
+    recurrer: Recurrer<S>,
+    router: Router,
     logits: Logits,
     logits_complete: bool,
     /// The rows in `hidden`: those of the step, and from its last mixer on, its outputs.
@@ -90,6 +109,8 @@ struct CpuBackend<S> {
     queries: MappedBuffer<f32>,
     keys: MappedBuffer<f32>,
     values: MappedBuffer<f32>,
+    /// What multiplies `inner`, before its activation.
+    gates: MappedBuffer<f32>,
     inner: MappedBuffer<f32>,
 }
 
@@ -102,6 +123,7 @@ impl<S: Simd> CpuBackend<S> {
             let Layer { mixer, ffn } = self.layers[index];
             match mixer {
                 Some(Mixer::Attention(attention)) => self.attention(step, index, attention),
+                Some(Mixer::DeltaNet(net)) => self.delta_net(step, index, net),
                 None => {}
             }
             if self.rows == 0 {
@@ -109,6 +131,7 @@ impl<S: Simd> CpuBackend<S> {
             }
             match ffn {
                 Some(FeedForward::Dense(dense)) => self.dense(dense),
+                Some(FeedForward::Experts(experts)) => self.experts(experts),
                 None => {}
             }
         }
@@ -118,28 +141,88 @@ impl<S: Simd> CpuBackend<S> {
     }
 
     fn attention(&mut self, step: &Step, layer: usize, attention: Attention) {
-        let Attention { heads, norm, q, k, v, output, qk_norm, rotates } = attention;
+        let Attention { heads, norm, q, k, v, gate, output, qk_norm, rotates } = attention;
         if Some(layer) == self.last_mixer && step.outputs().len() < self.rows {
             // After the last keys and values, nothing is wanted of a row that is no output.
             self.encode_hidden(norm, &[k, v]);
             self.projector.project(&mut self.pool, [(k, &mut self.keys), (v, &mut self.values)], Effect::Set);
             self.keep_outputs(step);
             if self.rows > 0 {
-                self.encode_hidden(norm, &[q]);
+                self.encode_hidden(norm, &[q, gate.unwrap_or(q)]);
                 self.projector.project(&mut self.pool, [(q, &mut self.queries)], Effect::Set);
             }
         } else {
-            self.encode_hidden(norm, &[q, k, v]);
+            self.encode_hidden(norm, &[q, k, v, gate.unwrap_or(q)]);
             let targets = [(q, &mut *self.queries), (k, &mut self.keys), (v, &mut self.values)];
             self.projector.project(&mut self.pool, targets, Effect::Set);
         }
-        let (q_norm, k_norm) = qk_norm.map(|ids| (self.norms.get(ids.q), self.norms.get(ids.k))).unzip();
+        let (q_norm, k_norm) = qk_norm.map(|ids| (self.vectors.norm(ids.q), self.vectors.norm(ids.k))).unzip();
         let [of_queries, of_keys] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
-        let layer = LayerLayout { heads, offset: self.layout.kv_offset(layer) };
+        let layer = LayerLayout { heads, offset: self.layout.offset(BlockKind::Kv, layer) };
         self.attender.store(&mut self.pool, step, layer, [&self.keys, &self.values], of_keys);
         if self.rows > 0 {
             self.attender.attend(&mut self.pool, step, layer, &self.queries, of_queries, &mut self.inner);
+            if let Some(gate) = gate {
+                self.projector.project(&mut self.pool, [(gate, &mut self.gates)], Effect::Set);
+                self.apply_gates(heads.q_width());
+            }
             self.add_to_hidden(output, heads.q_width());
+        }
+    }
+
+    /// `inner *= sigmoid(gates)`, for rows that are `width` wide.
+    fn apply_gates(&mut self, width: usize) {
+        let (s, gates, inner) = (self.projector.s, &self.gates, SharedSlice::new(&mut self.inner));
+        self.pool.run(&mut vec![(); self.pool.threads()], self.rows, |(), row| {
+            // SAFETY: each task has a row of its own.
+            let inner = unsafe { inner.part(row * width, width) };
+            s.enter(
+                #[inline(always)]
+                || {
+                    for (inner, gate) in inner.as_chunks_mut().0.iter_mut().zip(gates[row * width..].as_chunks().0) {
+                        *inner = s.to_array(times_sigmoid(s, s.load(inner), s.load(gate)));
+                    }
+                },
+            );
+        });
+    }
+
+    fn delta_net(&mut self, step: &Step, layer: usize, net: DeltaNet) {
+        self.encode_hidden(net.norm, &[net.qkv, net.gate, net.beta, net.alpha]);
+        let Projections { qkv, beta, alpha } = &mut self.recurrer.projections;
+        let targets = [(net.qkv, &mut **qkv), (net.gate, &mut self.gates), (net.beta, beta), (net.alpha, alpha)];
+        self.projector.project(&mut self.pool, targets, Effect::Set);
+        let at = |kind| self.layout.offset(kind, layer) / size_of::<f32>();
+        let vector = |id: VectorId| &self.vectors.values[id.0][..];
+        let recurrent = RecurrentLayer {
+            heads: net.heads,
+            convolution: vector(net.convolution),
+            decay: vector(net.decay),
+            alpha_bias: vector(net.alpha_bias),
+            head_norm: self.vectors.norm(net.head_norm),
+            snapshot_at: at(BlockKind::Snapshot),
+            input_at: at(BlockKind::Input),
+        };
+        self.recurrer.run(&mut self.pool, step, recurrent, &self.gates, &mut self.inner);
+        self.add_to_hidden(net.output, net.heads.v_width());
+        if Some(layer) == self.last_mixer {
+            self.keep_outputs(step);
+        }
+    }
+
+    fn experts(&mut self, experts: Experts) {
+        let mut matrices = vec![experts.router, experts.stacked.gate, experts.stacked.up];
+        matrices.extend(experts.shared.iter().flat_map(|it| [it.weight, it.network.gate, it.network.up]));
+        self.encode_hidden(experts.stacked.norm, &matrices);
+        self.router.add(&mut self.pool, &mut self.projector, &experts, &mut self.hidden);
+        if let Some(SharedExpert { network: Dense { width, gate, up, down, .. }, weight }) = experts.shared {
+            self.projector.project(&mut self.pool, [(weight, &mut self.gates)], Effect::Set);
+            self.projector.gate_up(&mut self.pool, gate, up, &mut self.inner);
+            for (inner, gates) in self.inner.chunks_mut(width).zip(self.gates.chunks(2 * LANES)).take(self.rows) {
+                let weight = sigmoid(gates[0]);
+                inner.iter_mut().for_each(|value| *value *= weight);
+            }
+            self.add_to_hidden(down, width);
         }
     }
 
@@ -165,7 +248,7 @@ impl<S: Simd> CpuBackend<S> {
     }
 
     fn encode_hidden(&mut self, norm: VectorId, matrices: &[MatrixId]) {
-        let (width, norm) = (self.width, Some(self.norms.get(norm)));
+        let (width, norm) = (self.width, Some(self.vectors.norm(norm)));
         self.projector.encode(&mut self.pool, &self.hidden[..self.rows * width], width, norm, matrices);
     }
 
@@ -187,7 +270,7 @@ impl<S: Simd> CpuBackend<S> {
             Some(picks) => self.logits.want_allowed(picks),
             None => self.logits.want_all(self.rows),
         }
-        let norm = self.norms.get(self.head.norm);
+        let norm = self.vectors.norm(self.head.norm);
         self.logits.compute(&mut self.pool, &mut self.projector, &self.hidden, norm, self.head.matrix);
         self.logits_complete = picks.is_none();
     }
@@ -195,19 +278,31 @@ impl<S: Simd> CpuBackend<S> {
 
 impl<S: Simd> Backend for CpuBackend<S> {
     fn widths(&self) -> Widths {
-        Widths { prompt: 256, decode: 16, row_cost: S::ROW_COST }
+        // A further row of a mixture mostly reads further experts, and a prompt's rows are spread among all of them.
+        match self.layers.iter().any(|layer| layer.experts().is_some()) {
+            true => Widths { prompt: MAX_ROWS, decode: 16, row_cost: S::ROW_COST.max(EXPERTS_ROW_COST) },
+            false => Widths { prompt: 256, decode: 16, row_cost: S::ROW_COST },
+        }
     }
 
     fn free_memory(&self) -> Result<u64> {
         Ok(crate::memory::available().unwrap_or(u64::MAX))
     }
 
-    fn allocate_block(&mut self, block: BlockId) -> Result<()> {
-        self.attender.cache.allocate(block)
+    fn allocate_block(&mut self, kind: BlockKind, block: BlockId) -> Result<()> {
+        match kind {
+            BlockKind::Kv => self.attender.cache.allocate(block),
+            BlockKind::Snapshot => self.recurrer.snapshots.allocate(block),
+            BlockKind::Input => self.recurrer.inputs.allocate(block),
+        }
     }
 
-    fn free_block(&mut self, block: BlockId) {
-        self.attender.cache.free(block);
+    fn free_block(&mut self, kind: BlockKind, block: BlockId) {
+        match kind {
+            BlockKind::Kv => self.attender.cache.free(block),
+            BlockKind::Snapshot => self.recurrer.snapshots.free(block),
+            BlockKind::Input => self.recurrer.inputs.free(block),
+        }
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {

@@ -43,6 +43,13 @@ impl<T: Pod> MappedBuffer<T> {
         // SAFETY: the part is within the map, and the caller keeps it to itself.
         unsafe { std::slice::from_raw_parts_mut(self.raw().cast::<T>().add(start), len) }
     }
+
+    /// A part to read, while other threads may be changing other [parts](Self::part).
+    pub fn view(&self, start: usize, len: usize) -> &[T] {
+        assert!(start + len <= self.raw().len());
+        // SAFETY: the part is within the map, and whoever calls `part` ensures that nothing else refers to its values.
+        unsafe { std::slice::from_raw_parts(self.raw().cast::<T>().add(start), len) }
+    }
 }
 
 impl<T: Pod> Deref for MappedBuffer<T> {

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::buffer::{MappedBuffer, SharedSlice};
+use super::encoded::Norm;
 use super::math::product::STRIP_TILES;
 use super::math::{LANES, Simd};
 use super::pool::ThreadPool;
-use super::project::{Norm, Projector};
+use super::project::Projector;
 use crate::{MAX_OUTPUTS, MatrixId, Pick, Result};
 
 /// The tiles that one word of a mask covers.

@@ -1,50 +1,21 @@
 //! The contents of the KV cache.
 //!
-//! Each block is a buffer of its own, so growing moves nothing and shrinking frees at once. Within one, layer by
-//! layer and head by head, lie the keys of each page and then the values of each page.
+//! Within a block, layer by layer and head by head, lie the keys of each page and then the values of each page.
 
-use super::buffer::MappedBuffer;
+use super::blocks::Blocks;
 use super::math::LANES;
 use super::math::attention::{CacheBlock, PAGE, Pages};
-use crate::{BLOCK_POSITIONS, BlockId, Heads, Result};
+use crate::{BLOCK_POSITIONS, BlockId, Heads};
 
 /// The pages in a block.
 const PAGES: usize = BLOCK_POSITIONS / PAGE;
 
-const ALLOCATED: &str = "the runner names only blocks that it has allocated";
-
-pub struct KvCache {
-    block_bytes: usize,
-    blocks: Vec<Option<MappedBuffer<CacheBlock>>>,
-}
+pub type KvCache = Blocks<CacheBlock>;
 
 impl KvCache {
-    pub fn new(block_bytes: usize) -> Self {
-        Self { block_bytes, blocks: Vec::new() }
-    }
-
-    pub fn allocate(&mut self, block: BlockId) -> Result<()> {
-        let bytes = self.block_bytes;
-        crate::memory::require(super::ID, bytes as u64)?;
-        self.blocks.resize_with(self.blocks.len().max(block.index() + 1), || None);
-        self.blocks[block.index()] = Some(MappedBuffer::huge(bytes / size_of::<CacheBlock>())?);
-        Ok(())
-    }
-
-    pub fn free(&mut self, block: BlockId) {
-        self.blocks[block.index()] = None;
-    }
-
-    pub fn copy(&mut self, from: BlockId, to: BlockId) {
-        if from != to {
-            let [from, to] = self.blocks.get_disjoint_mut([from.index(), to.index()]).expect("both blocks exist");
-            to.as_mut().expect(ALLOCATED).copy_from_slice(from.as_ref().expect(ALLOCATED));
-        }
-    }
-
     /// Lets several threads write.
     pub fn divide(&mut self) -> KvWriter<'_> {
-        KvWriter(&self.blocks)
+        KvWriter(self)
     }
 
     /// One head of one layer of the sequence that has the blocks in `table`.
@@ -54,7 +25,7 @@ impl KvCache {
 }
 
 /// The cache, borrowed for tasks that each write pages of their own.
-pub struct KvWriter<'a>(&'a [Option<MappedBuffer<CacheBlock>>]);
+pub struct KvWriter<'a>(&'a KvCache);
 
 impl KvWriter<'_> {
     /// The keys and the values of a sequence's page, which lies in `block`.
@@ -63,7 +34,7 @@ impl KvWriter<'_> {
     /// Nothing else may be using the same head of the same page.
     #[expect(clippy::mut_from_ref)]
     pub unsafe fn page(&self, block: BlockId, head: HeadLayout, page: usize) -> [&mut [CacheBlock]; 2] {
-        let block = self.0[block.index()].as_ref().expect(ALLOCATED);
+        let block = &self.0[block];
         // SAFETY: the cache is borrowed mutably for this writer, and the caller keeps the page to itself.
         head.page(page).map(|start| unsafe { block.part(start, head.page_len) })
     }
@@ -106,7 +77,7 @@ pub struct HeadPages<'a> {
 impl Pages for HeadPages<'_> {
     fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
         let block = self.table[(index / PAGES).min(self.table.len() - 1)];
-        let block = self.cache.blocks[block.index()].as_ref().expect(ALLOCATED);
+        let block = &self.cache[block];
         self.place.page(index).map(|start| &block[start..][..self.place.page_len])
     }
 }

@@ -4,13 +4,17 @@
 mod attend;
 mod backend;
 mod bandwidth;
+mod blocks;
 mod buffer;
+mod encoded;
+mod experts;
 mod head;
 mod isa;
 mod kv;
 mod math;
 mod pool;
 mod project;
+mod recur;
 #[cfg(test)]
 mod tests;
 mod weights;

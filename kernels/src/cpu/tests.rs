@@ -7,8 +7,8 @@ use super::{Cpu, Isa};
 use crate::candle::Candle;
 use crate::check::{Comparison, Sample, assert_passed};
 use crate::{
-    Device, Error, Feed, Graph, HeadRows, Matrix, Penalties, Pick, ReadAt, RopePairs, Runner, Sequence, TensorType,
-    TokenId,
+    DeltaHeads, Device, Error, Feed, Graph, HeadRows, Matrix, Penalties, Pick, ReadAt, RopePairs, Runner, Sequence,
+    TensorType, TokenId,
 };
 
 fn cpu(isa: Isa, threads: usize) -> Cpu {
@@ -19,7 +19,10 @@ fn cpu(isa: Isa, threads: usize) -> Cpu {
 fn every_instruction_set_agrees_with_candle() {
     for isa in Isa::available() {
         println!("{isa}");
-        assert_passed(&Comparison { device: &cpu(isa, 2), oracle: &Candle::cpu() }.all().unwrap());
+        let comparison = Comparison { device: &cpu(isa, 2), oracle: &Candle::cpu() };
+        [comparison.all(), comparison.experts(), comparison.recurrence()]
+            .into_iter()
+            .for_each(|it| assert_passed(&it.unwrap()));
     }
 }
 
@@ -47,6 +50,16 @@ fn mixed_graph() -> Graph {
     sample.attention(Q8_0, Q4K, false).unwrap().feed_forward(Q4K, Q8_0).unwrap().graph
 }
 
+/// Each kind of layer that [`mixed_graph`] lacks.
+fn hybrid_graph() -> Graph {
+    use TensorType::{F32, Q4K, Q6K, Q8_0};
+    let heads = DeltaHeads { keys: 2, values: 4, width: 32 };
+    let sample = Sample::new(Q6K, 256, 64, [2, 1, 32], RopePairs::Halves).unwrap();
+    let sample = sample.delta_net(Q8_0, F32, heads).unwrap().experts(Q4K, Q8_0, [3, 7], false).unwrap();
+    let sample = sample.attention(Q8_0, Q4K, true).unwrap().gated(Q8_0).unwrap();
+    sample.experts(Q8_0, Q8_0, [2, 4], true).unwrap().delta_net(Q8_0, Q8_0, heads).unwrap().graph
+}
+
 fn tokens(seed: u64, len: usize) -> Vec<TokenId> {
     let mut rng = fastrand::Rng::with_seed(seed);
     (0..len).map(|_| TokenId(rng.u32(..300))).collect()
@@ -59,14 +72,18 @@ fn last_bits(runner: &mut Runner) -> Vec<u32> {
 
 #[test]
 fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
-    let (graph, prompt, other) = (mixed_graph(), tokens(1, 530), tokens(2, 60));
+    [mixed_graph(), hybrid_graph()].iter().for_each(assert_equal_bits);
+}
+
+fn assert_equal_bits(graph: &Graph) {
+    let (prompt, other) = (tokens(1, 530), tokens(2, 60));
     for isa in Isa::available() {
-        let mut runner = Runner::load(&cpu(isa, 1), &graph).unwrap();
+        let mut runner = Runner::load(&cpu(isa, 1), graph).unwrap();
         runner.read(&mut Sequence::default(), &prompt).unwrap();
         let expected = last_bits(&mut runner);
 
         for threads in [2, 5] {
-            let mut runner = Runner::load(&cpu(isa, threads), &graph).unwrap();
+            let mut runner = Runner::load(&cpu(isa, threads), graph).unwrap();
             let (mut rng, mut sequence) = (fastrand::Rng::with_seed(threads as u64), Sequence::default());
             let mut neighbour = Sequence::default();
             while sequence.len() < prompt.len() {
@@ -79,6 +96,7 @@ fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
                 let tokens = &prompt[len..prompt.len().min(len + rng.usize(1..=most))];
                 let beside =
                     Feed { sequence: &mut neighbour, tokens: &other[..rng.usize(1..4)], outputs: rng.usize(..2) };
+                sequence.commit_ahead(rng.usize(..len + tokens.len()));
                 let outputs = rng.usize(1..=tokens.len().min(8));
                 runner.submit(&mut [beside, Feed { sequence: &mut sequence, tokens, outputs }]).unwrap();
             }
@@ -89,6 +107,15 @@ fn bits_depend_on_no_chunking_thread_count_neighbour_or_reuse() {
             assert!(last_bits(&mut runner) == expected, "{isa} on {threads} threads, decoding");
         }
     }
+}
+
+#[test]
+fn selected_rows_are_read_from_any_offset() {
+    let matrix =
+        Matrix { kind: TensorType::F16, rows: 6, cols: 2, source: Arc::new((0..25).collect::<Vec<u8>>()), offset: 1 };
+    let (selected, mut bytes) = (matrix.select_rows(4, |row| [4, 1, 2, 0][row]), [0; 12]);
+    selected.source.read_at(3, &mut bytes).unwrap();
+    assert_eq!(bytes, [20, 5, 6, 7, 8, 9, 10, 11, 12, 1, 2, 3]);
 }
 
 #[test]

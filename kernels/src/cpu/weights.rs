@@ -6,11 +6,11 @@ use std::sync::OnceLock;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{MappedBuffer, SharedSlice, piece};
+use super::encoded::{Formats, Group, InputFormat};
 use super::math::inputs::Input;
-use super::math::product::{Block, Factor, Rows, STRIP_TILES, Sums, Tiles, are_few};
+use super::math::product::{Block, Factor, STRIP_TILES, Sums, Tiles, are_few};
 use super::math::{LANES, Simd};
 use super::pool::ThreadPool;
-use super::project::{Encoded, InputFormat};
 use crate::{Matrix, MatrixId, Result, TensorType};
 
 /// Evaluates `$body` with `$block` the type of block that holds `$kind`.
@@ -113,9 +113,13 @@ impl PackedWeights {
         self.places[id.0].tile_bytes
     }
 
-    /// The form of activations that a matrix takes.
-    pub fn form(&self, id: MatrixId) -> InputFormat {
-        with_block!(self.places[id.0].kind, B => InputFormat::of::<<B as Factor>::Input>())
+    /// The forms of activations that `matrices` take.
+    pub fn forms(&self, matrices: &[MatrixId]) -> Formats {
+        let mut wanted = Formats::default();
+        for id in matrices {
+            wanted[with_block!(self.places[id.0].kind, B => InputFormat::of::<<B as Factor>::Input>()) as usize] = true;
+        }
+        wanted
     }
 
     /// The values of one row.
@@ -129,24 +133,16 @@ impl PackedWeights {
         });
     }
 
-    /// Adds the product of a strip of tiles and the first `rows` rows of `inputs` to `sums`.
-    pub fn multiply<S: Simd>(
-        &self,
-        s: S,
-        id: MatrixId,
-        strip: Range<usize>,
-        inputs: &Encoded,
-        rows: usize,
-        sums: Sums<'_>,
-    ) {
+    /// Adds the product of a strip of tiles and `inputs` to `sums`.
+    pub fn multiply<S: Simd>(&self, s: S, id: MatrixId, strip: Range<usize>, inputs: &Group<'_>, sums: Sums<'_>) {
         let place = &self.places[id.0];
         let bytes = &self.bytes[place.bytes(&strip)];
         // Many rows take long enough over a strip to fetch the whole of the next.
-        let ahead = if are_few::<S>(rows) { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
+        let ahead = if are_few::<S>(inputs.count) { PREFETCH_BYTES } else { STRIP_TILES * place.tile_bytes } as isize;
         with_block!(place.kind, B => {
             let depth = place.tile_bytes / size_of::<B>();
             let tiles = Tiles { blocks: cast_slice(bytes), count: strip.len(), depth, stride: depth, ahead };
-            B::multiply(s, tiles, Rows { count: rows, ..inputs.rows() }, sums);
+            B::multiply(s, tiles, inputs.rows(), sums);
         });
     }
 }

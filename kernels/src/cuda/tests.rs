@@ -8,8 +8,8 @@ use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert
 use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
 use crate::{
-    BlockId, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence, StateLayout,
-    TokenId, random,
+    BlockId, BlockKind::Kv, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence,
+    StateLayout, TokenId, random,
 };
 
 /// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
@@ -86,7 +86,7 @@ fn one_product_errs_only_by_the_rounding_of_its_input() {
 fn a_gated_pair_may_mix_types() {
     let sample = Sample::new(Q4K, 768, 256, [1, 1, 32], RopePairs::Halves).unwrap();
     let mut graph = sample.feed_forward(Q5K, Q6K).unwrap().graph;
-    let FeedForward::Dense(dense) = graph.layers[0].ffn.unwrap();
+    let Some(FeedForward::Dense(dense)) = graph.layers[0].ffn else { unreachable!() };
     graph.matrices[dense.up.0] = random::matrix(F16, 256, 768, &mut fastrand::Rng::with_seed(1)).unwrap();
     for (card, rows) in cards().zip([3, 40, 20, 40]) {
         let error =
@@ -183,17 +183,17 @@ fn the_cache_fills_the_card_and_is_given_back() {
     let graph =
         Sample::new(Q8_0, 32, 32, [64, 64, 128], RopePairs::Halves).unwrap().attention(F16, F16, false).unwrap().graph;
     let mut backend = card.load(&graph).unwrap();
-    let (room, block_bytes) = (backend.free_memory().unwrap(), StateLayout::new(&graph).block_bytes() as u64);
-    let blocks = (0..).map(BlockId).take_while(|&block| backend.allocate_block(block).is_ok()).count() as u32;
+    let (room, block_bytes) = (backend.free_memory().unwrap(), StateLayout::new(&graph).block_bytes(Kv) as u64);
+    let blocks = (0..).map(BlockId).take_while(|&block| backend.allocate_block(Kv, block).is_ok()).count() as u32;
     assert_eq!((u64::from(blocks) * block_bytes, backend.free_memory().unwrap()), (room, 0));
     assert!(room > card.memory / 8 * 5, "{room}");
-    assert!(backend.allocate_block(BlockId(blocks)).unwrap_err().is_out_of_memory());
-    (0..blocks).for_each(|block| backend.free_block(BlockId(block)));
+    assert!(backend.allocate_block(Kv, BlockId(blocks)).unwrap_err().is_out_of_memory());
+    (0..blocks).for_each(|block| backend.free_block(Kv, BlockId(block)));
     assert_eq!(backend.free_memory().unwrap(), room);
     // Holes in every slab of a full card are used again.
-    (0..blocks).for_each(|block| backend.allocate_block(BlockId(block)).unwrap());
-    (0..blocks).step_by(2).for_each(|block| backend.free_block(BlockId(block)));
-    (0..blocks).step_by(2).for_each(|block| backend.allocate_block(BlockId(blocks + block)).unwrap());
+    (0..blocks).for_each(|block| backend.allocate_block(Kv, BlockId(block)).unwrap());
+    (0..blocks).step_by(2).for_each(|block| backend.free_block(Kv, BlockId(block)));
+    (0..blocks).step_by(2).for_each(|block| backend.allocate_block(Kv, BlockId(blocks + block)).unwrap());
     assert_eq!(backend.free_memory().unwrap(), 0);
 }
 

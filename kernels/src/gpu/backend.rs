@@ -1,7 +1,7 @@
 //! A back end that records each kind of pass once and replays it.
 
 use super::{Bucket, Driver, Lowering, Pass, PickLayout, picks, slabs::Slabs, step};
-use crate::{Backend, BlockId, Candidate, Graph, HeadRows, Pick, Result, Rope, StateLayout, Step, Widths};
+use crate::{Backend, BlockId, BlockKind, Candidate, Graph, HeadRows, Pick, Result, Rope, StateLayout, Step, Widths};
 
 /// The most recordings kept. The one used longest ago makes way.
 const MAX_RECORDINGS: usize = 64;
@@ -10,7 +10,8 @@ const MAX_RECORDINGS: usize = 64;
 pub struct GpuBackend<D: Driver> {
     /// The most recently used come last. Declared before the driver, so as to be dropped before it.
     recordings: Vec<(Pass, D::Recording)>,
-    cache: Slabs<D>,
+    /// By [`BlockKind`].
+    state: [Slabs<D>; 3],
     driver: D,
     lowering: Lowering,
     vocab: usize,
@@ -27,7 +28,7 @@ impl<D: Driver> GpuBackend<D> {
     pub fn new(driver: D, graph: &Graph) -> Self {
         Self {
             recordings: Vec::new(),
-            cache: Slabs::new(StateLayout::new(graph).block_bytes()),
+            state: BlockKind::ALL.map(|kind| Slabs::new(StateLayout::new(graph).block_bytes(kind))),
             driver,
             lowering: Lowering::new(graph),
             vocab: graph.vocab,
@@ -62,24 +63,30 @@ impl<D: Driver> Backend for GpuBackend<D> {
     }
 
     fn free_memory(&self) -> Result<u64> {
-        self.cache.free_memory(&self.driver)
+        self.state[BlockKind::Kv as usize].free_memory(&self.driver)
     }
 
-    fn allocate_block(&mut self, block: BlockId) -> Result<()> {
-        self.cache.allocate(&mut self.driver, block)
+    fn allocate_block(&mut self, kind: BlockKind, block: BlockId) -> Result<()> {
+        self.state[kind as usize].allocate(&mut self.driver, block)
     }
 
-    fn free_block(&mut self, block: BlockId) {
-        self.cache.free(block);
+    fn free_block(&mut self, kind: BlockKind, block: BlockId) {
+        self.state[kind as usize].free(block);
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        self.cache.copy(&mut self.driver, from, to)
+        self.state[BlockKind::Kv as usize].copy(&mut self.driver, from, to)
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
         let tile_rows = self.driver.tile_rows(Bucket::round_rows(step.tokens().len()));
-        let bucket = step::encode(step, &self.rope, tile_rows, |block| self.cache.address(block), &mut self.words)?;
+        let bucket = step::encode(
+            step,
+            &self.rope,
+            tile_rows,
+            |block| self.state[BlockKind::Kv as usize].address(block),
+            &mut self.words,
+        )?;
         step.outputs().clone_into(&mut self.outputs);
         self.logits.clear();
         self.launch(Pass::Forward(bucket))

@@ -15,6 +15,7 @@ pub const NATIVE_TYPES: [TensorType; 5] =
 /// Q4_0 and Q5_0 become Q8_0, and Q3_K becomes Q6_K, all without loss. The others are rounded to F16.
 pub fn convert(graph: &Graph) -> Result<Graph> {
     graph.validate()?;
+    super::Lowering::check(graph)?;
     Ok(Graph { matrices: graph.matrices.iter().map(convert_matrix).collect(), ..graph.clone() })
 }
 

@@ -6,7 +6,8 @@
 
 use super::{Bucket, Pass, PickLayout};
 use crate::{
-    Attention, Dense, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead, StateLayout, VectorId,
+    Attention, BlockKind, Dense, Error, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead, Result,
+    StateLayout, VectorId,
 };
 
 /// One fused operation on every row of a pass.
@@ -58,7 +59,20 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    /// For a valid graph.
+    /// Refuses a graph with a layer that has no GPU kernels.
+    pub fn check(graph: &Graph) -> Result<()> {
+        let is_plain = |it: &Attention| it.gate.is_none() && (!it.rotates || graph.rope.width() == it.heads.width);
+        let lacks = |layer: &Layer| match layer {
+            _ if layer.delta_net().is_some() => Some("a delta net"),
+            _ if layer.experts().is_some() => Some("a mixture of experts"),
+            _ if !layer.attention().is_none_or(is_plain) => Some("gated or partly rotated attention"),
+            _ => None,
+        };
+        let refusal = |what| Error::Shape(format!("there are no GPU kernels for {what}; use --device cpu"));
+        graph.layers.iter().find_map(lacks).map_or(Ok(()), |what| Err(refusal(what)))
+    }
+
+    /// For a valid graph that has passed [`check`](Self::check).
     pub fn new(graph: &Graph) -> Self {
         Self {
             embedding: graph.embedding,
@@ -85,10 +99,11 @@ impl Lowering {
         for (index, layer) in self.layers.iter().enumerate() {
             match layer.mixer {
                 Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, output, .. })) => {
-                    let attend = Op::Attend { bucket, attention, kv_offset: self.layout.kv_offset(index) };
+                    let attend = Op::Attend { bucket, attention, kv_offset: self.layout.offset(BlockKind::Kv, index) };
                     fuse_norm(&mut ops, norm);
                     ops.extend([product(&[q, k, v], Target::Qkv), attend, residual(output, heads.q_width())]);
                 }
+                Some(Mixer::DeltaNet(_)) => unreachable!("the graph was checked"),
                 None => {}
             }
             match layer.ffn {
@@ -96,6 +111,7 @@ impl Lowering {
                     fuse_norm(&mut ops, norm);
                     ops.extend([product(&[gate, up], Target::Gated { width }), residual(down, width)]);
                 }
+                Some(FeedForward::Experts(_)) => unreachable!("the graph was checked"),
                 None => {}
             }
         }

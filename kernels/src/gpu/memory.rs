@@ -1,7 +1,7 @@
 //! How much device memory a graph needs.
 
 use super::{Bucket, PickLayout};
-use crate::{Error, Graph, MAX_OUTPUTS, Result, StateLayout};
+use crate::{BlockKind, Error, Graph, MAX_OUTPUTS, Result, StateLayout};
 
 /// The number of values in each activation of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl Activations {
             qkv: rows * graph.widest(|heads| heads.q_width() + 2 * heads.kv_width()),
             inner: rows * graph.widest_input(),
             logits: MAX_OUTPUTS * graph.vocab,
-            step_words: Bucket::max_words(2 * graph.rope.frequencies.len()),
+            step_words: Bucket::max_words(graph.rope.width()),
             pick_words: PickLayout::new(graph.vocab, MAX_OUTPUTS).words(),
         }
     }
@@ -39,7 +39,8 @@ pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
     let Activations { hidden, qkv, inner, logits, step_words, pick_words } = Activations::new(graph, crate::MAX_ROWS);
     // A second `inner` allows for a driver's scratch space.
     let activations = 4 * (hidden + qkv + 2 * inner + logits + step_words + pick_words);
-    let needed =
-        graph.weight_bytes() + activations as u64 + super::slabs::least_bytes(StateLayout::new(graph).block_bytes());
+    let needed = graph.weight_bytes()
+        + activations as u64
+        + super::slabs::least_bytes(StateLayout::new(graph).block_bytes(BlockKind::Kv));
     if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
 }

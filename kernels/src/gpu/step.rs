@@ -89,7 +89,7 @@ pub(super) fn encode(
         rows,
         tiles: tiles.max(rows.div_ceil(tile_rows)).next_power_of_two().min(rows),
         context: longest.next_power_of_two().max(MIN_CONTEXT),
-        rope_width: 2 * rope.frequencies.len(),
+        rope_width: rope.width(),
     };
     let record = |fields: [usize; 4]| fields.map(|field| field as u32);
     let address = |block| bytemuck::cast::<_, [u32; 2]>(address(block).to_le_bytes());
@@ -129,7 +129,7 @@ mod tests {
             tokens: (10..15).map(TokenId).collect(),
             runs: vec![Run { rows: 0..3, start: 63, blocks: 0..2 }, Run { rows: 3..5, start: 0, blocks: 2..3 }],
             blocks: [7, 2, 5].map(BlockId).into(),
-            outputs: vec![],
+            ..Step::default()
         };
         let (mut words, address) = (vec![9; 3], |block: BlockId| 1 << 32 | u64::from(block.0) << 8);
         let bucket = encode(&step, &Rope::new(RopePairs::Halves, 4, 100.0), 2, address, &mut words).unwrap();

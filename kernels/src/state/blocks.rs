@@ -1,4 +1,4 @@
-//! The blocks of the KV cache, and which of them are in use.
+//! The blocks of memory that hold state, and which of them are in use.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,9 +8,23 @@ use crate::{Backend, Result};
 /// The positions in one cache block.
 pub const BLOCK_POSITIONS: usize = 64;
 
-/// A block of a back end's cache: keys and values of every layer for [`BLOCK_POSITIONS`] positions.
-///
-/// Slots past the end of a sequence hold anything, NaN included.
+/// What a block holds, for every layer that has such state. [`StateLayout`](crate::StateLayout) gives the sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockKind {
+    /// Keys and values for [`BLOCK_POSITIONS`] positions. Slots past the end of a sequence hold anything, NaN included.
+    Kv,
+    /// The state of the recurrent layers after some token.
+    Snapshot,
+    /// What the recurrent layers read of one token that may yet be rolled back.
+    Input,
+}
+
+impl BlockKind {
+    /// Every kind, each at the index `kind as usize`.
+    pub const ALL: [Self; 3] = [Self::Kv, Self::Snapshot, Self::Input];
+}
+
+/// A block of a back end's memory. Each [`BlockKind`] has ids of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct BlockId(pub u32);
@@ -23,8 +37,11 @@ impl BlockId {
 }
 
 /// Hands out blocks. The lowest id goes out first, so that the blocks in use gather in few of a GPU's slabs.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct BlockAllocator(Arc<Mutex<Ids>>);
+#[derive(Clone, Debug)]
+pub(crate) struct BlockAllocator {
+    kind: BlockKind,
+    ids: Arc<Mutex<Ids>>,
+}
 
 #[derive(Debug, Default)]
 struct Ids {
@@ -37,8 +54,12 @@ struct Ids {
 }
 
 impl BlockAllocator {
+    pub fn new(kind: BlockKind) -> Self {
+        Self { kind, ids: Arc::default() }
+    }
+
     fn ids(&self) -> MutexGuard<'_, Ids> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ids.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn in_use(&self) -> usize {
@@ -55,7 +76,7 @@ impl BlockAllocator {
         let mut ids = self.ids();
         while ids.idle.len() < count {
             let id = ids.freed.first().copied().unwrap_or(BlockId(ids.end));
-            backend.allocate_block(id)?;
+            backend.allocate_block(self.kind, id)?;
             ids.freed.remove(&id);
             ids.end = ids.end.max(id.0 + 1);
             ids.idle.insert(id);
@@ -69,30 +90,30 @@ impl BlockAllocator {
         while ids.idle.len() > count
             && let Some(id) = ids.idle.pop_last()
         {
-            backend.free_block(id);
+            backend.free_block(self.kind, id);
             ids.freed.insert(id);
         }
     }
 
     /// One of the idle blocks that [`fill`](Self::fill) has provided.
-    pub fn take(&self) -> Arc<KvBlock> {
+    pub fn take(&self) -> Arc<Block> {
         let id = self.ids().idle.pop_first().expect("enough blocks were allocated");
-        Arc::new(KvBlock { id, allocator: self.clone() })
+        Arc::new(Block { id, allocator: self.clone() })
     }
 
-    pub fn owns(&self, block: &KvBlock) -> bool {
-        Arc::ptr_eq(&self.0, &block.allocator.0)
+    pub fn owns(&self, block: &Block) -> bool {
+        Arc::ptr_eq(&self.ids, &block.allocator.ids)
     }
 }
 
 /// A claim on a block, which becomes idle when the last sequence that shares it lets go.
 #[derive(Debug)]
-pub(crate) struct KvBlock {
+pub(crate) struct Block {
     pub id: BlockId,
     allocator: BlockAllocator,
 }
 
-impl Drop for KvBlock {
+impl Drop for Block {
     fn drop(&mut self) {
         self.allocator.ids().idle.insert(self.id);
     }

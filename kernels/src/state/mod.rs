@@ -2,9 +2,10 @@
 
 mod blocks;
 mod layout;
+mod recurrent;
 mod sequence;
 
 pub(crate) use blocks::BlockAllocator;
-pub use blocks::{BLOCK_POSITIONS, BlockId};
+pub use blocks::{BLOCK_POSITIONS, BlockId, BlockKind};
 pub use layout::StateLayout;
 pub use sequence::Sequence;

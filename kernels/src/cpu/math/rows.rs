@@ -2,30 +2,44 @@
 
 use super::simd::{Floats, LANES, Simd};
 
-/// Sets `normed` to `values * weights / sqrt(mean(values²) + eps)`.
 #[inline(always)]
-pub fn rms_norm<S: Simd>(s: S, values: &[f32], weights: &[f32], eps: f32, normed: &mut [f32]) {
+pub fn sum_of_squares<S: Simd>(s: S, values: &[f32]) -> f32 {
     let mut squares = [s.float(0.0); 2];
     for pair in values.as_chunks::<LANES>().0.as_chunks::<2>().0 {
         for i in 0..2 {
             squares[i] = s.mul_add(s.load(&pair[i]), s.load(&pair[i]), squares[i]);
         }
     }
-    let scale = 1.0 / (s.sum(s.add(squares[0], squares[1])) / values.len() as f32 + eps).sqrt();
+    s.sum(s.add(squares[0], squares[1]))
+}
+
+/// Sets `normed` to `values * weights / sqrt(mean(values²) + eps)`.
+#[inline(always)]
+pub fn rms_norm<S: Simd>(s: S, values: &[f32], weights: &[f32], eps: f32, normed: &mut [f32]) {
+    let scale = 1.0 / (sum_of_squares(s, values) / values.len() as f32 + eps).sqrt();
     for ((normed, value), weight) in normed.iter_mut().zip(values).zip(weights) {
         *normed = value * scale * weight;
     }
 }
 
+/// `numerator * sigmoid(x)`
+#[inline(always)]
+pub fn times_sigmoid<S: Simd>(s: S, numerator: S::Float, x: S::Float) -> S::Float {
+    s.div(numerator, s.add(s.float(1.0), s.exp(s.mul(x, s.float(-1.0)))))
+}
+
 /// `silu(gate) * up`
 #[inline(always)]
 pub fn swiglu<S: Simd>(s: S, gate: &Floats, up: &Floats) -> Floats {
-    let gate = s.load(gate);
-    let denominator = s.add(s.float(1.0), s.exp(s.mul(gate, s.float(-1.0))));
-    s.to_array(s.mul(s.div(gate, denominator), s.load(up)))
+    s.to_array(s.mul(times_sigmoid(s, s.load(gate), s.load(gate)), s.load(up)))
 }
 
-/// Turns each pair `(i, i + len / 2)` by its `[cos, sin]`.
+/// The logistic function.
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// Turns each pair `(i, i + rotation.len())` by its `[cos, sin]`.
 #[inline(always)]
 pub fn rotate_halves(head: &mut [f32], rotation: &[[f32; 2]]) {
     let (first, second) = head.split_at_mut(rotation.len());

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::attention::{CacheBlock, PAGE, Pages, Partial, Queries, SEGMENT, store_key, store_value};
 use super::blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+use super::delta::{self, StripRow, Token};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
 use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
@@ -32,7 +33,13 @@ macro_rules! on_every_isa {
     };
 }
 
-on_every_isa!(exp_is_accurate, inputs_round_to_nearest, products_equal_their_twin, attention_equals_its_twin);
+on_every_isa!(
+    exp_is_accurate,
+    inputs_round_to_nearest,
+    products_equal_their_twin,
+    attention_equals_its_twin,
+    the_delta_rule_equals_its_twin
+);
 
 fn noise(rng: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| rng.f32() * 2.0 - 1.0).collect()
@@ -185,6 +192,34 @@ fn attention_equals_its_twin<S: Simd>(s: S) {
             for (dim, found) in found.into_iter().enumerate() {
                 let sum: f64 = weights.iter().zip(&values).map(|(weight, value)| weight * f64::from(value[dim])).sum();
                 assert!((f64::from(found) - sum / weights.iter().sum::<f64>()).abs() < 1e-5, "query {i}");
+            }
+        }
+    }
+}
+
+fn the_delta_rule_equals_its_twin<S: Simd>(s: S) {
+    let mut rng = Rng::with_seed(9);
+    for width in [32, 96, 128] {
+        let mut tokens = vec![Token::zeroed(); 7];
+        for token in &mut tokens {
+            for values in [&mut token.query, &mut token.key, &mut token.value] {
+                values[..width].copy_from_slice(&noise(&mut rng, width));
+            }
+            delta::normalize(s, &mut token.key[..width], 1.0, 0.0);
+            (token.decay, token.beta) = (rng.f32(), rng.f32());
+        }
+        let (mut matrix, mut results) = (vec![StripRow::zeroed(); width * width / 32], tokens.clone());
+        results.chunks_mut(3).for_each(|tokens| delta::advance(s, &mut matrix, width, tokens));
+
+        for column in 0..width {
+            let mut state = vec![0.0f64; width];
+            let dot =
+                |state: &[f64], other: &[f32]| state.iter().zip(other).map(|(a, &b)| a * f64::from(b)).sum::<f64>();
+            for (token, result) in tokens.iter().zip(&results) {
+                state.iter_mut().for_each(|value| *value *= f64::from(token.decay));
+                let change = f64::from(token.beta) * (f64::from(token.value[column]) - dot(&state, &token.key));
+                state.iter_mut().zip(token.key).for_each(|(value, key)| *value += f64::from(key) * change);
+                assert!((dot(&state, &token.query) - f64::from(result.value[column])).abs() < 1e-5, "{width} wide");
             }
         }
     }
