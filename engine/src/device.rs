@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, fmt, str::FromStr};
 
 use qwen_run_kernels as kernels;
-use qwen_run_kernels::{DeviceInfo, DeviceKind, Graph, Runner, candle::Candle, check::Comparison, cpu::Cpu};
+use qwen_run_kernels::{
+    DeviceInfo, DeviceKind, Graph, Runner, candle::Candle, check::Comparison, cpu::Cpu, memory::Bytes,
+};
 
 use crate::{Error, Result};
 
@@ -168,7 +170,20 @@ fn check_and_load(graph: &Graph, device: &dyn kernels::Device, cpu: &Cpu) -> Res
             )));
         }
     }
-    Runner::load(device, graph).map_err(Error::from_device)
+    Runner::load(device, graph).map_err(|error| match error {
+        kernels::Error::OutOfMemory { available, .. } => match smaller_model(available) {
+            Some((name, bytes)) => Error::Device(format!("{error}. {name} needs about {}", Bytes::at_least(bytes))),
+            None => Error::from_device(error),
+        },
+        _ => Error::from_device(error),
+    })
+}
+
+/// The largest dense Qwen3 that fits in `available` bytes, and what it needs with a short context.
+fn smaller_model(available: u64) -> Option<(&'static str, u64)> {
+    let megabytes =
+        [("qwen3:14b", 9500), ("qwen3:8b", 5400), ("qwen3:4b", 2800), ("qwen3:1.7b", 1400), ("qwen3:0.6b", 700)];
+    megabytes.into_iter().map(|(name, size)| (name, size * 1_000_000)).find(|&(_, bytes)| bytes <= available)
 }
 
 #[cfg(test)]
@@ -204,7 +219,9 @@ mod tests {
                 Ok(())
             })),
             Box::new(Fake("small", DeviceKind::Discrete, |graph| match graph.vocab == Shape::TINY.dims.vocab {
-                true => Err(kernels::Error::OutOfMemory { device: "small".into(), needed: 1 << 33, available: 0 }),
+                true => {
+                    Err(kernels::Error::OutOfMemory { device: "small".into(), needed: 1 << 33, available: 1 << 32 })
+                }
                 false => Ok(()),
             })),
         ]
@@ -216,7 +233,11 @@ mod tests {
         let placed = best_that_works(&graph, faulty_gpus(), Cpu::default()).unwrap();
         assert_eq!(placed.device.info().id, "cpu");
         assert_eq!(placed.passed_over.len(), 3);
-        for (note, reason) in placed.passed_over.iter().zip(["software", "self-check", "GB are needed"]) {
+        for (note, reason) in placed.passed_over.iter().zip([
+            "software",
+            "self-check",
+            "GB are needed; use a smaller model or context, or another device. qwen3:4b needs about 2.80 GB",
+        ]) {
             assert!(note.contains(reason), "{note}");
         }
 

@@ -65,19 +65,27 @@ struct Recorded<'a, W> {
     data: Vec<Matrix>,
 }
 
+impl<W> Recorded<'_, W> {
+    fn record(&mut self, name: &str, shape: &[usize], matrix: Matrix) -> Matrix {
+        self.plan.push(Planned { name: name.into(), kind: matrix.kind, shape: shape.into() });
+        self.data.push(matrix.clone());
+        matrix
+    }
+}
+
 impl<W: Weights> Weights for Recorded<'_, W> {
     fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
-        let matrix = self.weights.matrix(name, rows, cols)?;
-        self.plan.push(Planned { name: name.into(), kind: matrix.kind, shape: vec![rows, cols] });
-        self.data.push(matrix.clone());
-        Ok(matrix)
+        self.weights.matrix(name, rows, cols).map(|matrix| self.record(name, &[rows, cols], matrix))
+    }
+
+    fn stack(&mut self, name: &str, count: usize, rows: usize, cols: usize) -> Result<Matrix> {
+        self.weights.stack(name, count, rows, cols).map(|matrix| self.record(name, &[count, rows, cols], matrix))
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>> {
         let values = self.weights.vector(name, len)?;
         let source = Arc::new(values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>());
-        self.plan.push(Planned { name: name.into(), kind: TensorType::F32, shape: vec![len] });
-        self.data.push(Matrix { kind: TensorType::F32, rows: 1, cols: len, source, offset: 0 });
+        self.record(name, &[len], Matrix { kind: TensorType::F32, rows: 1, cols: len, source, offset: 0 });
         Ok(values)
     }
 }

@@ -23,7 +23,7 @@ mod model;
 mod template;
 mod tokenizer;
 
-pub use config::{Config, Dims};
+pub use config::{Config, DeltaDims, Dims, ExpertDims};
 pub use error::{Error, Result};
 pub use family::Family;
 pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, Stores, installed, locate, locate_named};

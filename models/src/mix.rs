@@ -41,6 +41,7 @@ impl Mix {
     pub fn tensor_type(self, config: &Config, name: &str, cols: usize) -> TensorType {
         let wide_blocks = cols.is_multiple_of(TensorType::Q4K.block_size());
         match (self, wants_more_bits(config, name), wide_blocks) {
+            _ if is_exact(name) => TensorType::F32,
             (Self::F16, ..) => TensorType::F16,
             (Self::Q8_0, ..) | (Self::Q4KM, true, false) => TensorType::Q8_0,
             (Self::Q4KM, true, true) => TensorType::Q6K,
@@ -50,6 +51,11 @@ impl Mix {
     }
 }
 
+/// Small matrices that choose experts or steer a recurrence are not rounded.
+fn is_exact(name: &str) -> bool {
+    matches!(name.split('.').nth(2), Some("ffn_gate_inp" | "ssm_conv1d" | "ssm_alpha" | "ssm_beta"))
+}
+
 /// The output matrix does, and so do the value and down matrices of the outer eighths of the layers and of every
 /// third layer between, as in published Q4_K_M files.
 fn wants_more_bits(config: &Config, name: &str) -> bool {
@@ -57,7 +63,7 @@ fn wants_more_bits(config: &Config, name: &str) -> bool {
     match name.split('.').collect::<Vec<_>>()[..] {
         ["output", _] => true,
         ["token_embd", _] => config.tied,
-        ["blk", layer, "attn_v" | "ffn_down", _] => layer
+        ["blk", layer, "attn_v" | "ffn_down" | "ffn_down_exps" | "ffn_down_shexp", _] => layer
             .parse()
             .is_ok_and(|layer: usize| !(layers / 8..7 * layers / 8).contains(&layer) || (layer - layers / 8) % 3 == 2),
         _ => false,

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::Arc,
 };
 
 use qwen_run_kernels::{Graph, Matrix};
@@ -12,9 +11,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     ChatTemplate, Config, Error, Result, Tokenizer,
-    decoder::{self, Weights},
+    decoder::{self, Weights, same_shape},
     error::quoted,
-    gguf::{Header, OpenFile, Tensor, file_type_name, tensor_type_name},
+    gguf::{Header, Tensor, file_type_name, read_parts, tensor_type_name},
     hyperparameters::Hyperparameters,
     template,
 };
@@ -28,7 +27,6 @@ const DIGEST_SAMPLE_BYTES: u64 = 1024;
 /// An open model file. The matrices and the vocabulary stay on disk until they are asked for.
 #[derive(Debug)]
 pub struct Model {
-    file: Arc<OpenFile>,
     header: Header,
     config: Config,
     graph: Graph,
@@ -46,7 +44,7 @@ pub struct Summary {
     pub parameters: u64,
     /// The declared quantization, such as `Q4_K_M`, or else the tensor type with the most bytes.
     pub quantization: &'static str,
-    /// The file's size.
+    /// The size of its file, or of all its parts.
     pub file_bytes: u64,
     /// Every metadata entry that is not a list, in the file's order. Text is as the file has it, so escape it for a
     /// terminal.
@@ -56,12 +54,11 @@ pub struct Summary {
 impl Model {
     /// Reads the header and the norms, and checks every tensor's type, shape and extent.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = Arc::new(OpenFile::open(path)?);
-        let header = Header::read(&file, |metadata| Hyperparameters::family(metadata).map(drop))?;
+        let header = read_parts(path, |metadata| Hyperparameters::family(metadata).map(drop))?;
         let mut config = Hyperparameters::read(&header)?.config();
         Tokenizer::scheme(&header.metadata)?;
 
-        let mut stored = GgufWeights { file: &file, header: &header, unused: header.tensors.keys().cloned().collect() };
+        let mut stored = GgufWeights { header: &header, unused: header.tensors.keys().cloned().collect() };
         if header.tensors.contains_key(ROPE_DIVISORS) {
             let divisors = stored.vector(ROPE_DIVISORS, config.rope.frequencies.len())?;
             if !divisors.iter().all(|&divisor| divisor > 0.0) {
@@ -70,19 +67,19 @@ impl Model {
             config.rope.frequencies.iter_mut().zip(divisors).for_each(|(each, divisor)| *each /= f64::from(divisor));
         }
         let graph = decoder::graph(&config, &mut stored)?;
-        if let Some(name) = stored.unused.first() {
+        if let Some(name) = stored.unused.iter().find(|name| !is_spare(name, &header, &config)) {
             let (name, architecture) = (quoted(name), config.family.name);
             let fault =
                 format!("it has the tensor {name}, which a plain {architecture} decoder lacks; use another model");
             return Err(Error::file(path, fault));
         }
         graph.validate().map_err(|error| Error::file(path, error.to_string()))?;
-        Ok(Self { file, header, config, graph })
+        Ok(Self { header, config, graph })
     }
 
     /// The path that was opened.
     pub fn path(&self) -> &Path {
-        &self.file.path
+        &self.header.files[0].0.path
     }
 
     /// The decoder's description.
@@ -125,33 +122,44 @@ impl Model {
             architecture: self.config.family.name,
             parameters: tensors.values().map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum(),
             quantization: declared.or(commonest).unwrap_or_default(),
-            file_bytes: self.file.size,
+            file_bytes: self.header.files.iter().map(|(file, _)| file.size).sum(),
             metadata: metadata.scalars.clone(),
         }
     }
 
     /// 64 hex digits that identify the model, wherever its file lies.
     ///
-    /// They are the SHA-256 of the file's size (8 bytes, little-endian), its whole header, and the first, middle and
+    /// They are the SHA-256 of each file's size (8 bytes, little-endian) and whole header, and the first, middle and
     /// last 1,024 bytes of each tensor in the order of their names. So they tell apart fine-tunes, quantizations,
     /// vocabularies and templates, but they are no checksum: damage between the samples goes unseen.
     pub fn digest(&self) -> Result<String> {
         let mut hash = Sha256::new();
-        hash.update(self.file.size.to_le_bytes());
-        hash.update(self.file.bytes(0, self.header.bytes as usize)?);
+        for (file, header_bytes) in &self.header.files {
+            hash.update(file.size.to_le_bytes());
+            hash.update(file.bytes(0, *header_bytes as usize)?);
+        }
         for tensor in self.header.tensors.values() {
             let len = tensor.bytes.min(DIGEST_SAMPLE_BYTES);
             for start in [0, (tensor.bytes - len) / 2, tensor.bytes - len] {
-                hash.update(self.file.bytes(tensor.offset + start, len as usize)?);
+                hash.update(tensor.file.bytes(tensor.offset + start, len as usize)?);
             }
         }
         Ok(hex::encode(hash.finalize()))
     }
 }
 
+/// Whether a tensor is for images or for predicting further tokens, which files of the Qwen3.5 line may have.
+fn is_spare(name: &str, header: &Header, config: &Config) -> bool {
+    let blocks = header.metadata.count(&format!("{}.block_count", config.family.name)).ok().flatten().unwrap_or(0);
+    match name.split('.').collect::<Vec<_>>()[..] {
+        ["v" | "mm" | "mtp", ..] => config.family.has_delta_net,
+        ["blk", layer, ..] => layer.parse().is_ok_and(|layer| (config.dims.layers..blocks).contains(&layer)),
+        _ => false,
+    }
+}
+
 /// A file's tensors, and which of them the decoder has not asked for.
 struct GgufWeights<'a> {
-    file: &'a Arc<OpenFile>,
     header: &'a Header,
     unused: BTreeSet<String>,
 }
@@ -160,8 +168,8 @@ impl GgufWeights<'_> {
     fn take(&mut self, name: &str, shape: &[usize], rows: usize, cols: usize) -> Result<Matrix> {
         self.unused.remove(name);
         let fault = match self.header.tensors.get(name) {
-            Some(&Tensor { kind, shape: ref found, offset, .. }) if found == shape => {
-                return Ok(Matrix { kind, rows, cols, source: self.file.clone(), offset });
+            Some(&Tensor { kind, shape: ref found, ref file, offset, .. }) if same_shape(found, shape) => {
+                return Ok(Matrix { kind, rows, cols, source: file.clone(), offset });
             }
             Some(found) => format!("tensor {name} is {:?}, but its metadata calls for {shape:?}", found.shape),
             None => format!("it has no tensor {name}"),
@@ -173,6 +181,14 @@ impl GgufWeights<'_> {
 impl Weights for GgufWeights<'_> {
     fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
         self.take(name, &[rows, cols], rows, cols)
+    }
+
+    fn stack(&mut self, name: &str, count: usize, rows: usize, cols: usize) -> Result<Matrix> {
+        self.take(name, &[count, rows, cols], count * rows, cols)
+    }
+
+    fn has_variant(&self, name: &str) -> bool {
+        self.header.tensors.contains_key(name)
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>> {

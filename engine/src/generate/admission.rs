@@ -58,9 +58,10 @@ impl Jobs {
             && let Some(job) = self.waiting.get(next)
         {
             next += 1;
-            let cached = self.longest_prefix(job);
-            let shared = |other: &Job| other.tokens().iter().zip(job.reusable()).take_while(|(a, b)| a == b).count();
-            if self.running.iter().any(|other| !other.is_decoding() && shared(other) >= cached.len() + WORTH_WAITING) {
+            let cached = self.starting_point(job);
+            let shared = |other: &Job| job.common_prefix(other.tokens());
+            let mut prefilling = self.running.iter().filter(|other| !other.is_decoding());
+            if prefilling.any(|other| shared(other) >= (cached.len() + WORTH_WAITING).max(other.sequence().len() + 1)) {
                 continue;
             }
             let reserve = |job: &Job, read: &Sequence| {
@@ -81,12 +82,21 @@ impl Jobs {
         }
     }
 
-    fn longest_prefix(&self, job: &Job) -> Sequence {
-        let sequences = self.memory.prefixes().chain(self.running.iter().map(Job::sequence));
-        let shared = sequences.map(|sequence| (sequence.shared_with(job.reusable()), sequence));
-        shared
-            .max_by_key(|(shared, _)| *shared)
-            .map_or_else(Sequence::default, |(shared, sequence)| sequence.fork(shared))
+    /// The longest prefix of `job` that has been read, set to keep its state where later jobs are likely to begin: after
+    /// the least that it shares with any other job, and before its reply. Only recurrent layers need to know that.
+    fn starting_point(&self, job: &Job) -> Sequence {
+        let sequences = || self.memory.prefixes().chain(self.running.iter().map(Job::sequence));
+        let longest =
+            sequences().map(|sequence| (sequence.shared_with(job.reusable()), sequence)).max_by_key(|it| it.0);
+        let mut start = longest.map_or_else(Sequence::default, |(shared, sequence)| sequence.fork(shared));
+
+        let others = sequences().map(Sequence::tokens).chain(self.waiting.iter().take(self.parallel).map(Job::tokens));
+        let (lasting, least) = (job.lasting_prompt(), start.len() + WORTH_WAITING);
+        let shared =
+            others.map(|tokens| job.common_prefix(tokens)).filter(|shared| (least..lasting).contains(shared)).min();
+        shared.into_iter().chain([lasting]).for_each(|len| start.expect_fork(len));
+        start.commit_ahead(job.reusable().len());
+        start
     }
 
     /// Makes room for the rows that the running jobs have planned. False if a job had to go for that.

@@ -12,6 +12,9 @@ use super::report::{Finish, Timings, Usage};
 use super::vocabulary::set;
 use crate::{Cancel, Error, Result};
 
+/// The most tokens that a template puts after the last turn of a prompt, to begin the reply.
+const REPLY_OPENING: usize = 16;
+
 /// What a job needs beyond its reply.
 pub struct JobOptions {
     /// How many of the likeliest tokens are listed with a log probability.
@@ -95,6 +98,18 @@ impl Job {
         &self.reply.tokens[..self.reply.settled() - 1]
     }
 
+    /// How many of its reusable tokens `tokens` begin with.
+    pub fn common_prefix(&self, tokens: &[TokenId]) -> usize {
+        tokens.iter().zip(self.reusable()).take_while(|(a, b)| a == b).count()
+    }
+
+    /// How much of the prompt the next turn of a chat will have too. Templates rewrite what follows the last turn.
+    pub fn lasting_prompt(&self) -> usize {
+        let prompt = &self.reply.tokens[..self.usage.prompt_tokens - 1];
+        let mut ending = (prompt.len().saturating_sub(REPLY_OPENING)..prompt.len()).rev();
+        ending.find(|&at| self.reply.vocabulary.ends_turn(prompt[at])).map_or(prompt.len(), |at| at + 1)
+    }
+
     pub fn unread(&self) -> usize {
         self.reply.tokens.len() - self.sequence.len()
     }
@@ -151,7 +166,7 @@ impl Job {
 
     /// Goes back to before a step that has failed.
     pub fn undo_step(&mut self) -> Result<()> {
-        self.sequence.roll_back(self.read);
+        self.sequence.truncate(self.read);
         self.outputs.first().map_or(Ok(()), |output| self.reply.guide.restore(output.before))
     }
 
@@ -165,6 +180,7 @@ impl Job {
 
     /// Chooses up to `rows` rows: the tokens not yet read and, if that is all of them, a draft.
     pub fn plan(&mut self, rows: usize, budget: DraftBudget, history: &DraftHistory) -> Result<()> {
+        self.sequence.commit_ahead(self.reusable().len());
         let Reply { tokens, drafter, guide, vocabulary, decoding, .. } = &mut self.reply;
         let unread = &tokens[self.sequence.len()..];
         self.rows.extend(unread.iter().take(rows));
@@ -231,7 +247,6 @@ impl Job {
     /// outputs if it needs them.
     pub fn accept(&mut self, selected: &[Vec<Candidate>], logits: &[f32], history: &mut DraftHistory) -> Result<()> {
         self.usage.steps += usize::from(self.is_decoding && !self.rows.is_empty());
-        self.sequence.commit(self.reusable().len());
         if self.wanted == 0 || self.error.is_some() {
             return Ok(());
         }

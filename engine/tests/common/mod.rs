@@ -24,7 +24,12 @@ impl TestModel {
 
     /// The tiny Qwen3 with random weights.
     pub fn random() -> Self {
-        Self::written(|path| synthetic::random(path, &Shape::TINY).unwrap())
+        Self::shaped(&Shape::TINY)
+    }
+
+    /// A model with random weights.
+    pub fn shaped(shape: &Shape) -> Self {
+        Self::written(|path| synthetic::random(path, shape).unwrap())
     }
 
     fn written(write: impl FnOnce(&Path)) -> Self {

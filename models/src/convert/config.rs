@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use qwen_run_kernels::{CONVOLUTION_TAPS, DeltaHeads};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Dims, Error, Family, Result,
+    DeltaDims, Dims, Error, ExpertDims, Family, Result,
     error::{one_line, quoted},
     files,
     hyperparameters::{Hyperparameters, Scaling, Yarn},
@@ -16,7 +17,7 @@ use crate::{
 struct HubConfig {
     num_hidden_layers: usize,
     hidden_size: usize,
-    intermediate_size: usize,
+    intermediate_size: Option<usize>,
     num_attention_heads: usize,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
@@ -26,8 +27,9 @@ struct HubConfig {
     #[serde(default)]
     tie_word_embeddings: bool,
     rope_theta: Option<f64>,
+    partial_rotary_factor: Option<f64>,
     rope_scaling: Option<HubRope>,
-    /// Where transformers 5 keeps both of the above.
+    /// Where transformers 5 keeps the three above.
     rope_parameters: Option<HubRope>,
 }
 
@@ -36,6 +38,7 @@ struct HubRope {
     rope_type: Option<String>,
     r#type: Option<String>,
     rope_theta: Option<f64>,
+    partial_rotary_factor: Option<f64>,
     factor: Option<f64>,
     original_max_position_embeddings: Option<usize>,
     beta_fast: Option<f64>,
@@ -43,35 +46,83 @@ struct HubRope {
     attention_factor: Option<f64>,
 }
 
+#[derive(Deserialize)]
+struct HubExperts {
+    #[serde(alias = "num_local_experts")]
+    num_experts: usize,
+    num_experts_per_tok: usize,
+    moe_intermediate_size: usize,
+    shared_expert_intermediate_size: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct HubDeltaNet {
+    linear_conv_kernel_dim: usize,
+    linear_key_head_dim: usize,
+    linear_value_head_dim: usize,
+    linear_num_key_heads: usize,
+    linear_num_value_heads: usize,
+    layer_types: Option<Vec<String>>,
+    full_attention_interval: Option<usize>,
+}
+
 pub(super) fn read(path: &Path) -> Result<Hyperparameters> {
     declare(files::read_json(path)?).map_err(|fault| Error::file(path, fault))
 }
 
 fn declare(mut json: Value) -> Result<Hyperparameters, String> {
-    let family = Family::named(json["model_type"].as_str().ok_or("it names no model_type")?)?;
+    let family = Family::of_model_type(json["model_type"].as_str().ok_or("it names no model_type")?)?;
+    // A model that also reads images has the text part's settings in there, apart from a few of the whole.
+    if let Value::Object(text) = json["text_config"].take() {
+        for (key, value) in text {
+            if json[&key].is_null() {
+                json[key] = value;
+            }
+        }
+    }
     json.as_object_mut().map_or(Ok(()), family.complete_config)?;
     let unsupported = [
         ("quantization_config", !json["quantization_config"].is_null()),
         ("use_sliding_window", json["use_sliding_window"] == true),
         ("hidden_act", json["hidden_act"].as_str().is_some_and(|activation| activation != "silu")),
-        ("partial_rotary_factor", json["partial_rotary_factor"].as_f64().is_some_and(|part| part != 1.0)),
+        (
+            "partial_rotary_factor",
+            !family.has_delta_net && json["partial_rotary_factor"].as_f64().is_some_and(|part| part != 1.0),
+        ),
     ];
     if let Some((key, _)) = unsupported.iter().find(|(_, set)| *set) {
         return Err(format!("its {key} is not supported; use the model's plain BF16 weights or a GGUF file"));
     }
-    let settings = HubConfig::deserialize(json).map_err(|error| one_line(&error.to_string()))?;
+    let settings: HubConfig = part(&json)?;
+    let experts: Option<HubExperts> = family.has_experts.then(|| part(&json)).transpose()?;
     let (hidden, heads, context) =
         (settings.hidden_size, settings.num_attention_heads, settings.max_position_embeddings);
     let rope = settings.rope_scaling.as_ref().or(settings.rope_parameters.as_ref());
     let rope_base = settings.rope_parameters.as_ref().and_then(|rope| rope.rope_theta).or(settings.rope_theta);
+    let head_dim = settings.head_dim.unwrap_or(hidden / heads.max(1));
+    let turned = settings
+        .rope_parameters
+        .as_ref()
+        .and_then(|rope| rope.partial_rotary_factor)
+        .or(settings.partial_rotary_factor);
+    let ffn = experts.as_ref().map(|it| it.moe_intermediate_size).or(settings.intermediate_size);
     let dims = Dims {
         layers: settings.num_hidden_layers,
         hidden,
-        ffn: settings.intermediate_size,
+        ffn: ffn.ok_or("missing field `intermediate_size`")?,
         heads,
         kv_heads: settings.num_key_value_heads.unwrap_or(heads),
-        head_dim: settings.head_dim.unwrap_or(hidden / heads.max(1)),
+        head_dim,
         vocab: settings.vocab_size,
+        rope_width: turned
+            .filter(|_| family.has_delta_net)
+            .map_or(head_dim, |share| (head_dim as f64 * share) as usize),
+        experts: experts.map(|it| ExpertDims {
+            count: it.num_experts,
+            used: it.num_experts_per_tok,
+            shared: it.shared_expert_intermediate_size.filter(|&width| width > 0),
+        }),
+        delta_net: family.has_delta_net.then(|| part::<HubDeltaNet>(&json)?.dims()).transpose()?,
     };
     Hyperparameters {
         family,
@@ -83,6 +134,28 @@ fn declare(mut json: Value) -> Result<Hyperparameters, String> {
         tied: settings.tie_word_embeddings,
     }
     .check()
+}
+
+fn part<'a, T: Deserialize<'a>>(json: &'a Value) -> Result<T, String> {
+    T::deserialize(json).map_err(|error| one_line(&error.to_string()))
+}
+
+impl HubDeltaNet {
+    fn dims(self) -> Result<DeltaDims, String> {
+        if self.linear_conv_kernel_dim != CONVOLUTION_TAPS || self.linear_key_head_dim != self.linear_value_head_dim {
+            return Err(format!(
+                "its linear_conv_kernel_dim must be {CONVOLUTION_TAPS}, and its linear heads of one width; use another model"
+            ));
+        }
+        let interval = match self.layer_types {
+            Some(kinds) => {
+                DeltaDims::interval_of(&kinds.iter().map(|kind| kind == "linear_attention").collect::<Vec<_>>())?
+            }
+            None => self.full_attention_interval.unwrap_or(DeltaDims::USUAL_INTERVAL),
+        };
+        let (keys, values, width) = (self.linear_num_key_heads, self.linear_num_value_heads, self.linear_key_head_dim);
+        Ok(DeltaDims { heads: DeltaHeads { keys, values, width }, interval })
+    }
 }
 
 impl HubRope {

@@ -1,6 +1,8 @@
 //! A Hugging Face folder as a GGUF file, made once and cached.
 
 mod config;
+mod names;
+mod quantize;
 mod tokenizer;
 mod weights;
 

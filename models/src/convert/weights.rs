@@ -4,45 +4,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io,
     path::Path,
     sync::Arc,
 };
 
-use qwen_run_kernels::{Matrix, ReadAt, RopePairs, TensorType};
-use rayon::prelude::*;
+use qwen_run_kernels::{Matrix, ReadAt, TensorType};
 use safetensors::{Dtype, tensor::Metadata};
 
-use super::Folder;
+use super::{Folder, names, quantize::QuantizingReader};
 use crate::{
     Config, Error, Mix, Result,
-    decoder::{self, Weights},
+    decoder::{self, Weights, same_shape},
     error::{one_line, quoted},
     gguf::OpenFile,
 };
 
 const MAX_TABLE_BYTES: u64 = 16 << 20;
-
-/// The rows that one thread quantizes at a time.
-const TASK_ROWS: usize = 32;
-
-/// GGUF's name for each weight, and that of transformers.
-const NAMES: [(&str, &str); 14] = [
-    ("token_embd", "model.embed_tokens"),
-    ("output_norm", "model.norm"),
-    ("output", "lm_head"),
-    ("attn_norm", "input_layernorm"),
-    ("attn_q", "self_attn.q_proj"),
-    ("attn_k", "self_attn.k_proj"),
-    ("attn_v", "self_attn.v_proj"),
-    ("attn_q_norm", "self_attn.q_norm"),
-    ("attn_k_norm", "self_attn.k_norm"),
-    ("attn_output", "self_attn.o_proj"),
-    ("ffn_norm", "post_attention_layernorm"),
-    ("ffn_gate", "mlp.gate_proj"),
-    ("ffn_up", "mlp.up_proj"),
-    ("ffn_down", "mlp.down_proj"),
-];
 
 struct ShardTensor {
     file: Arc<OpenFile>,
@@ -66,6 +43,7 @@ impl<'a> Safetensors<'a> {
             let file = Arc::new(OpenFile::open(path)?);
             let (table, data) = read_table(&file)?;
             for (name, info) in table.tensors() {
+                let name = name.replace("model.language_model.", "model.");
                 let offset = data + info.data_offsets.0 as u64;
                 let stored = ShardTensor { file: file.clone(), dtype: info.dtype, shape: info.shape.clone(), offset };
                 if tensors.insert(name.clone(), stored).is_some() {
@@ -82,20 +60,25 @@ impl<'a> Safetensors<'a> {
         graph.validate().map_err(|error| Error::file(self.folder, error.to_string()))?;
         // Some checkpoints also store what follows from their configuration: RoPE's frequencies, or a tied head.
         let derived = |name: &str| name.ends_with("rotary_emb.inv_freq") || name == "lm_head.weight";
-        match self.tensors.keys().find(|name| !self.used.contains(*name) && !derived(name)) {
+        // Those of the Qwen3.5 line also read images, and predict further tokens.
+        let spare = |name: &str| {
+            self.config.family.has_delta_net
+                && ["model.visual.", "visual.", "mtp."].iter().any(|it| name.starts_with(it))
+        };
+        match self.tensors.keys().find(|name| !self.used.contains(*name) && !derived(name) && !spare(name)) {
             Some(name) => Err(Error::file(self.folder, format!("its tensor {} is not supported", quoted(name)))),
             None => Ok(()),
         }
     }
 
-    fn take(&mut self, gguf_name: &str, shape: &[usize], rows: usize, cols: usize) -> Result<Matrix> {
-        let renamed = |part| NAMES.iter().find(|names| names.0 == part).map_or(part, |names| names.1);
-        let name = gguf_name.split('.').map(renamed).collect::<Vec<_>>().join(".").replace("blk.", "model.layers.");
+    /// The tensor with this name in transformers.
+    fn take(&mut self, name: String, shape: &[usize]) -> Result<Matrix> {
+        let (rows, cols) = (shape[..shape.len() - 1].iter().product(), shape[shape.len() - 1]);
         let stored =
             self.tensors.get(&name).ok_or_else(|| Error::file(self.folder, format!("it has no tensor {name}")))?;
         let refuse = |fault| Err(Error::file(&stored.file.path, format!("tensor {name} is {fault}")));
         let kind = match stored.dtype {
-            _ if stored.shape != shape => {
+            _ if !same_shape(&stored.shape, shape) => {
                 return refuse(format!("{:?}, but config.json calls for {shape:?}", stored.shape));
             }
             Dtype::BF16 => TensorType::BF16,
@@ -107,21 +90,66 @@ impl<'a> Safetensors<'a> {
         self.used.insert(name);
         Ok(matrix)
     }
+
+    /// The matrix `name`, which is `parts` below each other.
+    fn quantized(&self, name: &str, parts: Vec<Matrix>) -> Matrix {
+        let (rows, cols) = (parts.len() * parts[0].rows, parts[0].cols);
+        let (kind, columns) =
+            (self.mix.tensor_type(self.config, name, cols), names::column_order(self.config, name, cols));
+        Matrix {
+            kind,
+            rows,
+            cols,
+            source: Arc::new(QuantizingReader { name: name.into(), parts, kind, columns }),
+            offset: 0,
+        }
+    }
 }
 
 impl Weights for Safetensors<'_> {
     fn matrix(&mut self, name: &str, rows: usize, cols: usize) -> Result<Matrix> {
-        let original = self.take(name, &[rows, cols], rows, cols)?;
-        let kind = self.mix.tensor_type(self.config, name, cols);
-        let rotates = name.ends_with(".attn_q.weight") || name.ends_with(".attn_k.weight");
-        let interleave =
-            (rotates && self.config.rope.pairs == RopePairs::Adjacent).then_some(self.config.dims.head_dim);
-        let source = Arc::new(QuantizingReader { name: name.into(), original, kind, interleave });
-        Ok(Matrix { kind, rows, cols, source, offset: 0 })
+        let mut original = self.take(names::original(name), &[rows, cols])?;
+        if let Some(order) = names::row_order(self.config, name, rows) {
+            original = original.select_rows(rows, move |row| order[row]);
+        }
+        Ok(self.quantized(name, vec![original]))
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>> {
-        Ok(self.take(name, &[len], 1, len)?.dequantize_rows(0..1)?)
+        let mut values = self.take(names::original(name), &[len])?.dequantize_rows(0..1)?;
+        if let Some(order) = names::row_order(self.config, name, len) {
+            values = order.into_iter().map(|index| values[index]).collect();
+        }
+        // The Qwen3.5 line stores most norms as their difference from 1.
+        let is_centered =
+            |role: &str| self.config.family.has_delta_net && role.ends_with("_norm") && role != "ssm_norm";
+        match names::role(name) {
+            "ssm_a" => values.iter_mut().for_each(|value| *value = -value.exp()),
+            role if is_centered(role) => values.iter_mut().for_each(|value| *value += 1.0),
+            _ => {}
+        }
+        Ok(values)
+    }
+
+    /// A checkpoint has tensors for each expert, or else one for all of them, with `gate` and `up` joined.
+    fn stack(&mut self, name: &str, count: usize, rows: usize, cols: usize) -> Result<Matrix> {
+        let role = names::role(name);
+        let experts = names::original(&name.replace(&format!("{role}.weight"), "mlp.experts"));
+        let (part, joined) =
+            (role.trim_start_matches("ffn_").trim_end_matches("_exps"), format!("{experts}.gate_up_proj"));
+        let parts = match part {
+            _ if !self.tensors.contains_key(&joined) => {
+                let each =
+                    (0..count).map(|expert| self.take(format!("{experts}.{expert}.{part}_proj.weight"), &[rows, cols]));
+                each.collect::<Result<_>>()?
+            }
+            "down" => vec![self.take(format!("{experts}.down_proj"), &[count, rows, cols])?],
+            _ => {
+                let (both, half) = (self.take(joined, &[count, 2 * rows, cols])?, usize::from(part == "up"));
+                vec![decoder::alternate_rows(&both, rows, half)]
+            }
+        };
+        Ok(self.quantized(name, parts))
     }
 }
 
@@ -139,43 +167,4 @@ fn read_table(file: &OpenFile) -> Result<(Metadata, u64)> {
         return Err(damaged("it is truncated"));
     }
     Ok((table, 8 + length))
-}
-
-/// A matrix in another type. It is read in whole rows.
-struct QuantizingReader {
-    name: String,
-    original: Matrix,
-    kind: TensorType,
-    /// The width of heads whose two halves are to be interleaved: transformers rotates the halves against each other,
-    /// and GGUF's `llama` adjacent pairs.
-    interleave: Option<usize>,
-}
-
-impl QuantizingReader {
-    fn rows(&self, first: usize, count: usize, out: &mut [u8]) -> qwen_run_kernels::Result<()> {
-        let mut values = Vec::with_capacity(count * self.original.cols);
-        for row in first..first + count {
-            let row = self.interleave.map_or(row, |head| row - row % head + row % head / 2 + row % 2 * (head / 2));
-            values.extend(self.original.dequantize_rows(row..row + 1)?);
-        }
-        if !values.iter().all(|value| value.abs() <= half::f16::MAX.to_f32()) {
-            let fault = format!("{} has a value that is not a number or is past F16's range", self.name);
-            return Err(io::Error::new(io::ErrorKind::InvalidData, fault).into());
-        }
-        Ok(Matrix::quantize(self.kind, count, self.original.cols, &values)?.source.read_at(0, out)?)
-    }
-}
-
-impl ReadAt for QuantizingReader {
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let row_bytes = self.original.cols / self.kind.block_size() * self.kind.type_size();
-        assert!(offset.is_multiple_of(row_bytes as u64) && buffer.len().is_multiple_of(row_bytes), "whole rows");
-        let first = (offset / row_bytes as u64) as usize;
-        let tasks = buffer.par_chunks_mut(TASK_ROWS * row_bytes).enumerate();
-        let done = tasks.try_for_each(|(task, out)| self.rows(first + task * TASK_ROWS, out.len() / row_bytes, out));
-        done.map_err(|error| match error {
-            qwen_run_kernels::Error::Read(error) => error,
-            other => io::Error::other(other.to_string()),
-        })
-    }
 }

@@ -5,9 +5,16 @@ use qwen_run_kernels::{Layer, Mixer, RopePairs};
 use super::Family;
 use crate::{Result, decoder::LayerBuilder};
 
-pub(super) const LLAMA: Family =
-    Family { name: "llama", rope_pairs: RopePairs::Adjacent, layer, complete_config: |_| Ok(()) };
+pub(super) const LLAMA: Family = Family {
+    name: "llama",
+    model_type: "llama",
+    has_experts: false,
+    has_delta_net: false,
+    rope_pairs: RopePairs::Adjacent,
+    layer,
+    complete_config: |_| Ok(()),
+};
 
 fn layer(builder: &mut LayerBuilder) -> Result<Layer> {
-    Ok(Layer { mixer: Some(Mixer::Attention(builder.attention()?)), ffn: Some(builder.dense()?) })
+    Ok(Layer { mixer: Some(Mixer::Attention(builder.attention()?)), ffn: Some(builder.feed_forward("ffn_norm")?) })
 }

@@ -2,6 +2,7 @@
 
 mod llama;
 mod qwen3;
+mod qwen35;
 mod smollm3;
 
 use std::fmt;
@@ -9,18 +10,25 @@ use std::fmt;
 use qwen_run_kernels::{Layer, RopePairs};
 use serde_json::{Map, Value};
 
-pub(crate) use self::qwen3::QWEN3;
+pub(crate) use self::qwen3::{QWEN3, QWEN3_MOE};
+pub(crate) use self::qwen35::{QWEN35, QWEN35_MOE};
 use crate::{Result, decoder::LayerBuilder, error::quoted};
 
-const ALL: [&Family; 3] = [&QWEN3, &llama::LLAMA, &smollm3::SMOLLM3];
+const ALL: [&Family; 6] = [&QWEN3, &QWEN3_MOE, &QWEN35, &QWEN35_MOE, &llama::LLAMA, &smollm3::SMOLLM3];
 
 /// The contents of a Hugging Face `config.json`.
 type ConfigJson = Map<String, Value>;
 
 /// An architecture.
 pub struct Family {
-    /// GGUF's `general.architecture`, and the `model_type` of `config.json`.
+    /// GGUF's `general.architecture`.
     pub name: &'static str,
+    /// The `model_type` of `config.json`.
+    model_type: &'static str,
+    /// Whether its files state the sizes of experts.
+    pub(crate) has_experts: bool,
+    /// Whether they state those of a delta net. Such files may also have parts that text does not need.
+    pub(crate) has_delta_net: bool,
     /// Which values RoPE pairs in a GGUF file. Safetensors always pair halves, and are converted to this.
     pub(crate) rope_pairs: RopePairs,
     /// Builds a layer.
@@ -30,12 +38,27 @@ pub struct Family {
 }
 
 impl Family {
-    /// The family with this name, or what is wrong with the name.
+    /// The family with this name in GGUF, or what is wrong with the name.
     pub(crate) fn named(name: &str) -> Result<&'static Self, String> {
-        ALL.into_iter().find(|family| family.name == name).ok_or_else(|| {
-            let known = ALL.map(|family| family.name).join(", ");
-            format!("its architecture is {}; the supported ones are {known}", quoted(name))
+        Self::find(name, |family| family.name)
+    }
+
+    /// The same for a `model_type`. One that ends in `_text` is the text part of the model without that ending.
+    pub(crate) fn of_model_type(name: &str) -> Result<&'static Self, String> {
+        Self::find(name.strip_suffix("_text").unwrap_or(name), |family| family.model_type)
+    }
+
+    fn find(name: &str, name_of: fn(&Self) -> &'static str) -> Result<&'static Self, String> {
+        ALL.into_iter().find(|family| name_of(family) == name).ok_or_else(|| {
+            format!("its architecture is {}; the supported ones are {}", quoted(name), ALL.map(name_of).join(", "))
         })
+    }
+}
+
+/// Gives `key` a value, unless it has one other than null.
+fn set_default(config: &mut ConfigJson, key: &str, value: impl Into<Value>) {
+    if config.get(key).is_none_or(Value::is_null) {
+        config.insert(key.into(), value.into());
     }
 }
 

@@ -1,22 +1,45 @@
-//! Dense Qwen3: Llama with a norm over each query head and each key head.
+//! Qwen3: Llama with a norm over each query head and each key head, dense or with experts.
 
-use qwen_run_kernels::{Attention, Layer, Mixer, QkNorm, RopePairs};
+use qwen_run_kernels::{Attention, Layer, Mixer, RopePairs};
+use serde_json::Value;
 
-use super::{ConfigJson, Family};
+use super::{ConfigJson, Family, set_default};
 use crate::{Result, decoder::LayerBuilder};
 
-pub(crate) const QWEN3: Family = Family { name: "qwen3", rope_pairs: RopePairs::Halves, layer, complete_config };
+pub(crate) const QWEN3: Family = Family {
+    name: "qwen3",
+    model_type: "qwen3",
+    has_experts: false,
+    has_delta_net: false,
+    rope_pairs: RopePairs::Halves,
+    layer,
+    complete_config,
+};
+
+pub(crate) const QWEN3_MOE: Family =
+    Family { name: "qwen3moe", model_type: "qwen3_moe", has_experts: true, complete_config: check_experts, ..QWEN3 };
 
 fn layer(builder: &mut LayerBuilder) -> Result<Layer> {
-    let width = builder.dims.head_dim;
-    let norms = QkNorm { q: builder.vector("attn_q_norm", width)?, k: builder.vector("attn_k_norm", width)? };
-    let attention = Attention { qk_norm: Some(norms), ..builder.attention()? };
-    Ok(Layer { mixer: Some(Mixer::Attention(attention)), ffn: Some(builder.dense()?) })
+    let attention = Attention { qk_norm: builder.qk_norm()?, ..builder.attention()? };
+    Ok(Layer { mixer: Some(Mixer::Attention(attention)), ffn: Some(builder.feed_forward("ffn_norm")?) })
 }
 
 fn complete_config(config: &mut ConfigJson) -> Result<(), String> {
-    if config.get("head_dim").is_none_or(|width| width.is_null()) {
-        config.insert("head_dim".into(), 128.into());
-    }
+    set_default(config, "head_dim", 128);
     Ok(())
+}
+
+fn check_experts(config: &mut ConfigJson) -> Result<(), String> {
+    let dense_layers = config.get("mlp_only_layers").and_then(Value::as_array).map_or(0, Vec::len);
+    let unusual = [
+        ("norm_topk_prob", config.get("norm_topk_prob").is_none_or(|rescales| *rescales != true)),
+        ("decoder_sparse_step", config.get("decoder_sparse_step").is_some_and(|step| *step != 1)),
+        ("mlp_only_layers", dense_layers > 0),
+    ];
+    match unusual.into_iter().find(|(_, is_unusual)| *is_unusual) {
+        Some((key, _)) => {
+            Err(format!("its {key} is not that of Qwen3, which is all that GGUF can record; use another model"))
+        }
+        None => Ok(()),
+    }
 }

@@ -1,12 +1,12 @@
 //! SmolLM3: Llama with no RoPE in every fourth layer.
 
-use qwen_run_kernels::{Attention, Layer, Mixer, RopePairs};
+use qwen_run_kernels::{Attention, Layer, Mixer};
 use serde_json::Value;
 
-use super::{ConfigJson, Family};
+use super::{ConfigJson, Family, llama::LLAMA};
 use crate::{Result, decoder::LayerBuilder};
 
-pub(super) const SMOLLM3: Family = Family { name: "smollm3", rope_pairs: RopePairs::Adjacent, layer, complete_config };
+pub(super) const SMOLLM3: Family = Family { name: "smollm3", model_type: "smollm3", layer, complete_config, ..LLAMA };
 
 /// GGUF has no key for this.
 const NO_ROPE_INTERVAL: usize = 4;
@@ -17,7 +17,7 @@ fn rotates(layer: usize) -> bool {
 
 fn layer(builder: &mut LayerBuilder) -> Result<Layer> {
     let attention = Attention { rotates: rotates(builder.index), ..builder.attention()? };
-    Ok(Layer { mixer: Some(Mixer::Attention(attention)), ffn: Some(builder.dense()?) })
+    Ok(Layer { mixer: Some(Mixer::Attention(attention)), ffn: Some(builder.feed_forward("ffn_norm")?) })
 }
 
 fn complete_config(config: &mut ConfigJson) -> Result<(), String> {

@@ -67,6 +67,11 @@ impl Metadata {
         Ok(bytes.map(|bytes| bytes.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect()))
     }
 
+    pub fn flags(&self, key: &str) -> Result<Option<Vec<bool>>> {
+        let bytes = self.array(key, "a list of booleans", &[ValueType::Bool])?;
+        Ok(bytes.map(|bytes| bytes.into_iter().map(|byte| byte != 0).collect()))
+    }
+
     fn scalar<'a, T>(&'a self, key: &str, wanted: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
         if self.arrays.contains_key(key) {
             return Err(self.mismatch(key, wanted));

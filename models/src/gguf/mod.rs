@@ -6,12 +6,14 @@
 mod file;
 mod metadata;
 mod read;
+mod split;
 mod types;
 mod write;
 
 pub(crate) use file::OpenFile;
 pub(crate) use metadata::Metadata;
 pub(crate) use read::{Header, Tensor};
+pub(crate) use split::read_parts;
 pub(crate) use types::{file_type_name, tensor_type_name};
 pub(crate) use write::{Entries, Planned, write};
 

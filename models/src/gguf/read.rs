@@ -26,6 +26,7 @@ pub(crate) struct Tensor {
     pub kind: TensorType,
     /// Outermost first, the reverse of the file's order.
     pub shape: Vec<usize>,
+    pub file: Arc<OpenFile>,
     /// From the start of the file.
     pub offset: u64,
     pub bytes: u64,
@@ -36,8 +37,8 @@ pub(crate) struct Tensor {
 pub(crate) struct Header {
     pub metadata: Metadata,
     pub tensors: BTreeMap<String, Tensor>,
-    /// The header's own size.
-    pub bytes: u64,
+    /// The file and the size of its header; for a [split](super::split) model, those of each part.
+    pub files: Vec<(Arc<OpenFile>, u64)>,
 }
 
 impl Header {
@@ -61,7 +62,7 @@ impl Header {
         }
         let alignment = metadata.count("general.alignment")?.map_or(DEFAULT_ALIGNMENT, |bytes| bytes as u64);
         parser.place(&mut tensors, alignment)?;
-        Ok(Self { metadata, tensors, bytes: parser.position })
+        Ok(Self { metadata, tensors, files: vec![(file.clone(), parser.position)] })
     }
 }
 
@@ -168,7 +169,7 @@ impl<R: Read> Parser<'_, R> {
             .and_then(|values| (values / block).checked_mul(kind.type_size() as u64))
             .ok_or_else(|| self.damaged(format!("tensor {} has the impossible shape {sizes:?}", quoted(name))))?;
         let shape = sizes.iter().rev().map(|&size| size as usize).collect();
-        Ok(Tensor { kind, shape, offset: self.u64()?, bytes })
+        Ok(Tensor { kind, shape, file: self.file.clone(), offset: self.u64()?, bytes })
     }
 
     /// Makes the offsets absolute, and checks that each tensor has a part of the file to itself.
@@ -185,7 +186,7 @@ impl<R: Read> Parser<'_, R> {
             tensor.offset = tensor.offset.saturating_add(data);
         }
         match end.saturating_add(data) {
-            needed if needed > self.file.size => Err(self.truncated(needed)),
+            needed if end > 0 && needed > self.file.size => Err(self.truncated(needed)),
             _ => Ok(()),
         }
     }

@@ -13,7 +13,7 @@ pub use self::{script::Script, shapes::Shape, templates::TemplateKind};
 use self::{shapes::RandomWeights, vocabulary::Pieces};
 use crate::{Error, Mix, Result, decoder::Weights, export::Export, hyperparameters::Hyperparameters};
 
-/// Writes a Qwen3 of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].
+/// Writes a model of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].
 ///
 /// The vocabulary has under 1,024 tokens, and the rest of the shape's logits are padding.
 pub fn random(path: &Path, shape: &Shape) -> Result<()> {

@@ -144,7 +144,7 @@ impl Script {
             next.iter().for_each(|(follower, probability)| set(follower, axis, CERTAIN + probability.ln()));
         }
 
-        let dims = Dims { layers: 1, hidden, ffn: 256, heads: 2, kv_heads: 1, head_dim: 128, vocab };
+        let dims = Dims { layers: 1, hidden, ffn: 256, heads: 2, kv_heads: 1, vocab, ..Shape::TINY.dims };
         let usual = Shape { dims, tied: false }.hyperparameters();
         let hyperparameters = Hyperparameters { context: self.context.unwrap_or(usual.context), ..usual };
         super::write(path, hyperparameters, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })

@@ -3,6 +3,7 @@
 mod common;
 mod convert;
 #[cfg(feature = "hub")]
+mod families;
 mod hub;
 mod loading;
 mod logits;

@@ -1,5 +1,7 @@
 //! A decoder's hyperparameters as files state them, and their keys in GGUF metadata.
 
+mod layers;
+
 use std::f64::consts::TAU;
 
 use qwen_run_kernels::Rope;
@@ -90,7 +92,7 @@ pub(crate) struct Hyperparameters {
 impl Hyperparameters {
     pub fn config(&self) -> Config {
         let &Self { family, dims, norm_eps, mut context, tied, .. } = self;
-        let mut rope = Rope::new(family.rope_pairs, dims.head_dim, self.rope_base);
+        let mut rope = Rope::new(family.rope_pairs, dims.rope_width, self.rope_base);
         match self.rope_scaling {
             Scaling::None => {}
             Scaling::Linear(factor) => rope.frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
@@ -103,12 +105,8 @@ impl Hyperparameters {
         Config { family, dims, norm_eps, rope, context, tied }
     }
 
-    /// The family of a file that holds one whole model.
+    /// The family of a file that holds a model, or is its first part.
     pub fn family(metadata: &Metadata) -> Result<&'static Family> {
-        if let Some(parts @ 2..) = metadata.index("split.count")? {
-            let remedy = "join them with `llama-gguf-split --merge`, or use a single-file quantization";
-            return Err(metadata.fault(format!("it is one of {parts} parts of a split model; {remedy}")));
-        }
         if metadata.text("general.type")? == Some("adapter") {
             return Err(metadata.fault("it is a LoRA adapter, not a model; merge it into its base model first"));
         }
@@ -121,7 +119,8 @@ impl Hyperparameters {
         let count = |name| metadata.required(&key(name), Metadata::count);
         let (hidden, heads, context) = (count(HIDDEN)?, count(HEADS)?, count(CONTEXT)?);
         let head_dim = metadata.count(&key(KEY_WIDTH))?.unwrap_or(hidden / heads);
-        for name in [VALUE_WIDTH, ROPE_WIDTH] {
+        // Only a family with delta nets turns less than the whole head.
+        for &name in &[VALUE_WIDTH, ROPE_WIDTH][..if family.has_delta_net { 1 } else { 2 }] {
             if let Some(width) = metadata.count(&key(name))?.filter(|&width| width != head_dim) {
                 return Err(
                     metadata.fault(format!("{} is {width}; it must be the head's width, {head_dim}", key(name)))
@@ -131,10 +130,23 @@ impl Hyperparameters {
         let table = tensors.get("token_embd.weight");
         let vocab =
             table.ok_or_else(|| metadata.fault("it has no tensor token_embd.weight; get a whole model"))?.shape[0];
-        let kv_heads = metadata.count(&key(KV_HEADS))?.unwrap_or(heads);
+        let stated = layers::Stated { metadata, family };
+        let layers = stated.layers()?;
+        let dims = Dims {
+            layers,
+            hidden,
+            ffn: stated.ffn()?,
+            heads,
+            kv_heads: stated.kv_heads()?.unwrap_or(heads),
+            head_dim,
+            vocab,
+            rope_width: metadata.count(&key(ROPE_WIDTH))?.unwrap_or(head_dim),
+            experts: family.has_experts.then(|| stated.experts()).transpose()?,
+            delta_net: family.has_delta_net.then(|| stated.delta_net(layers)).transpose()?,
+        };
         Ok(Self {
             family,
-            dims: Dims { layers: count(LAYERS)?, hidden, ffn: count(FFN)?, heads, kv_heads, head_dim, vocab },
+            dims,
             norm_eps: metadata.required(&key(NORM_EPS), Metadata::positive)? as f32,
             rope_base: metadata.positive(&key(ROPE_BASE))?.unwrap_or(10_000.0),
             rope_scaling: read_scaling(metadata, key, context)?,
@@ -146,18 +158,24 @@ impl Hyperparameters {
 
     /// Refuses values that no model has, and that would give meaningless logits or take memory without bound.
     pub fn check(self) -> Result<Self, String> {
-        let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, vocab } = self.dims;
+        let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, vocab, rope_width, experts, delta_net } = self.dims;
+        let (experts, shared) = experts.map_or((1, 1), |it| (it.count, it.shared.unwrap_or(1)));
+        let delta = delta_net.map_or([1; 4], |it| [it.heads.keys, it.heads.values, it.heads.width, it.interval]);
         let (factor, gain) = match self.rope_scaling {
             Scaling::None => (1.0, 1.0),
             Scaling::Linear(factor) => (factor, 1.0),
             Scaling::Yarn(yarn) => (yarn.factor, yarn.extra_gain),
         };
-        let widest = [hidden, ffn, vocab, self.context].into_iter().max().unwrap_or(0);
+        let widest = [hidden, ffn, shared, vocab, self.context].into_iter().max().unwrap_or(0);
         let limits = [
             ("layer count", layers as f64, 1.0..=1024.0),
             ("head count", heads as f64, 1.0..=1024.0),
             ("KV head count", kv_heads as f64, 1.0..=1024.0),
             ("head width", head_dim as f64, 32.0..=256.0),
+            ("RoPE width", rope_width as f64, 32.0..=head_dim as f64),
+            ("expert count", experts as f64, 1.0..=1024.0),
+            ("smallest size of a delta net", delta.into_iter().min().unwrap_or(0) as f64, 1.0..=1024.0),
+            ("largest size of a delta net", delta.into_iter().max().unwrap_or(0) as f64, 1.0..=1024.0),
             ("largest size", widest as f64, 1.0..=f64::from(1 << 24)),
             ("norm epsilon", f64::from(self.norm_eps), 1e-30..=1.0),
             ("RoPE base", self.rope_base, 2.0..=1e12),
@@ -172,13 +190,14 @@ impl Hyperparameters {
 
     pub fn write(&self, entries: &mut Entries) {
         let key = |name: &str| format!("{}.{name}", self.family.name);
-        let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, .. } = self.dims;
+        let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, rope_width, .. } = self.dims;
         entries.text(ARCHITECTURE, self.family.name);
         let sizes = [(LAYERS, layers), (CONTEXT, self.context), (HIDDEN, hidden), (FFN, ffn)];
-        let head_widths = [KEY_WIDTH, VALUE_WIDTH, ROPE_WIDTH].map(|name| (name, head_dim));
+        let head_widths = [(KEY_WIDTH, head_dim), (VALUE_WIDTH, head_dim), (ROPE_WIDTH, rope_width)];
         for (name, count) in sizes.into_iter().chain([(HEADS, heads), (KV_HEADS, kv_heads)]).chain(head_widths) {
             entries.count(&key(name), count);
         }
+        layers::write(&self.dims, key, entries);
         let mut numbers = vec![(NORM_EPS, f64::from(self.norm_eps)), (ROPE_BASE, self.rope_base)];
         match self.rope_scaling {
             Scaling::None => {}
