@@ -155,7 +155,7 @@ fn what_is_missing_is_left_out_unless_it_is_required() {
 fn a_missing_item_moves_none_of_a_tuple_and_is_no_duplicate() {
     let number = json!({"type": "integer"});
     let pair = json!({"anyOf": [{"type": "array", "prefixItems": [number, number]}, {"type": "null"}]});
-    let set = json!({"items": number, "uniqueItems": true, "minItems": 1});
+    let set = json!({"type": "array", "items": number, "uniqueItems": true, "minItems": 1});
     let schema = Schema::new(json!({"properties": {"pair": pair, "set": set}, "required": ["set"]})).unwrap();
     for (answer, expected, required) in [
         (r#"{"pair":[1,null],"set":[null,null,2]}"#, r#"{"pair":[1],"set":[2]}"#, vec![]),
