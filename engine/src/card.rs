@@ -39,6 +39,9 @@ impl ModelCard {
 
 /// What a model can do, in Ollama's words.
 pub fn capabilities(model: &Model) -> crate::Result<Vec<&'static str>> {
+    if model.config().embeds {
+        return Ok(vec!["embedding"]);
+    }
     let abilities = crate::internals::load::abilities(model)?;
     let all = [("completion", true), ("tools", abilities.can_call_tools), ("thinking", abilities.can_think)];
     Ok(all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect())

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use qwen_run_models::Defaults;
 
+use crate::embed::{EmbedJob, Embedder};
 use crate::generate::{Job, Scheduler, Vocabulary};
 use crate::prompt::{Input, Prompter};
 use crate::{EngineBuilder, Error, Message, Request, Result, Role};
@@ -35,6 +36,8 @@ pub struct ModelInfo {
     pub can_think: bool,
     /// Whether it can call tools.
     pub can_call_tools: bool,
+    /// The values in an embedding, if it is an embedding model. Such a model does not generate.
+    pub embedding_width: Option<usize>,
     /// The device's id, such as `cpu` or `cuda:0`.
     pub device: String,
     /// The device's product name.
@@ -56,8 +59,19 @@ pub(crate) struct Loaded {
 struct Shared {
     loaded: Loaded,
     /// Dropped before the worker is joined: that is what ends it.
-    inbox: mpsc::Sender<Job>,
+    inbox: Inbox,
     _worker: Joined,
+}
+
+/// The loop that owns the model.
+pub(crate) enum Worker {
+    Generating(Box<Scheduler>),
+    Embedding(Box<Embedder>),
+}
+
+enum Inbox {
+    Generating(mpsc::Sender<Job>),
+    Embedding(mpsc::Sender<EmbedJob>),
 }
 
 struct Joined(Option<JoinHandle<()>>);
@@ -101,9 +115,18 @@ impl Engine {
         Request::new(self.clone(), Input::Raw(text.into()))
     }
 
-    pub(crate) fn start(loaded: Loaded, scheduler: Scheduler) -> Result<Self> {
-        let (inbox, jobs) = mpsc::channel();
-        let worker = thread::Builder::new().name("qwen-run".into()).spawn(move || scheduler.run(&jobs));
+    pub(crate) fn start(loaded: Loaded, worker: Worker) -> Result<Self> {
+        let thread = thread::Builder::new().name("qwen-run".into());
+        let (inbox, worker) = match worker {
+            Worker::Generating(scheduler) => {
+                let (inbox, jobs) = mpsc::channel();
+                (Inbox::Generating(inbox), thread.spawn(move || scheduler.run(&jobs)))
+            }
+            Worker::Embedding(embedder) => {
+                let (inbox, jobs) = mpsc::channel();
+                (Inbox::Embedding(inbox), thread.spawn(move || embedder.run(&jobs)))
+            }
+        };
         let worker = worker.map_err(|error| Error::Io(format!("cannot start the engine's thread: {error}")))?;
         Ok(Self(Arc::new(Shared { loaded, inbox, _worker: Joined(Some(worker)) })))
     }
@@ -113,7 +136,18 @@ impl Engine {
     }
 
     pub(crate) fn submit(&self, job: Job) -> Result<()> {
-        self.0.inbox.send(job).map_err(|_| stopped())
+        let Inbox::Generating(inbox) = &self.0.inbox else {
+            return Err(Error::Options(format!(
+                "{} is an embedding model; use embed, or a chat model",
+                self.info().name
+            )));
+        };
+        inbox.send(job).map_err(|_| stopped())
+    }
+
+    pub(crate) fn submit_embedding(&self, job: EmbedJob) -> Result<()> {
+        let Inbox::Embedding(inbox) = &self.0.inbox else { return Err(stopped()) };
+        inbox.send(job).map_err(|_| stopped())
     }
 }
 

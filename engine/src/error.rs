@@ -56,6 +56,9 @@ pub enum Error {
     /// The device is absent, too small, wrong in its self-check, or lost.
     #[error("{0}")]
     Device(String),
+    /// A request for embeddings was cancelled. A reply that is cancelled is no error: its finish says so.
+    #[error("the request was cancelled")]
+    Cancelled,
     /// A [`Rule`](crate::Rule) could not decide.
     #[error("{0}")]
     Rule(String),
@@ -67,7 +70,10 @@ pub enum Error {
 impl Error {
     /// Whether the input is wrong, so that trying again unchanged cannot help.
     pub fn is_input(&self) -> bool {
-        !matches!(self, Self::Io(_) | Self::OutOfMemory(_) | Self::Device(_) | Self::Rule(_) | Self::Unusable(_))
+        !matches!(
+            self,
+            Self::Io(_) | Self::OutOfMemory(_) | Self::Device(_) | Self::Cancelled | Self::Rule(_) | Self::Unusable(_)
+        )
     }
 
     pub(crate) fn from_model(error: qwen_run_models::Error) -> Self {

@@ -7,7 +7,8 @@ use qwen_run_kernels::{MAX_OUTPUTS, memory, threads};
 use qwen_run_models::{Fetch, Located, Model};
 
 use crate::device::{self, Placed};
-use crate::engine::Loaded;
+use crate::embed::Embedder;
+use crate::engine::{Loaded, Worker};
 use crate::generate::{Scheduler, Vocabulary};
 use crate::prompt::Prompter;
 use crate::{Device, Engine, Error, ModelInfo, Progress, Result};
@@ -125,17 +126,19 @@ impl EngineBuilder {
             digest: model.digest().map_err(Error::from_model)?,
             context,
             parallel: self.parallel,
-            can_think: prompter.can_think,
-            can_call_tools: prompter.can_call_tools(),
+            can_think: prompter.can_think && !model.config().embeds,
+            can_call_tools: prompter.can_call_tools() && !model.config().embeds,
+            embedding_width: model.config().embeds.then_some(graph.hidden),
             device: device.info().id,
             device_name: device.info().name,
             passed_over,
             load_time: start.elapsed(),
         };
-        Engine::start(
-            Loaded { info, vocabulary, prompter, defaults: located.defaults },
-            Scheduler::new(runner, self.parallel, self.max_cache_bytes),
-        )
+        let worker = match info.embedding_width {
+            Some(_) => Worker::Embedding(Embedder::new(runner, self.max_cache_bytes).into()),
+            None => Worker::Generating(Scheduler::new(runner, self.parallel, self.max_cache_bytes).into()),
+        };
+        Engine::start(Loaded { info, vocabulary, prompter, defaults: located.defaults }, worker)
     }
 
     /// Refuses what is wrong for any model, ahead of a download.

@@ -26,7 +26,7 @@ pub struct OutputHead {
 pub struct Graph {
     /// The width of the residual stream.
     pub hidden: usize,
-    /// The logits in a row, padding included.
+    /// The logits in a row, padding included. An embedding model has the values of its embedding in their place.
     pub vocab: usize,
     /// Added to the mean square in every RMS norm.
     pub norm_eps: f32,
@@ -99,7 +99,8 @@ impl Graph {
         if self.vocab == 0 {
             return Err(Error::Shape("the vocabulary must not be empty".into()));
         }
-        self.expect_matrix(self.embedding, self.vocab, self.hidden)?;
+        let tokens = self.matrices.get(self.embedding.0).map_or(self.vocab, |table| table.rows);
+        self.expect_matrix(self.embedding, tokens, self.hidden)?;
         self.layers.iter().try_for_each(|layer| layer.validate(self))?;
         self.expect_vector(self.head.norm, self.hidden)?;
         self.expect_matrix(self.head.matrix, self.vocab, self.hidden)

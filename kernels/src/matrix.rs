@@ -43,6 +43,11 @@ impl Matrix {
         Ok(Self { kind, rows, cols, source: Arc::new(bytes), offset: 0 })
     }
 
+    /// The identity, in F16.
+    pub fn identity(size: usize) -> Self {
+        Self { kind: TensorType::F16, rows: size, cols: size, source: Arc::new(Identity(size as u64)), offset: 0 }
+    }
+
     /// The stored size of one row.
     pub fn row_bytes(&self) -> usize {
         self.cols / self.kind.block_size() * self.kind.type_size()
@@ -73,6 +78,18 @@ impl Matrix {
         self.read_rows(rows, &mut bytes)?;
         let values = self.kind.from_data(Cow::Borrowed(&bytes)).dequantize(count)?;
         Ok(values.as_slice::<f32>()?.to_vec())
+    }
+}
+
+struct Identity(u64);
+
+impl ReadAt for Identity {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let (one, period) = (half::f16::ONE.to_le_bytes(), 2 * (self.0 + 1));
+        for (byte, at) in buffer.iter_mut().zip(offset..) {
+            *byte = one.get((at % period) as usize).copied().unwrap_or(0);
+        }
+        Ok(())
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Feed<'a> {
 /// A back end with the books of its cache.
 pub struct Runner {
     backend: Box<dyn Backend>,
+    /// The rows of the embedding table.
+    tokens: usize,
     vocab: usize,
     layout: StateLayout,
     /// By kind.
@@ -36,6 +38,7 @@ impl Runner {
         let backend = device.load(graph)?;
         Ok(Self {
             backend,
+            tokens: graph[graph.embedding].rows,
             vocab: graph.vocab,
             layout: StateLayout::new(graph),
             blocks: BlockKind::ALL.map(BlockAllocator::new),
@@ -170,7 +173,7 @@ impl Runner {
         let rows: usize = feeds.iter().map(|feed| feed.tokens.len()).sum();
         let sound = |feed: &Feed<'_>| {
             feed.tokens.len() >= feed.outputs.max(1)
-                && feed.tokens.iter().all(|token| token.index() < self.vocab)
+                && feed.tokens.iter().all(|token| token.index() < self.tokens)
                 && feed.sequence.blocks.first().is_none_or(|block| self.blocks[BlockKind::Kv as usize].owns(block))
         };
         if !(1..=MAX_ROWS).contains(&rows) || !feeds.iter().all(sound) {

@@ -59,7 +59,7 @@ pub struct Recurrence {
 /// A prompt chunk, a decoded token, a draft to verify, or those of several sequences at once.
 ///
 /// Only a [`Runner`](crate::Runner) makes one, so a back end may rely on this: there are 1 to [`MAX_ROWS`] rows, which
-/// the runs cover in order; tokens are below the vocabulary size; a run's table covers exactly its positions with
+/// the runs cover in order; tokens are rows of the embedding table; a run's table covers exactly its positions with
 /// blocks that the cache has; and no other run reads a block that a run writes.
 #[derive(Debug, Default)]
 pub struct Step {

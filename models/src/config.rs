@@ -83,4 +83,6 @@ pub struct Config {
     pub context: usize,
     /// Whether the embedding table is also the output matrix.
     pub tied: bool,
+    /// Whether it gives an embedding in place of logits: the normalized residual stream of a text's last token.
+    pub embeds: bool,
 }

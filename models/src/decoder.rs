@@ -50,8 +50,14 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
     builder.prefix.clear();
     let head = OutputHead {
         norm: builder.vector("output_norm", hidden)?,
-        matrix: if config.tied { embedding } else { builder.matrix("output", vocab, hidden)? },
+        matrix: match config {
+            // So every back end gives embeddings as it gives logits.
+            Config { embeds: true, .. } => builder.add_matrix(Matrix::identity(hidden)),
+            Config { tied: true, .. } => embedding,
+            _ => builder.matrix("output", vocab, hidden)?,
+        },
     };
+    let vocab = builder.matrices[head.matrix.0].rows;
     let (LayerBuilder { matrices, vectors, .. }, rope) = (builder, config.rope.clone());
     Ok(Graph { hidden, vocab, norm_eps: config.norm_eps, rope, matrices, vectors, embedding, layers, head })
 }

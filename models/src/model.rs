@@ -148,11 +148,13 @@ impl Model {
     }
 }
 
-/// Whether a tensor is for images or for predicting further tokens, which files of the Qwen3.5 line may have.
+/// Whether a tensor is for images or for predicting further tokens, which files of the Qwen3.5 line may have, or is
+/// the output matrix of an embedding model.
 fn is_spare(name: &str, header: &Header, config: &Config) -> bool {
     let blocks = header.metadata.count(&format!("{}.block_count", config.family.name)).ok().flatten().unwrap_or(0);
     match name.split('.').collect::<Vec<_>>()[..] {
         ["v" | "mm" | "mtp", ..] => config.family.has_delta_net,
+        ["output", _] => config.embeds,
         ["blk", layer, ..] => layer.parse().is_ok_and(|layer| (config.dims.layers..blocks).contains(&layer)),
         _ => false,
     }

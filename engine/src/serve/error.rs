@@ -101,6 +101,7 @@ impl From<Error> for ApiError {
             Error::PromptTooLong { .. } => Self::bad_request(error).code("context_length_exceeded"),
             Error::TooLarge { .. } => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error).code("request_too_large"),
             Error::OutOfMemory(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error).code(OUT_OF_MEMORY),
+            Error::Cancelled => Self::cancelled(),
             error if error.is_input() => Self::bad_request(error),
             error => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
         }

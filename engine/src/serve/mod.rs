@@ -15,6 +15,7 @@
 // API's module reads it into a `task`, which leases an engine from the `pool` and runs.
 mod builder;
 mod catalog;
+mod embed;
 mod error;
 mod exchange;
 mod field;
@@ -163,6 +164,9 @@ fn routes(server: Arc<Shared>) -> Router {
         .route("/api/pull", queued(ollama::models::pull))
         .route("/api/chat", queued(ollama::chat))
         .route("/api/generate", queued(ollama::generate))
+        .route("/api/embed", queued(embed::ollama))
+        .route("/api/embeddings", queued(embed::ollama_single))
+        .route("/v1/embeddings", queued(embed::openai))
         .route("/v1/models", looked_up(openai::models))
         .route("/v1/models/{*name}", get(openai::model))
         .route("/v1/chat/completions", queued(openai::chat::complete))

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::error::Result;
 use super::field::BodyField;
+use super::pool::KeepAlive;
 
 /// What applies where a request is silent.
 pub struct ReplyDefaults {
@@ -59,6 +60,12 @@ impl<'a> Params<'a> {
         options.tools = self.body.get("tools").items()?.iter().map(tool).collect::<Result<_>>()?;
         options.tool_choice = tool_choice(&self.get("tool_choice"))?;
         Ok(options)
+    }
+
+    pub fn keep_alive(&self) -> Result<Option<KeepAlive>> {
+        let field = self.get("keep_alive");
+        let time = field.value.as_str().map_or_else(|| field.value.to_string(), str::to_owned);
+        (!field.is_absent()).then(|| time.parse().map_err(|why| field.fault(why))).transpose()
     }
 
     pub fn schema(&self, field: &BodyField) -> Result<Format> {

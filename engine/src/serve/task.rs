@@ -29,16 +29,12 @@ pub struct Task {
 impl Task {
     /// Reads what has one name in every API.
     pub fn read(params: &Params, prompt: Input) -> Result<Self> {
-        let keep_alive = params.get("keep_alive");
-        let time = keep_alive.value.as_str().map_or_else(|| keep_alive.value.to_string(), str::to_owned);
         Ok(Self {
             model: params.body.get("model").need()?,
             prompt,
             options: params.common()?,
             think: params::think(&params.get("think"))?,
-            keep_alive: (!keep_alive.is_absent())
-                .then(|| time.parse().map_err(|why| keep_alive.fault(why)))
-                .transpose()?,
+            keep_alive: params.keep_alive()?,
             truncate: params.get("truncate").flag()?,
             warnings: Vec::new(),
         })
@@ -97,7 +93,7 @@ impl<'a> Leased<'a> {
     }
 }
 
-fn failed(lease: &Lease, error: Error) -> ApiError {
+pub fn failed(lease: &Lease, error: Error) -> ApiError {
     if matches!(error, Error::Device(_)) {
         lease.discard();
     }

@@ -111,3 +111,11 @@ def test_grounding_and_review_through_extra_body(openai_client):
     )
     assert reply.sources == {"/n": {"start": 2, "end": 3, "text": "7"}}
     assert (reply.answer_status, reply.choices[0].finish_reason) == ("needs_human_review", "stop")
+
+
+def test_embeddings_are_those_that_ollamas_client_gets(openai_client, ollama_client):
+    asked = {"model": "embedder", "input": ["tea", "森"], "dimensions": 16}
+    expected = ollama_client.embed(**asked).embeddings
+    assert [item.embedding for item in openai_client.embeddings.create(**asked, encoding_format="float").data] == expected
+    assert len(expected[1]) == 16
+    assert len(ollama_client.embeddings(model="embedder", prompt="tea").embedding) == 256

@@ -32,6 +32,11 @@ impl TestModel {
         Self::written(|path| synthetic::random(path, shape).unwrap())
     }
 
+    /// The tiny Qwen3 as an embedding model.
+    pub fn embedder() -> Self {
+        Self::written(|path| synthetic::random_embedder(path, &Shape::TINY).unwrap())
+    }
+
     fn written(write: impl FnOnce(&Path)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("model.gguf");

@@ -4,6 +4,7 @@
 mod common;
 
 mod command;
+mod embeddings;
 mod families;
 mod grounding;
 mod key_order;

@@ -7,6 +7,7 @@ mod common;
 
 mod access;
 mod embedded;
+mod embeddings;
 mod failures;
 mod harness;
 mod limits;

@@ -185,6 +185,6 @@ fn models_are_listed_and_shown() {
     assert!(show("plain").ok()["model_info"]["qwen3.context_length"].is_u64());
     show("absent").assert_refused(404, "not found");
     server.get("/api/chat").assert_refused(405, "GET");
-    server.post("/api/embed", json!({})).assert_refused(404, "/api/embed");
+    server.post("/api/create", json!({})).assert_refused(404, "/api/create");
     assert!(server.loaded().is_empty());
 }

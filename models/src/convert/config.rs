@@ -67,10 +67,15 @@ struct HubDeltaNet {
 }
 
 pub(super) fn read(path: &Path) -> Result<Hyperparameters> {
-    declare(files::read_json(path)?).map_err(|fault| Error::file(path, fault))
+    let pooling = path.with_file_name(super::POOLING);
+    let embeds = pooling.exists();
+    if embeds && files::read_json::<Value>(&pooling)?["pooling_mode_lasttoken"] != true {
+        return Err(Error::file(&pooling, "it does not pool the last token; use Qwen3-Embedding"));
+    }
+    declare(files::read_json(path)?, embeds).map_err(|fault| Error::file(path, fault))
 }
 
-fn declare(mut json: Value) -> Result<Hyperparameters, String> {
+fn declare(mut json: Value, embeds: bool) -> Result<Hyperparameters, String> {
     let family = Family::of_model_type(json["model_type"].as_str().ok_or("it names no model_type")?)?;
     // A model that also reads images has the text part's settings in there, apart from a few of the whole.
     if let Value::Object(text) = json["text_config"].take() {
@@ -132,6 +137,7 @@ fn declare(mut json: Value) -> Result<Hyperparameters, String> {
         rope_scaling: rope.map_or(Ok(Scaling::None), |rope| rope.scaling(context))?,
         context,
         tied: settings.tie_word_embeddings,
+        embeds,
     }
     .check()
 }

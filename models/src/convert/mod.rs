@@ -30,10 +30,12 @@ const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TEMPLATE: &str = "chat_template.jinja";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
+/// Only an embedding model has this, from sentence-transformers.
+const POOLING: &str = "1_Pooling/config.json";
 const WEIGHTS: &str = "model.safetensors";
 
 /// The files beside the weights that a conversion reads, if they are there.
-pub(crate) const SETTINGS: [&str; 5] = [CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOKENIZER, SHARD_INDEX];
+pub(crate) const SETTINGS: [&str; 6] = [CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOKENIZER, SHARD_INDEX, POOLING];
 
 /// A folder that has every file that a conversion needs.
 pub(crate) struct Folder {

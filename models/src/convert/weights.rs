@@ -43,7 +43,10 @@ impl<'a> Safetensors<'a> {
             let file = Arc::new(OpenFile::open(path)?);
             let (table, data) = read_table(&file)?;
             for (name, info) in table.tensors() {
-                let name = name.replace("model.language_model.", "model.");
+                // A checkpoint of the decoder alone, or of one beside a vision model, has other prefixes.
+                let is_bare = ["embed_tokens.", "layers.", "norm."].iter().any(|start| name.starts_with(start));
+                let name =
+                    if is_bare { format!("model.{name}") } else { name.replace("model.language_model.", "model.") };
                 let offset = data + info.data_offsets.0 as u64;
                 let stored = ShardTensor { file: file.clone(), dtype: info.dtype, shape: info.shape.clone(), offset };
                 if tensors.insert(name.clone(), stored).is_some() {

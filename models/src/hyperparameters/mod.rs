@@ -24,6 +24,7 @@ const KV_HEADS: &str = "attention.head_count_kv";
 const KEY_WIDTH: &str = "attention.key_length";
 const VALUE_WIDTH: &str = "attention.value_length";
 const NORM_EPS: &str = "attention.layer_norm_rms_epsilon";
+const POOLING: &str = "pooling_type";
 const ROPE_BASE: &str = "rope.freq_base";
 const ROPE_WIDTH: &str = "rope.dimension_count";
 const SCALING: &str = "rope.scaling.type";
@@ -32,6 +33,9 @@ const TRAINED_CONTEXT: &str = "rope.scaling.original_context_length";
 const EXTRA_GAIN: &str = "rope.scaling.attn_factor";
 const BETA_FAST: &str = "rope.scaling.yarn_beta_fast";
 const BETA_SLOW: &str = "rope.scaling.yarn_beta_slow";
+
+/// The pooling that takes the last token.
+const LAST_TOKEN: usize = 3;
 
 /// How positions are stretched past the context that the model was trained on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,11 +91,12 @@ pub(crate) struct Hyperparameters {
     pub rope_scaling: Scaling,
     pub context: usize,
     pub tied: bool,
+    pub embeds: bool,
 }
 
 impl Hyperparameters {
     pub fn config(&self) -> Config {
-        let &Self { family, dims, norm_eps, mut context, tied, .. } = self;
+        let &Self { family, dims, norm_eps, mut context, tied, embeds, .. } = self;
         let mut rope = Rope::new(family.rope_pairs, dims.rope_width, self.rope_base);
         match self.rope_scaling {
             Scaling::None => {}
@@ -102,7 +107,7 @@ impl Hyperparameters {
                 context = context.max((yarn.factor * yarn.trained_context as f64).min(f64::from(1 << 24)) as usize);
             }
         }
-        Config { family, dims, norm_eps, rope, context, tied }
+        Config { family, dims, norm_eps, rope, context, tied, embeds }
     }
 
     /// The family of a file that holds a model, or is its first part.
@@ -152,6 +157,15 @@ impl Hyperparameters {
             rope_scaling: read_scaling(metadata, key, context)?,
             context,
             tied: !tensors.contains_key("output.weight"),
+            embeds: match metadata.index(&key(POOLING))? {
+                None | Some(0) => false,
+                Some(LAST_TOKEN) => true,
+                Some(_) => {
+                    return Err(
+                        metadata.fault("it is a reranker, or pools all tokens; use a chat model or Qwen3-Embedding")
+                    );
+                }
+            },
         })
         .and_then(|declared| declared.check().map_err(|fault| metadata.fault(fault)))
     }
@@ -196,6 +210,9 @@ impl Hyperparameters {
         let head_widths = [(KEY_WIDTH, head_dim), (VALUE_WIDTH, head_dim), (ROPE_WIDTH, rope_width)];
         for (name, count) in sizes.into_iter().chain([(HEADS, heads), (KV_HEADS, kv_heads)]).chain(head_widths) {
             entries.count(&key(name), count);
+        }
+        if self.embeds {
+            entries.count(&key(POOLING), LAST_TOKEN);
         }
         layers::write(&self.dims, key, entries);
         let mut numbers = vec![(NORM_EPS, f64::from(self.norm_eps)), (ROPE_BASE, self.rope_base)];

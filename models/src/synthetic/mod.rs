@@ -17,13 +17,22 @@ use crate::{Error, Mix, Result, decoder::Weights, export::Export, hyperparameter
 ///
 /// The vocabulary has under 1,024 tokens, and the rest of the shape's logits are padding.
 pub fn random(path: &Path, shape: &Shape) -> Result<()> {
+    write_random(path, shape, shape.hyperparameters())
+}
+
+/// The same as an embedding model.
+pub fn random_embedder(path: &Path, shape: &Shape) -> Result<()> {
+    write_random(path, shape, Hyperparameters { embeds: true, ..shape.hyperparameters() })
+}
+
+fn write_random(path: &Path, shape: &Shape, hyperparameters: Hyperparameters) -> Result<()> {
     let pieces = Pieces::common();
     if shape.dims.vocab < pieces.len() {
         return Err(Error::file(path, format!("a synthetic model needs at least {} logits", pieces.len())));
     }
     let config = shape.config();
     let mut weights = RandomWeights::new(&config, Mix::Q4KM);
-    write(path, shape.hyperparameters(), Mix::Q4KM, &pieces, &TemplateKind::Hybrid, &mut weights)
+    write(path, hyperparameters, Mix::Q4KM, &pieces, &TemplateKind::Hybrid, &mut weights)
 }
 
 fn write(

@@ -19,7 +19,7 @@ const MAX_TOKENS: u64 = 262_144;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Use random weights in a Qwen3 shape, which need no files: tiny, 0.6b, 1.7b, 4b, 8b, 14b or 32b
+    /// Use random weights in a Qwen shape, which need no files: tiny, 0.6b, 1.7b, 4b, 8b, 14b, 32b, 30b-a3b or 3.5-2b
     #[arg(long, value_name = "SIZE", value_parser = known_size)]
     synthetic: Option<String>,
     /// Tokens in the timed prompt; 0 leaves it out

@@ -6,6 +6,7 @@ mod bench;
 mod chat;
 mod check;
 mod doctor;
+mod embed;
 mod evidence;
 mod exit;
 mod explain;
@@ -42,6 +43,8 @@ enum Command {
     /// Answer every record of a file, one report a line; run it again to resume
     Batch(Box<batch::Args>),
     Check(check::Args),
+    /// Print an embedding of each text, as one JSON array a line
+    Embed(embed::Args),
     /// Serve Ollama's and OpenAI's HTTP APIs
     #[cfg(feature = "serve")]
     Serve(serve::Args),
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         None => refuse_misplaced_command(&cli.ask).and_then(|()| ask::run(cli.ask)),
         Some(Command::Batch(args)) => batch::run(*args),
         Some(Command::Check(args)) => check::run(args),
+        Some(Command::Embed(args)) => embed::run(args),
         #[cfg(feature = "serve")]
         Some(Command::Serve(args)) => serve::run(args),
         Some(Command::Pull(args)) => store::pull(args),

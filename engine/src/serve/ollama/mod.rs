@@ -118,8 +118,6 @@ fn add_calls(object: &mut Value, calls: &[ToolCall]) {
 }
 
 fn concluded(mut object: Value, completion: &Completion) -> Value {
-    // Clients divide by these, so none is 0.
-    let nanoseconds = |time: Duration| Value::from((time.as_nanos() as u64).max(1));
     let from_ms = |ms: f64| nanoseconds(Duration::from_secs_f64(ms / 1e3));
     object["done"] = true.into();
     object["done_reason"] = if completion.is_cut() { "length" } else { "stop" }.into();
@@ -132,6 +130,11 @@ fn concluded(mut object: Value, completion: &Completion) -> Value {
     object["eval_duration"] = from_ms(completion.answer.timings.decode_ms);
     completion.annotate(&mut object);
     object
+}
+
+/// Clients divide by durations, so none is 0.
+pub fn nanoseconds(time: Duration) -> Value {
+    (time.as_nanos() as u64).max(1).into()
 }
 
 fn timestamp(time: SystemTime) -> String {
