@@ -6,11 +6,12 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use llguidance::derivre::RegexAst;
 use serde_json::{Value, json};
 
-use crate::constraint::rules::{Grammar, Lexeme, Role, Rule, Rules};
+use crate::call::CallSyntax;
+use crate::constraint::rules::{Grammar, Lexeme, Role};
 use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack, rehearse};
 use crate::ground::{Grounding, Source};
 use crate::schema::{self, Schema};
-use crate::{DateOrder, KeyOrder};
+use crate::{DateOrder, KeyOrder, ToolCall};
 
 /// The limit on a pattern, a grammar, or all choices together.
 const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -34,7 +35,7 @@ struct Inner {
 enum Kind {
     Json,
     Schema(Schema),
-    ToolCall(Vec<(String, Schema)>),
+    ToolCall(CallSyntax, Vec<(String, Schema)>),
     Regex,
     Choice(Arc<[String]>),
     Lark,
@@ -93,24 +94,12 @@ impl Format {
 
     /// The text between `<tool_call>` and `</tool_call>`: one of `tools` by name, with arguments that fit its schema.
     #[doc(hidden)]
-    pub(crate) fn tool_call(tools: &[(impl AsRef<str>, Schema)]) -> Result<Self, FormatError> {
+    pub(crate) fn tool_call(syntax: CallSyntax, tools: &[(impl AsRef<str>, Schema)]) -> Result<Self, FormatError> {
         let tools: Vec<(String, Schema)> = tools.iter().map(|(name, of)| (name.as_ref().into(), of.clone())).collect();
-        let mut rules = Rules::default();
-        let end = rules.add(Rule::Lexeme(Lexeme::literal("}\n".into())));
-        let mut calls = Vec::new();
-        for (index, (name, arguments)) in tools.iter().enumerate() {
-            if tools[..index].iter().any(|(other, _)| other == name) {
-                return Err(FormatError::grammar(format!("two tools are named {name:?}; rename one")));
-            }
-            let head = Lexeme::literal(format!("\n{{\"name\": {}, \"arguments\": ", json!(name)));
-            let head = rules.add(Rule::Lexeme(head));
-            calls.extend(arguments.program().language.grammar().map(|grammar| vec![head, rules.include(grammar), end]));
-        }
-        let start = rules.choice(calls);
-        let grammar = rules.finish(start).ok_or_else(|| FormatError::grammar("a tool call needs at least one tool"))?;
+        let language = syntax.language(&tools)?;
         let digests: Vec<_> = tools.iter().map(|(name, arguments)| (name, arguments.digest())).collect();
-        let identity = json!(["tools", digests]);
-        Self::compile(Kind::ToolCall(tools), identity, || Ok(Language::Json(Arc::new(grammar))))
+        let identity = json!(["tools", format!("{syntax:?}"), digests]);
+        Self::compile(Kind::ToolCall(syntax, tools), identity, || Ok(language))
     }
 
     fn compile(
@@ -221,7 +210,7 @@ impl Format {
 
     /// Whether answers are JSON, with or without a schema.
     pub fn is_json(&self) -> bool {
-        matches!(self.0.kind, Kind::Json | Kind::Schema(_) | Kind::ToolCall(_))
+        matches!(self.0.kind, Kind::Json | Kind::Schema(_) | Kind::ToolCall(..))
     }
 
     /// A SHA-256 digest in hexadecimal that identifies the format and its options.
@@ -252,10 +241,18 @@ impl Format {
             Kind::Json if parse()?.is_object() => Ok(()),
             Kind::Json => Err(Violation::Schema("it is not a JSON object".into())),
             Kind::Schema(schema) => schema.validate(&parse()?).map_err(Violation::Schema),
-            Kind::ToolCall(tools) => validate_call(tools, &parse()?).map_err(Violation::Schema),
+            Kind::ToolCall(..) => self.read_call(text).map(drop),
             Kind::Regex => matches("the pattern"),
             Kind::Choice(_) => matches("any of the choices"),
             Kind::Lark => matches("the grammar"),
+        }
+    }
+
+    /// The call that `text` makes, if it is a valid one of this format's.
+    pub(crate) fn read_call(&self, text: &str) -> Result<ToolCall, Violation> {
+        match &self.0.kind {
+            Kind::ToolCall(syntax, tools) => syntax.read(tools, text),
+            _ => Err(Violation::Schema("no tools are offered".into())),
         }
     }
 
@@ -263,13 +260,6 @@ impl Format {
     pub fn can_produce(&self, text: &str) -> bool {
         self.program().can_produce(text)
     }
-}
-
-fn validate_call(tools: &[(String, Schema)], call: &Value) -> Result<(), String> {
-    let name = &call["name"];
-    let (_, schema) = tools.iter().find(|(tool, _)| name == tool).ok_or(format!("there is no tool named {name}"))?;
-    let arguments = call.get("arguments").ok_or(format!("the call of {name} has no arguments"))?;
-    schema.validate(arguments).map_err(|reason| format!("in the arguments of {name}: {reason}"))
 }
 
 impl From<Schema> for Format {

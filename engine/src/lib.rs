@@ -23,6 +23,7 @@
 
 #[cfg(feature = "batch")]
 pub mod batch;
+mod call;
 mod cancel;
 mod card;
 mod constraint;

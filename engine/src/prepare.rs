@@ -80,7 +80,7 @@ impl Prepared {
 
         let answer = answer_format(input, &options)?;
         warnings.extend(answer.iter().filter_map(Format::grounding).flat_map(|it| it.warnings()).cloned());
-        let calls = tool::calls(&options)?;
+        let calls = tool::calls(&options, model.prompter.call_syntax)?;
         let formats = Formats { answer, calls: calls.as_ref().map(|calls| calls.format.clone()) };
         let masked = formats.answer.as_ref().filter(|_| options.mask);
         let scoring = match options.logprobs {
@@ -146,6 +146,9 @@ fn answer_format(input: &Input, options: &Options) -> Result<Option<Format>> {
 
 fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
     let name = &model.info.name;
+    if matches!(input, Input::Chat(_)) && model.prompter.template().is_none() {
+        return Err(lacks_template(name));
+    }
     let fault = match input {
         _ if options.think == Think::On && !model.info.can_think => {
             format!("{name} cannot think; set thinking to auto or off")
@@ -161,4 +164,13 @@ fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::Options(fault))
+}
+
+/// Ollama builds some models' prompts in its own code, so its files need no template.
+fn lacks_template(name: &str) -> Error {
+    let other = match qwen_run_models::repository_of(name) {
+        Some(repository) => format!("name {repository} in its place"),
+        None => "use an instruction-tuned model's GGUF file from Hugging Face".into(),
+    };
+    Error::Model(format!("the file of {name} has no chat template; {other}, or write a raw prompt"))
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{ChatTemplate, Conversation, Prompt, TokenKind};
+use serde_json::json;
 
+use crate::call::CallSyntax;
 use crate::constraint::REFUSAL_PROMPT;
 use crate::generate::{Phase, Vocabulary};
 use crate::{Error, Format, Message, Options, Result, Role, Think};
@@ -59,6 +61,9 @@ pub struct Prompter {
     pub can_think: bool,
     /// Whether the template has a system text of its own, which a system message would replace.
     has_default_system: bool,
+    /// Whether the template refuses a second system message.
+    has_one_system: bool,
+    pub call_syntax: CallSyntax,
 }
 
 /// How a prompt ends.
@@ -71,18 +76,40 @@ enum Ending {
 
 impl Prompter {
     pub fn new(vocabulary: Arc<Vocabulary>, template: Option<ChatTemplate>) -> Self {
-        let mut prompter =
-            Self { can_think: vocabulary.think.is_some(), has_default_system: false, vocabulary, template };
+        let mut prompter = Self {
+            can_think: vocabulary.think.is_some(),
+            has_default_system: false,
+            has_one_system: false,
+            call_syntax: CallSyntax::Json,
+            vocabulary,
+            template,
+        };
         let question = Message::new(Role::User, "?");
         if let Ok(prompt) = prompter.chat(std::slice::from_ref(&question), &[], Some(false)) {
             prompter.can_think &= prompter.allows_thought(&prompt.tokens);
         }
         let plain = prompter.chat(std::slice::from_ref(&question), &[], None);
-        let instructed = prompter.chat(&[Message::new(Role::System, "!"), question], &[], None);
+        let turns = [Message::new(Role::System, "!"), Message::new(Role::System, "!"), question];
+        let instructed = prompter.chat(&turns[1..], &[], None);
+        prompter.has_one_system = instructed.is_ok() && prompter.chat(&turns, &[], None).is_err();
         if let (Ok(plain), Ok(instructed)) = (plain, instructed) {
             prompter.has_default_system = plain.text.split_whitespace().any(|word| !instructed.text.contains(word));
         }
+        prompter.call_syntax = prompter.find_call_syntax();
         prompter
+    }
+
+    /// Has the template print a call, since its source may have more forms than it uses.
+    fn find_call_syntax(&self) -> CallSyntax {
+        let (call, mut calling) = (CallSyntax::sample(), Message::new(Role::Assistant, ""));
+        let parameters = json!({ "type": "object", "properties": {} });
+        let function = json!({ "name": call.name, "description": "", "parameters": parameters });
+        calling.tool_calls.push(call);
+        let turns = [Message::new(Role::User, "?"), calling, Message::new(Role::Tool, "!")];
+        match self.chat(&turns, &[json!({ "type": "function", "function": function })], None) {
+            Ok(prompt) => CallSyntax::shown_by(&prompt.text),
+            Err(_) => CallSyntax::shown_by(self.template().map_or("", ChatTemplate::source)),
+        }
     }
 
     /// Judges the template by a prompt that asks for no thinking.
@@ -102,7 +129,7 @@ impl Prompter {
         self.template.as_ref()
     }
 
-    /// Whether the model knows Qwen3's tool calls.
+    /// Whether the model knows Qwen's tool calls.
     pub fn can_call_tools(&self) -> bool {
         self.vocabulary.call.is_some()
             && self.template().is_some_and(|template| template.source().contains("<tool_call>"))
@@ -118,7 +145,13 @@ impl Prompter {
             Input::Chat(messages) => {
                 let tools: Vec<_> = options.tools.iter().map(|tool| tool.definition().clone()).collect();
                 let enable_thinking = (think != Think::Auto).then_some(think == Think::On);
-                self.chat(&with_instructions(messages, options, self.has_default_system), &tools, enable_thinking)?
+                let mut calls = messages.iter().flat_map(|message| &message.tool_calls);
+                calls.try_for_each(|call| self.call_syntax.check_shown(call)).map_err(Error::Options)?;
+                let mut messages = with_instructions(messages, options, self.has_default_system);
+                if self.has_one_system {
+                    join_system_messages(&mut messages);
+                }
+                self.chat(&messages, &tools, enable_thinking)?
             }
         };
         let phase = match (self.ending(&prompt.tokens), think) {
@@ -135,9 +168,7 @@ impl Prompter {
     }
 
     fn chat(&self, messages: &[Message], tools: &[serde_json::Value], enable_thinking: Option<bool>) -> Result<Prompt> {
-        let template = self.template().ok_or_else(|| {
-            Error::Model("the model has no chat template; use an instruction-tuned model, or a raw prompt".into())
-        })?;
+        let template = self.template().ok_or_else(|| Error::Model("the model has no chat template".into()))?;
         let conversation = Conversation { messages, tools, enable_thinking };
         template.render(&self.vocabulary.tokenizer, &conversation).map_err(Error::from_model)
     }
@@ -187,4 +218,13 @@ fn with_instructions(messages: &[Message], options: &Options, in_user_turn: bool
     parts.splice(..0, system);
     let first = (!parts.is_empty()).then(|| Message::new(Role::System, parts.join("\n\n")));
     first.into_iter().chain(rest).collect()
+}
+
+/// Makes one of the system messages at the start of a conversation.
+fn join_system_messages(messages: &mut Vec<Message>) {
+    let count = messages.iter().take_while(|message| message.role == Role::System).count();
+    if count > 1 {
+        let texts: Vec<String> = messages.drain(..count).map(|message| message.content).collect();
+        messages.insert(0, Message::new(Role::System, texts.join("\n\n")));
+    }
 }

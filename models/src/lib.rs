@@ -26,6 +26,7 @@ mod tokenizer;
 pub use config::{Config, DeltaDims, Dims, ExpertDims};
 pub use error::{Error, Result};
 pub use family::Family;
+pub use locate::repository_of;
 pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, Stores, installed, locate, locate_named};
 pub use mix::Mix;
 pub use model::{Model, Summary};

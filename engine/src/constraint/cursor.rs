@@ -18,14 +18,24 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn new(program: Arc<Program>, parser: Parser) -> Self {
-        let place = if matches!(program.language, Language::Json(_)) { Place::BeforeValue } else { Place::Prose };
-        let mut cursor = Self { program, parser, scanner: Scanner::new(place) };
+        let scanner = match program.language {
+            Language::Json(_) => Scanner::new(Place::BeforeValue),
+            Language::Xml(_) => Scanner::of_tags(),
+            Language::Text(_) | Language::Lark(_) => Scanner::new(Place::Prose),
+        };
+        let mut cursor = Self { program, parser, scanner };
         cursor.refuel();
         cursor
     }
 
     pub fn text(&self) -> &[u8] {
         self.scanner.text()
+    }
+
+    /// The scanner's place, unless it is following a value that only looks like JSON.
+    pub fn place(&mut self) -> Place {
+        let is_unquoted = self.scanner.is_in_parameter() && self.probe(|probe| probe.is_unquoted());
+        if is_unquoted { Place::Unquoted } else { self.scanner.place() }
     }
 
     /// The lexer's allowance of work is renewed only by a mask, so compute an empty one.
@@ -95,34 +105,37 @@ impl Cursor {
 
     /// Tries bytes without committing to them, which is far cheaper than pushing and truncating.
     pub fn probe<T>(&mut self, explore: impl FnOnce(&mut Probe) -> T) -> T {
-        let (keys, scanner) = (self.program.keys(), &mut self.scanner);
+        let (program, scanner) = (&*self.program, &mut self.scanner);
         self.parser.with_recognizer(|parser| {
             parser.trie_started("probe");
-            let result = explore(&mut Probe { parser: &mut *parser, scanner, keys });
+            let result = explore(&mut Probe { parser: &mut *parser, scanner, program, keys: program.keys() });
             parser.trie_finished();
             result
         })
     }
 }
 
-pub(super) struct Probe<'a> {
-    parser: &'a mut dyn Recognizer,
+pub(super) struct Probe<'a, 'b> {
+    parser: &'a mut ParserRecognizer<'b>,
     scanner: &'a mut Scanner,
+    program: &'a Program,
     keys: Keys,
 }
 
-impl Probe<'_> {
+impl Probe<'_, '_> {
     fn admits(&mut self, bytes: &[u8]) -> bool {
         self.admits_within(bytes, Members::MAX_KEY_BYTES)
     }
 
     /// Past `lookahead` bytes shared with an earlier key, we stop looking for another way to finish the key.
     fn admits_within(&mut self, bytes: &[u8], lookahead: usize) -> bool {
-        let parsed = bytes.iter().take_while(|&&byte| self.parser.try_push_byte(byte)).count();
-        let start = self.scanner.text().len();
-        let admitted = parsed == bytes.len()
-            && (self.keys == Keys::Declared || self.scan(bytes))
-            && (!self.may_run_out() || lookahead == 0 || self.has_unused_key(lookahead - 1));
+        let (start, mut parsed) = (self.scanner.text().len(), 0);
+        let admitted =
+            bytes.iter().all(|&byte| {
+                let is_parsed = self.parser.try_push_byte(byte);
+                parsed += usize::from(is_parsed);
+                is_parsed && (self.keys == Keys::Declared || self.scan(&[byte]) || self.is_unquoted())
+            }) && (!self.may_run_out() || lookahead == 0 || self.is_unquoted() || self.has_unused_key(lookahead - 1));
         self.scanner.truncate(start);
         self.parser.pop_bytes(parsed);
         admitted
@@ -133,7 +146,7 @@ impl Probe<'_> {
         let start = self.scanner.text().len();
         let (distinct, may_run_out) = (self.scan(bytes), self.may_run_out());
         self.scanner.truncate(start);
-        distinct && (!may_run_out || self.admits(bytes))
+        (distinct && !may_run_out) || self.admits(bytes)
     }
 
     fn scan(&mut self, bytes: &[u8]) -> bool {
@@ -143,6 +156,11 @@ impl Probe<'_> {
         })
     }
 
+    /// Whether this is in an unquoted value, which has no keys whatever it looks like.
+    fn is_unquoted(&self) -> bool {
+        self.scanner.is_in_parameter() && self.program.are_unquoted(self.parser).any(|is_unquoted| is_unquoted)
+    }
+
     fn may_run_out(&self) -> bool {
         self.keys == Keys::Limited && self.scanner.rivals().next().is_some()
     }
@@ -150,7 +168,8 @@ impl Probe<'_> {
     fn has_unused_key(&mut self, lookahead: usize) -> bool {
         match self.scanner.place() {
             // The fixed text around a tool's arguments has a blank before its key.
-            Place::BeforeKey => self.admits_within(b"\"", lookahead) || self.admits_within(b" \"", lookahead),
+            Place::BeforeKey => ["\"", " \"", "<"].iter().any(|start| self.admits_within(start.as_bytes(), lookahead)),
+            Place::InTag if self.admits_within(b"\n", lookahead) => true,
             _ => (b' '..=u8::MAX).any(|byte| self.admits_within(&[byte], lookahead)),
         }
     }

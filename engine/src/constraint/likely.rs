@@ -12,19 +12,21 @@ const SAMPLE_BYTES: usize = 256;
 
 /// Pushes the guess onto the cursor.
 pub(super) fn extend(cursor: &mut Cursor, answer: &[u8]) -> Result<(), FormatError> {
-    let Language::Json(grammar) = cursor.program.language.clone() else { return Ok(()) };
+    let (Language::Json(grammar) | Language::Xml(grammar)) = cursor.program.language.clone() else { return Ok(()) };
     let spacing = Spacing::of(&answer[..answer.len().min(SAMPLE_BYTES)]);
     let end = cursor.text().len() + MAX_GUESS_BYTES;
     while cursor.text().len() < end
         && let Some(piece) = next_piece(cursor, &grammar.rules)
     {
-        let spaced = [spacing.before(&cursor.scanner, piece[0]), piece.clone()].concat();
+        let is_spaced = !matches!(cursor.place(), Place::InTag | Place::Unquoted);
+        let gap = if is_spaced { spacing.before(&cursor.scanner, piece[0]) } else { Vec::new() };
+        let spaced = [gap, piece.clone()].concat();
         if !cursor.push(&spaced)? && !cursor.push(&piece)? {
             break;
         }
     }
     // The blank before a number is a token of its own.
-    if cursor.scanner.place() == Place::BeforeValue && !cursor.next_bytes(b'0'..=b'9', 1).is_empty() {
+    if cursor.place() == Place::BeforeValue && !cursor.next_bytes(b'0'..=b'9', 1).is_empty() {
         cursor.push(&spacing.before(&cursor.scanner, b'0'))?;
     }
     Ok(())
@@ -32,10 +34,10 @@ pub(super) fn extend(cursor: &mut Cursor, answer: &[u8]) -> Result<(), FormatErr
 
 /// The next text that is not spacing; never empty.
 fn next_piece(cursor: &mut Cursor, rules: &Rules) -> Option<Vec<u8>> {
-    let place = cursor.scanner.place();
+    let place = cursor.place();
     let guess = match place {
         Place::Prose => return None,
-        Place::BeforeKey | Place::InKey(_) => next_key(cursor, rules, b""),
+        Place::BeforeKey | Place::InKey(_) | Place::InTag => next_key(cursor, rules, b""),
         Place::AfterValue | Place::InScalar if cursor.scanner.bracket() == Some(b'{') => {
             // A blank after a value is nearly always the line break before a closing brace.
             let closing = cursor.text().last().is_some_and(u8::is_ascii_whitespace);
@@ -44,7 +46,11 @@ fn next_piece(cursor: &mut Cursor, rules: &Rules) -> Option<Vec<u8>> {
         }
         _ => None,
     };
-    let lowest = if matches!(place, Place::InKey(_) | Place::InString(_)) { b' ' } else { b'!' };
+    let lowest = match place {
+        Place::InTag | Place::Unquoted => 0,
+        Place::InKey(_) | Place::InString(_) => b' ',
+        _ => b'!',
+    };
     guess.or_else(|| cursor.only_byte(lowest..=u8::MAX).map(|byte| vec![byte]))
 }
 

@@ -14,6 +14,7 @@ mod program;
 mod rehearse;
 pub(crate) mod rules;
 pub(crate) mod scanner;
+pub(crate) mod tags;
 #[cfg(test)]
 pub(crate) mod tests;
 mod token_index;

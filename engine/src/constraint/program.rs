@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
 use llguidance::derivre::RegexAst;
 use llguidance::earley::lexerspec::{LexemeIdx, LexerSpec};
-use llguidance::earley::{self, ParamCond, ParamExpr, ParamRef, ParamValue, Parser, SymIdx, SymbolProps};
+use llguidance::earley::{
+    self, ParamCond, ParamExpr, ParamRef, ParamValue, Parser, ParserRecognizer, SymIdx, SymbolProps,
+};
 use llguidance::toktrie::{ApproximateTokEnv, INVALID_TOKEN, TokEnv, TokRxInfo, TokTrie};
 
 use super::FormatError;
@@ -46,6 +48,8 @@ pub(super) fn limits(grammar: Option<&Grammar>) -> ParserLimits {
 pub(crate) enum Language {
     /// Every text is JSON.
     Json(Arc<Grammar>),
+    /// Every text is a tool call in [tags](super::tags), whose arrays and objects are JSON.
+    Xml(Arc<Grammar>),
     /// A single lexeme.
     Text(Arc<Grammar>),
     Lark(Arc<str>),
@@ -54,7 +58,7 @@ pub(crate) enum Language {
 impl Language {
     pub(crate) fn grammar(&self) -> Option<&Grammar> {
         match self {
-            Self::Json(grammar) | Self::Text(grammar) => Some(grammar),
+            Self::Json(grammar) | Self::Xml(grammar) | Self::Text(grammar) => Some(grammar),
             Self::Lark(_) => None,
         }
     }
@@ -77,6 +81,7 @@ pub(crate) struct Program {
     /// By lexeme.
     pub(super) breadths: Vec<Breadth>,
     pub(super) roles: Vec<Role>,
+    unquoted: Vec<bool>,
 }
 
 impl Program {
@@ -88,7 +93,7 @@ impl Program {
     /// Recursive, and may panic: call it on the deep stack.
     pub(crate) fn new(language: Language, may_refuse: bool) -> Result<Self, FormatError> {
         let mut lowered = match &language {
-            Language::Json(grammar) | Language::Text(grammar) => Lowered::of_rules(grammar)?,
+            Language::Json(grammar) | Language::Xml(grammar) | Language::Text(grammar) => Lowered::of_rules(grammar)?,
             Language::Lark(text) => Lowered::of_lark(text)?,
         };
         if may_refuse {
@@ -102,22 +107,29 @@ impl Program {
 
         let mut breadths = vec![Breadth::Narrow; lexer.lexemes.len()];
         let mut roles = vec![Role::Syntax; lexer.lexemes.len()];
+        let mut unquoted = vec![false; lexer.lexemes.len()];
         if let Some(grammar) = language.grammar() {
             for (rule, index) in grammar.rules.iter().zip(&lexemes) {
                 if let (Rule::Lexeme(lexeme), Some(index)) = (rule, index) {
                     breadths[index.as_usize()] = lexeme.breadth;
                     roles[index.as_usize()] = roles[index.as_usize()].max(lexeme.role);
+                    unquoted[index.as_usize()] = lexeme.is_unquoted;
                 }
             }
         }
         let limits = limits(language.grammar());
         let compiled = grammar.compile(lexer, &limits).map_err(too_complex)?;
         let parser = Parser::new(NO_VOCABULARY.clone(), Arc::new(compiled), limits, Arc::default());
-        Ok(Self { language, parser: parser.map_err(too_complex)?, lexemes, breadths, roles })
+        Ok(Self { language, parser: parser.map_err(too_complex)?, lexemes, breadths, roles, unquoted })
     }
 
     pub(super) fn keys(&self) -> Keys {
         self.language.grammar().map_or(Keys::Declared, |grammar| grammar.rules.keys)
+    }
+
+    /// For each lexeme that the parser may be in, whether it is an unquoted value.
+    pub(super) fn are_unquoted(&self, parser: &ParserRecognizer<'_>) -> impl Iterator<Item = bool> {
+        parser.lexer().possible_lexemes(parser.lexer_state()).iter().map(|lexeme| self.unquoted[lexeme.as_usize()])
     }
 
     /// Whether no text at all fits.

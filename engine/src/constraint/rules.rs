@@ -16,12 +16,13 @@ impl RuleId {
     }
 }
 
-/// How a lexeme treats text that needs no JSON escape. The wide kinds get their masks from tables.
+/// How a lexeme treats text that needs no JSON escape. The wide kinds get their masks from tables, between their
+/// quotes or, if they have none, on a line that cannot become a closing tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Breadth {
-    /// Between its quotes, any such text may follow.
+    /// Any such text may follow.
     Open,
-    /// Between its quotes, only the number of characters matters.
+    /// Only the number of characters matters.
     Counted,
     Narrow,
 }
@@ -66,11 +67,13 @@ pub(crate) struct Lexeme {
     /// About the length of its shortest text.
     pub cost: u64,
     pub role: Role,
+    /// Whether it is a parameter's value up to the end of its closing [tag](super::tags).
+    pub is_unquoted: bool,
 }
 
 impl Lexeme {
     pub fn narrow(regex: RegexAst, cost: u64) -> Self {
-        Self { regex, breadth: Breadth::Narrow, cost, role: Role::Syntax }
+        Self { regex, breadth: Breadth::Narrow, cost, role: Role::Syntax, is_unquoted: false }
     }
 
     pub fn literal(text: String) -> Self {

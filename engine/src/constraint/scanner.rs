@@ -1,4 +1,10 @@
 //! Knows where in a JSON text each byte falls. It trusts the grammar for syntax, and can be cut back to any length.
+//!
+//! In a call that is written in [tags], each tag's line counts as a key. A parameter's value is followed as if it were
+//! JSON, because only the grammar knows whether it is.
+
+use super::tags::{self, PARAMETER, PARAMETER_END};
+use crate::pointer::child;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -10,6 +16,10 @@ pub(crate) enum Place {
     InScalar,
     InKey(Escape),
     InString(Escape),
+    /// In the line of a tag that is not a parameter's closing one.
+    InTag,
+    /// In a parameter's value that is not an array or an object. Only the cursor can tell.
+    Unquoted,
     /// The text is not JSON.
     Prose,
 }
@@ -32,6 +42,17 @@ impl Escape {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Tags {
+    Absent,
+    Outside,
+    /// In a value or its closing tag: the line break of its opening tag, and the start of this line.
+    InParameter {
+        key_end: u32,
+        line: u32,
+    },
+}
+
 /// Offsets into the text link each state to earlier ones, in place of a stack.
 #[derive(Clone, Copy)]
 struct State {
@@ -44,6 +65,14 @@ struct State {
     key_end: Option<u32>,
     /// Commas so far in the innermost array.
     index: u32,
+    tags: Tags,
+}
+
+impl State {
+    /// Outside all brackets.
+    fn top(place: Place, key_end: Option<u32>, tags: Tags) -> Self {
+        Self { place, bracket: None, key_start: 0, key_end, index: 0, tags }
+    }
 }
 
 pub(crate) struct Scanner {
@@ -54,7 +83,12 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     pub fn new(place: Place) -> Self {
-        Self { text: Vec::new(), states: vec![State { place, bracket: None, key_start: 0, key_end: None, index: 0 }] }
+        Self { text: Vec::new(), states: vec![State::top(place, None, Tags::Absent)] }
+    }
+
+    /// At the start of a call in tags.
+    pub fn of_tags() -> Self {
+        Self { text: Vec::new(), states: vec![State::top(Place::BeforeKey, None, Tags::Outside)] }
     }
 
     pub fn text(&self) -> &[u8] {
@@ -72,6 +106,9 @@ impl Scanner {
     /// Whether the scalar that is being written at `start`, or that comes next there, is over. An array or an object
     /// counts as over once it has opened.
     pub fn value_has_ended(&self, start: usize) -> bool {
+        if let State { tags: Tags::InParameter { .. }, bracket: None, .. } = self.states[start] {
+            return self.text[start..].iter().any(|byte| b"\n[{".contains(byte));
+        }
         let is_gap = |&at: &usize| self.states[at].place == Place::BeforeValue && self.text[at].is_ascii_whitespace();
         let first = start + (start..self.text.len()).take_while(is_gap).count();
         !self.states[first + 1..].iter().all(|state| matches!(state.place, Place::InString(_) | Place::InScalar))
@@ -82,11 +119,46 @@ impl Scanner {
         self.state().bracket.map(|at| self.text[at as usize])
     }
 
+    pub fn is_in_parameter(&self) -> bool {
+        matches!(self.state().tags, Tags::InParameter { .. })
+    }
+
+    /// Whether this line of a parameter could turn out to be its closing tag.
+    pub fn may_close_parameter(&self) -> bool {
+        let Tags::InParameter { line, .. } = self.state().tags else { return false };
+        PARAMETER_END.as_bytes().starts_with(&self.text[line as usize..])
+    }
+
     pub fn push(&mut self, byte: u8) {
         let (state, here) = (self.state(), self.text.len() as u32);
+        let next = match (state.tags, state.place, byte) {
+            (Tags::Outside, Place::BeforeKey, b'<') => State { place: Place::InTag, key_start: here, ..state },
+            (Tags::Outside, Place::InTag, b'\n') => {
+                match self.text[state.key_start as usize..].starts_with(PARAMETER.as_bytes()) {
+                    true => {
+                        State::top(Place::BeforeValue, Some(here), Tags::InParameter { key_end: here, line: here + 1 })
+                    }
+                    false => State { place: Place::BeforeKey, ..state },
+                }
+            }
+            (Tags::Outside, ..) => state,
+            (Tags::InParameter { key_end, line }, _, b'\n') => {
+                match &self.text[line as usize..] == PARAMETER_END.as_bytes() {
+                    true => State::top(Place::BeforeKey, Some(key_end), Tags::Outside),
+                    false => State { tags: Tags::InParameter { key_end, line: here + 1 }, ..self.after_json(byte) },
+                }
+            }
+            (tags, ..) => State { tags, ..self.after_json(byte) },
+        };
+        self.text.push(byte);
+        self.states.push(next);
+    }
+
+    fn after_json(&self, byte: u8) -> State {
+        let (state, here) = (self.state(), self.text.len() as u32);
         let at = |place| State { place, ..state };
-        let open = |place| State { place, bracket: Some(here), key_start: 0, key_end: None, index: 0 };
-        let next = match (state.place, byte) {
+        let open = |place| State { bracket: Some(here), ..State::top(place, None, state.tags) };
+        match (state.place, byte) {
             (Place::Prose, _) => state,
             (Place::InKey(Escape::None), b'"') => State { key_end: Some(here), ..at(Place::BeforeColon) },
             (Place::InKey(escape), _) => at(Place::InKey(escape.after(byte))),
@@ -107,9 +179,7 @@ impl Scanner {
             (Place::BeforeValue, b'-' | b'0'..=b'9' | b't' | b'f' | b'n') => at(Place::InScalar),
             (Place::BeforeValue, _) if !byte.is_ascii_whitespace() => at(Place::Prose),
             _ => state,
-        };
-        self.text.push(byte);
-        self.states.push(next);
+        }
     }
 
     pub fn truncate(&mut self, len: usize) {
@@ -131,7 +201,7 @@ impl Scanner {
     pub fn partial_key(&self) -> Option<&[u8]> {
         match self.place() {
             Place::BeforeKey => Some(&[]),
-            Place::InKey(_) => Some(&self.text[self.state().key_start as usize..]),
+            Place::InKey(_) | Place::InTag => Some(&self.text[self.state().key_start as usize..]),
             _ => None,
         }
     }
@@ -170,6 +240,19 @@ impl Scanner {
             (b'{', Some(end)) => serde_json::from_slice(self.key_ending_at(end)).unwrap_or_default(),
             _ => state.index.to_string(),
         });
-        steps.collect::<Vec<String>>().iter().rev().fold(String::new(), |path, step| crate::pointer::child(&path, step))
+        steps.collect::<Vec<String>>().iter().rev().fold(self.root_at(len), |path, step| child(&path, step))
+    }
+
+    /// The pointer of all that is outside brackets. A call in tags has the pointers that it would have in JSON.
+    pub fn root_at(&self, len: usize) -> String {
+        const ARGUMENTS: &str = "/arguments";
+        match self.states[len].tags {
+            Tags::Absent => String::new(),
+            Tags::Outside => ARGUMENTS.into(),
+            Tags::InParameter { key_end, .. } => {
+                let line = String::from_utf8_lossy(self.key_ending_at(key_end));
+                child(ARGUMENTS, tags::name(PARAMETER, &line).unwrap_or_default())
+            }
+        }
     }
 }

@@ -6,11 +6,13 @@ use qwen_run_kernels::TokenId;
 use serde_json::{Value, json};
 
 use super::{Constraint, Grammars};
+use crate::call::CallSyntax;
 use crate::schema::{Schema, filled_fields};
 use crate::{Format, KeyOrder, Violation};
 
 const WORDS: &str = "{\"~\":~\":\"~\",~\",\"~\"}~\"]~ \"~\"a~\"a\":~,\"~a\"~\"\"~\"\":~\n  ~  ~\n\t~},~],~[{~{}~[]~}}~]}~name~\
     note~total~null~true~false~ true~ null~yes~ab~abc~aaaa~12~00~0.~.5~e-~日本~é~😀~\\n~\\\"~\\u~\\\\~d83e~-0~::~\
+    >\n~>\n\n~a>\n~\n</~</parameter>~</parameter>a~\n</parameter>\n<parameter=a>\n~parameter=~=a~\
     a very long token of more than thirty-two characters";
 /// Stands for an added token: it has a logit, but no text.
 const ADDED: TokenId = TokenId(256);
@@ -189,7 +191,8 @@ fn a_refusal_is_one_bounded_line_and_never_ambiguous() {
 #[test]
 fn each_tool_has_its_own_arguments() {
     let taking = |kind| Schema::new(json!({ "type": "object", "properties": { "x": { "type": kind } } })).unwrap();
-    let format = Format::tool_call(&[("add", taking("integer")), ("add_note", taking("string"))]).unwrap();
+    let format =
+        Format::tool_call(CallSyntax::Json, &[("add", taking("integer")), ("add_note", taking("string"))]).unwrap();
     let call = |name, x| format!("\n{{\"name\": \"{name}\", \"arguments\": {{\"x\": {x}}}}}\n");
     for good in [call("add", "1"), call("add_note", "\"a\"")] {
         assert!(format.can_produce(&good) && format.validate(&good).is_ok());
@@ -197,10 +200,12 @@ fn each_tool_has_its_own_arguments() {
     for bad in [call("add", "\"a\""), call("add_note", "1"), call("sub", "1")] {
         assert!(!format.can_produce(&bad) && matches!(format.validate(&bad), Err(Violation::Schema(_))));
     }
-    let reordered = Format::tool_call(&[("add", taking("integer").in_key_order(KeyOrder::Any).unwrap())]).unwrap();
+    let reordered =
+        Format::tool_call(CallSyntax::Json, &[("add", taking("integer").in_key_order(KeyOrder::Any).unwrap())])
+            .unwrap();
     assert!(after(&reordered, "\n{\"name\": \"add\"").allows(TokenId(b','.into())));
     assert_eq!(closed(&format, "\n{\"name\": \"add_"), "\n{\"name\": \"add_note\", \"arguments\": {}}\n");
-    assert!(Format::tool_call(&[("add", taking("integer")), ("add", taking("string"))]).is_err());
+    assert!(Format::tool_call(CallSyntax::Json, &[("add", taking("integer")), ("add", taking("string"))]).is_err());
 }
 
 #[test]

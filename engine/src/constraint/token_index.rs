@@ -1,8 +1,8 @@
 //! A model's text tokens, arranged to compute masks quickly.
 //!
-//! Nearly all tokens are *plain*: whole characters that need no escape in a JSON string. Inside a string they cannot
-//! end the lexeme, so their part of the mask depends on the lexer's state alone, and comes from a table or a cache.
-//! Only the few thousand others are walked through the parser every time.
+//! Nearly all tokens are *plain*: whole characters that need no escape in a JSON string. Inside a string or a tag they
+//! cannot end the lexeme, so their part of the mask depends on the lexer's state alone, and comes from a table or a
+//! cache. Only the few thousand others are walked through the parser every time.
 
 use std::num::NonZeroUsize;
 use std::sync::{Mutex, PoisonError};
@@ -35,7 +35,10 @@ pub(super) struct TokenIndex {
     /// Tokens with a quote, which can finish a key.
     quoting: Vec<u32>,
     /// Tokens with a quote and then a comma or another quote, which can get from inside one string to the next key.
+    /// Likewise those with a line break and then the start of a tag.
     reopening: Vec<u32>,
+    /// Tokens with a line break, which can finish a tag.
+    breaking: Vec<u32>,
     encode: Encode,
 }
 
@@ -45,7 +48,7 @@ impl TokenIndex {
         let info = TokRxInfo::new(words.len() as u32, INVALID_TOKEN);
         let none = SimpleVob::alloc_with_capacity(words.len(), words.len() + 1);
         let (mut plain_up_to, mut all_plain) = (vec![none.clone(); TABLED_CHARS + 1], none);
-        let (mut long, mut quoting, mut reopening) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut long, mut quoting, mut reopening, mut breaking) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut others = vec![Vec::new(); words.len()];
         for (token, word) in (0u32..).zip(&mut words).filter(|(_, word)| !word.is_empty()) {
             if let Some(chars) = plain_chars(word) {
@@ -60,6 +63,8 @@ impl TokenIndex {
                 quoting.push(token);
                 reopening.extend(word[quote + 1..].iter().any(|byte| b"\",".contains(byte)).then_some(token));
             }
+            breaking.extend(word.contains(&b'\n').then_some(token));
+            reopening.extend(word.windows(2).any(|pair| pair == b"\n<").then_some(token));
             others[token as usize] = std::mem::take(word);
         }
         for chars in 1..=TABLED_CHARS {
@@ -68,7 +73,7 @@ impl TokenIndex {
         }
         long.sort_unstable();
         let (plain, others) = (TokTrie::from(&info, &words), TokTrie::from(&info, &others));
-        Self { plain, others, plain_up_to, long, all_plain, quoting, reopening, encode }
+        Self { plain, others, plain_up_to, long, all_plain, quoting, reopening, breaking, encode }
     }
 
     pub fn len(&self) -> usize {
@@ -101,24 +106,25 @@ impl TokenIndex {
 
     /// Every token that the cursor admits.
     pub fn mask(&self, cursor: &mut Cursor, cache: &MaskCache) -> SimpleVob {
-        let place = cursor.scanner.place();
-        let computer = MaskComputer { index: self, cache, place, program: &cursor.program };
+        let (place, may_close) = (cursor.place(), cursor.scanner.may_close_parameter());
+        let computer = MaskComputer { index: self, cache, place, may_close, program: &cursor.program };
         let mut mask = cursor.parser.compute_bias(&computer, &[]);
         if cursor.program.keys() != Keys::Declared {
-            self.forbid_repeated_keys(cursor, &mut mask);
+            self.forbid_repeated_keys(cursor, place, &mut mask);
         }
         mask
     }
 
-    fn forbid_repeated_keys(&self, cursor: &mut Cursor, mask: &mut SimpleVob) {
+    fn forbid_repeated_keys(&self, cursor: &mut Cursor, place: Place, mask: &mut SimpleVob) {
         let scanner = &cursor.scanner;
-        let mut suspects = match scanner.place() {
+        let mut suspects = match place {
             Place::Prose => return,
-            Place::InKey(_) if scanner.rivals().next().is_some() => {
+            Place::InKey(_) | Place::InTag if scanner.rivals().next().is_some() => {
                 let along = |rest| [self.plain.all_prefixes(rest), self.others.all_prefixes(rest)].concat();
-                scanner.rivals().flat_map(along).chain(self.quoting.iter().copied()).collect()
+                let finishing = if place == Place::InTag { &self.breaking } else { &self.quoting };
+                scanner.rivals().flat_map(along).chain(finishing.iter().copied()).collect()
             }
-            Place::InKey(_) | Place::InString(_) => self.reopening.clone(),
+            Place::InKey(_) | Place::InString(_) | Place::InTag | Place::Unquoted => self.reopening.clone(),
             _ => mask.to_list(),
         };
         suspects.retain(|&token| mask.is_allowed(token));
@@ -152,13 +158,17 @@ struct MaskComputer<'a> {
     cache: &'a MaskCache,
     program: &'a super::Program,
     place: Place,
+    /// Whether this line could be a parameter's closing tag.
+    may_close: bool,
 }
 
 impl MaskComputer<'_> {
     /// How many plain characters may follow, if that is all there is to know.
     fn room(&self, parser: &mut ParserRecognizer<'_>) -> Option<usize> {
-        if !matches!(self.place, Place::InKey(Escape::None) | Place::InString(Escape::None)) {
-            return None;
+        match self.place {
+            Place::InKey(Escape::None) | Place::InString(Escape::None) => {}
+            Place::Unquoted if !self.may_close => {}
+            _ => return None,
         }
         let lexemes = parser.lexer().possible_lexemes(parser.lexer_state());
         let breadths = || lexemes.iter().map(|lexeme| self.program.breadths[lexeme.as_usize()]);
@@ -187,7 +197,10 @@ impl MaskComputer<'_> {
             return self.index.all_plain.clone();
         }
         let stays_in_lexeme = match self.program.language {
-            Language::Json(_) => matches!(self.place, Place::InKey(_) | Place::InString(_) | Place::Prose),
+            Language::Xml(_) if self.place == Place::Unquoted => self.program.are_unquoted(parser).all(|it| it),
+            Language::Json(_) | Language::Xml(_) => {
+                matches!(self.place, Place::InKey(_) | Place::InString(_) | Place::InTag | Place::Prose)
+            }
             Language::Text(_) => true,
             Language::Lark(_) => false,
         };

@@ -49,12 +49,19 @@ impl Constraint {
         self.cursor.text()
     }
 
+    fn place(&mut self) -> Place {
+        contain(|| Ok(self.cursor.place())).unwrap_or(Place::Prose)
+    }
+
     pub(crate) fn is_in_key(&self) -> bool {
         matches!(self.cursor.scanner.place(), Place::InKey(_))
     }
 
     /// The JSON pointer of the innermost value that holds the last `bytes` bytes, if the answer is JSON.
-    pub(crate) fn pointer_around(&self, bytes: usize) -> Option<String> {
+    pub(crate) fn pointer_around(&mut self, bytes: usize) -> Option<String> {
+        if self.place() == Place::Unquoted {
+            return Some(self.cursor.scanner.root_at(self.text().len()));
+        }
         let (scanner, len) = (&self.cursor.scanner, self.text().len());
         let (first, last) = (scanner.pointer_at(len - bytes), scanner.pointer_at(len));
         let shared: Vec<&str> =
@@ -66,8 +73,9 @@ impl Constraint {
 
     /// What a token with these `bytes` would add to.
     pub(crate) fn region(&mut self, bytes: &[u8]) -> Region {
-        let is_text = match self.cursor.scanner.place() {
-            Place::InKey(_) => return Region::Key,
+        let is_text = match self.place() {
+            Place::InKey(_) | Place::InTag => return Region::Key,
+            Place::Unquoted => self.role_after(b"") == Some(Role::Free),
             Place::InString(_) | Place::Prose => self.role_after(b"") != Some(Role::Listed),
             _ => {
                 let opening = memchr::memchr(b'"', bytes).filter(|&quote| quote + 1 < bytes.len());
@@ -79,7 +87,7 @@ impl Constraint {
 
     /// The value that the next token belongs to, given the one that the last token belonged to.
     pub(crate) fn open_value(&mut self, last: Option<OpenValue>) -> Option<OpenValue> {
-        let is_json = matches!(self.cursor.program.language, Language::Json(_));
+        let is_json = matches!(self.cursor.program.language, Language::Json(_) | Language::Xml(_));
         // A refusal is compared by its first word alone, or its length would count against it.
         if self.text().starts_with(REFUSAL_START.as_bytes()) {
             return None;
@@ -91,9 +99,12 @@ impl Constraint {
         if !self.forced.is_empty() || !self.cursor.program.roles.iter().any(compares) {
             return None;
         }
-        let role = match self.cursor.scanner.place() {
+        let place = self.place();
+        let role = match place {
             Place::BeforeValue => self.role_before_value(),
-            Place::InString(_) => self.role_after(b"").filter(|role| compares(role) && !self.is_settled()),
+            Place::InString(_) | Place::Unquoted => {
+                self.role_after(b"").filter(|role| compares(role) && !self.is_settled())
+            }
             Place::Prose if !is_json => self.role_after(b""),
             _ => None,
         };
@@ -102,7 +113,7 @@ impl Constraint {
             Role::Grounded(_) => ValueKind::Grounded,
             Role::Syntax | Role::Free => return None,
         };
-        Some(OpenValue { kind, start: self.text().len(), is_ahead: self.cursor.scanner.place() == Place::BeforeValue })
+        Some(OpenValue { kind, start: self.text().len(), is_ahead: place == Place::BeforeValue })
     }
 
     /// A string is opened here only if null is among its rivals, and otherwise after its quote. A date never is: a
@@ -137,8 +148,8 @@ impl Constraint {
     fn is_settled(&mut self) -> bool {
         let settled = contain(|| {
             self.cursor.look_ahead(|cursor| {
-                while matches!(cursor.scanner.place(), Place::InString(_)) {
-                    let Some(byte) = cursor.only_byte(b' '..=u8::MAX) else { return Ok(false) };
+                while matches!(cursor.place(), Place::InString(_) | Place::Unquoted) {
+                    let Some(byte) = cursor.only_byte(0..=u8::MAX) else { return Ok(false) };
                     if !cursor.push(&[byte])? {
                         return Ok(false);
                     }

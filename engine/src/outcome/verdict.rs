@@ -167,11 +167,11 @@ fn check_source(answer: &mut Answer, grounding: &Grounding) {
 }
 
 fn read_calls(answer: &mut Answer, calls: &[String], format: &Format) {
-    let parse = |text: &String| {
-        format.validate(text)?;
-        serde_json::from_str(text).map_err(|error| Violation::Parse(error.to_string()))
-    };
-    let checked = calls.iter().map(parse).collect::<Result<_, _>>().map(|calls| answer.tool_calls = calls);
+    let checked = calls
+        .iter()
+        .map(|text| format.read_call(text))
+        .collect::<Result<_, _>>()
+        .map(|calls| answer.tool_calls = calls);
     note_format_checks(answer, format, checked);
 }
 

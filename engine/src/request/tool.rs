@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::call::CallSyntax;
 use crate::generate::Calls;
 use crate::{Error, Format, KeyOrder, Options, Result, Schema};
 
@@ -74,7 +75,7 @@ pub enum ToolChoice {
 }
 
 /// The calls that `options` permits, if any.
-pub(crate) fn calls(options: &Options) -> Result<Option<Calls>> {
+pub(crate) fn calls(options: &Options, syntax: CallSyntax) -> Result<Option<Calls>> {
     let Options { tools, tool_choice, parallel_tool_calls, key_order, .. } = options;
     let wrong = |message: String| Err(Error::Options(message));
     if tools.len() > MAX_TOOLS {
@@ -92,7 +93,7 @@ pub(crate) fn calls(options: &Options) -> Result<Option<Calls>> {
         (ToolChoice::Required, true) => wrong("a tool call is required, but no tools are offered".into()),
         (ToolChoice::Named(name), true) => wrong(format!("the chosen tool {name:?} is not among the tools")),
         (_, false) => Ok(Some(Calls {
-            format: Format::tool_call(&offered)?,
+            format: Format::tool_call(syntax, &offered)?,
             required: *tool_choice != ToolChoice::Auto,
             several: *parallel_tool_calls && named.is_none(),
         })),

@@ -90,7 +90,7 @@ impl TermArena {
 impl Builder<'_> {
     /// The rule for what follows the opening brace. `plan` is that of `conjuncts`.
     pub fn in_any_order(&mut self, conjuncts: &[TermId], plan: ObjectPlan) -> RuleId {
-        let keys: Vec<Vec<u8>> = plan.fields().map(|field| quoted(&field.name).into()).collect();
+        let keys: Vec<Vec<u8>> = plan.fields().map(|field| self.key_text(&field.name).into()).collect();
         if keys.iter().any(|key| key.len() > Members::MAX_KEY_BYTES) {
             return self.keep_order(plan, "one of them is too long");
         }
@@ -130,7 +130,7 @@ impl Builder<'_> {
         let rule = self.rules.choice(vec![]);
         let (mut required, mut optional) = (Vec::new(), Vec::new());
         for field in case.fields() {
-            let (key, value) = (self.literal(quoted(&field.name)), self.value(field.value));
+            let (key, value) = (self.key(&field.name), self.value(field.value));
             let member = self.member(vec![key, self.colon, value]);
             if field.required { &mut required } else { &mut optional }.push(member);
             if field.declared && !field.required {

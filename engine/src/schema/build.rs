@@ -1,12 +1,12 @@
 //! Turns formulas into grammar rules, one value at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use llguidance::derivre::RegexAst;
 use llguidance::{HashMap, HashSet};
 
 use super::require::Omission;
-use super::term::{Kind, TRUE, TermArena, TermId};
+use super::term::{Kind, Name, TRUE, TermArena, TermId};
 use crate::KeyOrder;
 use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules};
 
@@ -19,9 +19,9 @@ const MAX_RULES: usize = 200_000;
 pub(super) struct Delimiters {
     pub open: RuleId,
     pub comma: RuleId,
-    close: RuleId,
+    pub close: RuleId,
     /// The opening bracket has already had its gap.
-    close_empty: RuleId,
+    pub close_empty: RuleId,
 }
 
 /// Whether an object or an array is still empty.
@@ -62,6 +62,10 @@ pub(super) struct Builder<'a> {
     pub extra_keys: HashMap<TermId, Option<RuleId>>,
     /// By their key, colon and value.
     pub members: HashMap<Vec<RuleId>, RuleId>,
+    /// By formula, while the object being built is a call's parameters. Their bodies come later.
+    pub parameter_values: Option<BTreeMap<TermId, RuleId>>,
+    /// A declared parameter whose name does not fit in a tag.
+    pub unwritable_key: Option<Name>,
     pending: Vec<(TermId, bool, RuleId)>,
     narrowed: HashMap<(TermId, Kind, bool), Option<RuleId>>,
     literals: HashMap<String, RuleId>,
@@ -97,22 +101,23 @@ impl<'a> Builder<'a> {
             values,
             extra_keys,
             members,
+            parameter_values: None,
+            unwritable_key: None,
             pending,
             narrowed,
             literals,
         }
     }
 
-    /// Builds the rules for `root` and all below it. `None` if that is too much work.
-    pub fn build(&mut self, root: TermId) -> Option<RuleId> {
-        let start = self.value(root);
+    /// Gives a body to the rule of each value so far, and of all below them. False if that is too much work.
+    pub fn build(&mut self) -> bool {
         while self.may_go_on()
             && let Some((id, grounded, rule)) = self.pending.pop()
         {
             let alternatives = self.alternatives(id, grounded);
             self.rules.define(rule, alternatives.into_iter().map(|rule| vec![rule]).collect());
         }
-        self.may_go_on().then_some(start)
+        self.may_go_on()
     }
 
     /// A rule for each kind of value that fits `id`.
@@ -140,6 +145,9 @@ impl<'a> Builder<'a> {
 
     /// The rule for a value that fits `id`. Its body comes later, so recursion in the schema is none here.
     pub fn value(&mut self, id: TermId) -> RuleId {
+        if let Some(values) = &mut self.parameter_values {
+            return *values.entry(id).or_insert_with(|| self.rules.choice(vec![]));
+        }
         *self.values.entry((id, self.grounded)).or_insert_with(|| {
             let rule = self.rules.choice(vec![]);
             self.pending.push((id, self.grounded, rule));
@@ -148,7 +156,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The rule for a formula that is narrowed to `kind`.
-    fn value_as(&mut self, formula: TermId, kind: Kind, grounded: bool) -> Option<RuleId> {
+    pub fn value_as(&mut self, formula: TermId, kind: Kind, grounded: bool) -> Option<RuleId> {
         if let Some(&known) = self.narrowed.get(&(formula, kind, grounded)) {
             return known;
         }

@@ -7,7 +7,8 @@ use super::references::Targets;
 use super::term::{Enforcement, FALSE};
 use super::{SchemaOptions, Unenforced, require, warnings};
 use crate::KeyOrder;
-use crate::constraint::{FormatError, Program};
+use crate::constraint::tags::Literals;
+use crate::constraint::{FormatError, Language, Program};
 
 pub(super) struct Compilation {
     pub program: Program,
@@ -19,19 +20,27 @@ pub(super) struct Compilation {
     pub grounds: bool,
 }
 
-/// With `grounded`, this is a [`Template`](super::Template)'s program, and that is what holds where `x-grounded` does
-/// not say. Recursive: call it on the deep stack.
+/// What a program is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Json,
+    /// A [`Template`](super::Template), and whether values are grounded where `x-grounded` does not say.
+    Template(bool),
+    /// A tool call in tags, from its first parameter on.
+    Parameters(Literals),
+}
+
+/// Recursive: call it on the deep stack.
 pub(super) fn compile(
     document: &Document,
     targets: &Targets,
     options: SchemaOptions,
     key_order: KeyOrder,
-    grounded: Option<bool>,
+    purpose: Purpose,
 ) -> Result<Compilation, FormatError> {
     let levels = [Enforcement::Everything, Enforcement::NoNegation, Enforcement::StructureOnly];
-    let reader = |enforcement| Reader::new(document, targets, enforcement, grounded.is_some());
-    let mut attempts =
-        levels.into_iter().map(|enforcement| attempt(reader(enforcement), options, key_order, grounded == Some(true)));
+    let reader = |enforcement| Reader::new(document, targets, enforcement, matches!(purpose, Purpose::Template(_)));
+    let mut attempts = levels.into_iter().map(|enforcement| attempt(reader(enforcement), options, key_order, purpose));
     let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
     attempts.find_map(Result::transpose).unwrap_or_else(too_large)
 }
@@ -41,11 +50,21 @@ fn attempt(
     mut reader: Reader,
     options: SchemaOptions,
     key_order: KeyOrder,
-    grounded: bool,
+    purpose: Purpose,
 ) -> Result<Option<Compilation>, FormatError> {
     let root = reader.read_all()?;
+    let grounded = purpose == Purpose::Template(true);
     let mut builder = Builder::new(&mut reader.terms, key_order, options.require_all, grounded);
-    let Some(start) = builder.build(root) else { return Ok(None) };
+    let start = match purpose {
+        Purpose::Parameters(literals) => builder.parameters(root, literals),
+        Purpose::Json | Purpose::Template(_) => builder.value(root),
+    };
+    if let Some(key) = &builder.unwritable_key {
+        return Err(FormatError::schema("", format!("this model cannot write the line break in {key:?}; rename it")));
+    }
+    if !builder.build() {
+        return Ok(None);
+    }
     let Builder { mut rules, omissions, values, order_warnings, .. } = builder;
 
     let cheapest = rules.cheapest();
@@ -63,7 +82,8 @@ fn attempt(
         let reason = "no value can satisfy it; look for limits that contradict each other, or recursion with no end";
         return Err(FormatError::schema(impossible.into_iter().next().unwrap_or_default(), reason));
     };
-    let Ok(program) = Program::json(grammar) else { return Ok(None) };
+    let language = if matches!(purpose, Purpose::Parameters(_)) { Language::Xml } else { Language::Json };
+    let Ok(program) = Program::new(language(grammar.into()), false) else { return Ok(None) };
 
     let unenforced: Vec<Unenforced> = reader.terms.unenforced.into_iter().collect();
     reader.warnings.impossible = impossible;

@@ -42,7 +42,7 @@ impl Schema {
         let Inner { document, targets, options, key_order, templates, .. } = &*self.0;
         let compile = || {
             let Compilation { program, mut unenforced, mut order_warnings, .. } =
-                compile::compile(document, targets, *options, *key_order, Some(by_default))?;
+                compile::compile(document, targets, *options, *key_order, compile::Purpose::Template(by_default))?;
             unenforced.retain(|keyword| !self.unenforced().contains(keyword));
             let warnings = unenforced.iter().map(|it| {
                 format!(

@@ -3,8 +3,8 @@
 //!
 //! `document` and `references` prepare the schema. `read` turns it into a formula (`term`). `build` narrows the formula
 //! to each kind of value (`narrow`) and writes rules: regular expressions for a `number` or a `string`, and automata
-//! that `step` through an `array` or an `object`, unless its keys may come in `any_order`. `compile` runs all that
-//! within work limits.
+//! that `step` through an `array` or an `object`, unless its keys may come in `any_order`. A tool call's
+//! `parameters` are an object in another notation. `compile` runs all that within work limits.
 
 mod any_order;
 mod array;
@@ -19,6 +19,7 @@ mod keywords;
 mod narrow;
 mod number;
 mod object;
+mod parameters;
 mod pattern;
 mod prompt;
 mod read;
@@ -44,7 +45,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use self::compile::Compilation;
+use self::compile::{Compilation, Purpose};
 use self::document::Document;
 pub use self::fields::filled_fields;
 pub(crate) use self::grounding::{GroundedValue, Template};
@@ -128,6 +129,8 @@ struct Inner {
     grounds: bool,
     /// Without and with grounding for the values that `x-grounded` says nothing of.
     templates: [OnceLock<Result<Template, FormatError>>; 2],
+    /// As a call's parameters in tags, for each way to spell literals.
+    parameters: [OnceLock<Result<Arc<Program>, FormatError>>; 2],
     unenforced: Vec<Unenforced>,
     warnings: Vec<String>,
     /// Those of the warnings that are about the order of keys.
@@ -182,7 +185,7 @@ impl Schema {
         let (document, validator) = Document::new(schema)?;
         let targets = references::resolve(&document);
         let Compilation { program, unenforced, warnings, grounds, order_warnings } =
-            compile::compile(&document, &targets, options, KeyOrder::Schema, None)?;
+            compile::compile(&document, &targets, options, KeyOrder::Schema, Purpose::Json)?;
         let prompt = prompt::write(&document, &targets, options.require_all);
         let (program, branches, digest) = (Arc::new(program), OnceLock::new(), digest.into());
         Ok(Self(Arc::new(Inner {
@@ -196,6 +199,7 @@ impl Schema {
             program,
             grounds,
             templates: Default::default(),
+            parameters: Default::default(),
             unenforced,
             warnings,
             order_warnings,
@@ -220,7 +224,7 @@ impl Schema {
     /// No keyword loses its enforcement for the sake of the order, so `strict` still holds.
     fn reorder(&self) -> Result<Self, FormatError> {
         let Inner { document, targets, validator, options, prompt, .. } = &*self.0;
-        let compile = |order| compile::compile(document, targets, *options, order, None);
+        let compile = |order| compile::compile(document, targets, *options, order, Purpose::Json);
         let is_as_strict = |it: &Compilation| it.unenforced.iter().all(|keyword| self.unenforced().contains(keyword));
         let (key_order, compiled) = match compile(KeyOrder::Any).ok().filter(is_as_strict) {
             Some(compiled) => (KeyOrder::Any, compiled),
@@ -241,6 +245,7 @@ impl Schema {
             program: Arc::new(program),
             grounds,
             templates: Default::default(),
+            parameters: Default::default(),
             unenforced,
             warnings: [&warnings[..], &order_warnings].concat(),
             order_warnings,
@@ -300,7 +305,7 @@ fn check_size(bytes: usize) -> Result<(), FormatError> {
 /// Skips the validator, which takes longer to set up than this grammar.
 pub(crate) fn any_object() -> Result<Program, FormatError> {
     let document = Document { root: json!({ "type": "object" }), draft: jsonschema::Draft::Draft202012 };
-    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), KeyOrder::Schema, None)?.program)
+    Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), KeyOrder::Schema, Purpose::Json)?.program)
 }
 
 pub(crate) fn digest(identity: &impl ToString) -> String {

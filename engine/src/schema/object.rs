@@ -15,6 +15,7 @@ use super::step::{Next, Transition};
 use super::term::{FALSE, Kind, Name, TRUE, Term, TermArena, TermId};
 use crate::KeyOrder;
 use crate::constraint::rules::{Breadth, Keys, RuleId};
+use crate::constraint::tags;
 
 /// Unions are split into at most about this many key orders; past it, their keys follow the declared ones.
 const MAX_ORDERS: usize = 512;
@@ -172,7 +173,8 @@ impl Builder<'_> {
         for conjuncts in self.terms.split_by_order(formula) {
             let plan = self.terms.plan(&conjuncts);
             let mut before = String::new();
-            for key in plan.ordered.iter().filter(|field| field.declared).map(|field| quoted(&field.name)) {
+            for field in plan.ordered.iter().filter(|field| field.declared) {
+                let key = self.key_text(&field.name);
                 self.rules.expect_key(before.as_bytes(), key.as_bytes());
                 before = key;
             }
@@ -222,7 +224,7 @@ impl Builder<'_> {
     fn write(&mut self, field: &Field, onward: State, states: &mut States<State>) -> Vec<Vec<RuleId>> {
         let known = Transition { value: field.value, ..Transition::FREE };
         let steps = self.terms.steps(onward.formula, Next::Named(&field.name), vec![known]);
-        let key = self.literal(quoted(&field.name));
+        let key = self.key(&field.name);
         let alternative = |step: Transition| {
             let next =
                 states.rule(State { formula: step.rest, occupancy: Occupancy::Begun, ..onward }, &mut self.rules);
@@ -275,11 +277,26 @@ impl Builder<'_> {
         self.define_state(rule, loops, exits);
     }
 
+    /// How the object being built spells a key.
+    pub fn key_text(&self, name: &str) -> String {
+        if self.parameter_values.is_some() { tags::opening(tags::PARAMETER, name) } else { quoted(name) }
+    }
+
+    pub fn key(&mut self, name: &Name) -> RuleId {
+        if self.parameter_values.is_some() && !tags::can_be_name(name) {
+            self.unwritable_key = Some(name.clone());
+        }
+        self.literal(self.key_text(name))
+    }
+
     /// The key, the colon and the value of a member that is none of the fields.
     pub fn extra(&mut self, step: Transition) -> Option<Vec<RuleId>> {
         let key = self.extra_keys.get(&step.key).copied().unwrap_or_else(|| {
             let formula = self.terms.narrow(step.key, Kind::String);
-            let lexeme = self.terms.key_lexeme(formula)?;
+            let lexeme = match self.parameter_values {
+                Some(_) => self.parameter_key(formula)?,
+                None => self.terms.key_lexeme(formula)?,
+            };
             let keys = if lexeme.breadth == Breadth::Open { Keys::Free } else { Keys::Limited };
             self.rules.keys = self.rules.keys.max(keys);
             self.lexeme(Some(lexeme))

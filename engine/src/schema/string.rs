@@ -1,12 +1,13 @@
 //! Formulas about strings, as regular expressions with intersection and complement.
 
 use llguidance::derivre::{JsonQuoteOptions, RegexAst};
+use serde_json::Value;
 
 use super::Unenforced;
 use super::pattern::{any_text, drop_nul};
 use super::term::{Enforcement, Kind, TRUE, Term, TermArena, TermId};
 use crate::constraint::Automaton;
-use crate::constraint::rules::{Breadth, Lexeme, Role};
+use crate::constraint::rules::{Breadth, Lexeme};
 
 /// For building one automaton, or trying one text.
 const FUEL: u64 = 400_000;
@@ -21,6 +22,9 @@ const ANY_SPELLING: &str = concat!(
     r#"[^"\\\x00-\x1F]|\\(["\\/bfnrt]|u([0-9a-cA-CefEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2}"#,
     r"|[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))",
 );
+
+/// From an expression for strings to one for the way they are written.
+type Spell<'a> = &'a dyn Fn(RegexAst) -> RegexAst;
 
 /// A `pattern` or a `format`.
 pub(super) struct Pattern {
@@ -103,13 +107,17 @@ impl TermArena {
 
     /// The strings that fit, in quotes, if the formula lists them.
     pub fn string_spellings(&mut self, id: TermId) -> Option<Vec<String>> {
-        let mut spellings = Vec::new();
+        Some(self.listed_strings(id)?.iter().map(ToString::to_string).collect())
+    }
+
+    fn listed_strings(&mut self, id: TermId) -> Option<Vec<Value>> {
+        let mut strings = Vec::new();
         for alternative in self.alternatives(id) {
             let mut candidates = self.candidates(alternative)?;
             candidates.retain(|value| value.as_str().is_some_and(|text| self.text_fits(alternative, text)));
-            spellings.extend(candidates.iter().map(ToString::to_string));
+            strings.extend(candidates);
         }
-        Some(spellings)
+        Some(strings)
     }
 
     pub fn has_no_string(&mut self, id: TermId) -> bool {
@@ -145,7 +153,7 @@ impl TermArena {
         let (min, max) = self.sizes(&conjuncts);
         let text = characters(RegexAst::Regex(ANY_SPELLING.into()), min, max)?;
         let regex = RegexAst::Concat(vec![RegexAst::Byte(b'"'), text, RegexAst::Byte(b'"')]);
-        Some(Lexeme { regex, breadth: self.breadth(id), cost: min.saturating_add(2), role: Role::Syntax })
+        Some(Lexeme { breadth: self.breadth(id), ..Lexeme::narrow(regex, min.saturating_add(2)) })
     }
 
     /// As [`Self::string_lexeme`], with one spelling for each string: no escape can disguise a key or slip past a `not`.
@@ -154,7 +162,28 @@ impl TermArena {
             let cost = spellings.iter().map(String::len).min()? as u64;
             return Some(Lexeme::narrow(RegexAst::Or(spellings.into_iter().map(RegexAst::Literal).collect()), cost));
         }
-        let (regex, breadth) = (self.quoted_regex(id), self.breadth(id));
+        self.spelled_lexeme(id, &quoted, &|terms, id| terms.key_lexeme(id))
+    }
+
+    /// The strings that fit, as they are, within what `frame` puts around them. It may leave some out.
+    pub fn unquoted_lexeme(&mut self, id: TermId, frame: Spell) -> Option<Lexeme> {
+        let Some(strings) = self.listed_strings(id) else {
+            return self.spelled_lexeme(id, frame, &|terms, id| terms.unquoted_lexeme(id, frame));
+        };
+        let texts = || strings.iter().filter_map(Value::as_str);
+        let regex = frame(RegexAst::Or(texts().map(|text| RegexAst::Literal(text.into())).collect()));
+        let cost = texts().map(str::len).min()? as u64;
+        (!self.required_automaton(regex.clone())?.is_empty()).then(|| Lexeme::narrow(regex, cost))
+    }
+
+    /// For a formula that does not list its strings. If its patterns are too costly, `retry` gets it without them.
+    fn spelled_lexeme(
+        &mut self,
+        id: TermId,
+        spell: Spell,
+        retry: &dyn Fn(&mut Self, TermId) -> Option<Lexeme>,
+    ) -> Option<Lexeme> {
+        let (regex, breadth) = (spell(self.text_regex(id)), self.breadth(id));
         if breadth != Breadth::Open {
             let has_patterns = self.has_pattern(id, false) || self.has_pattern(id, true);
             let automaton = if has_patterns {
@@ -165,25 +194,23 @@ impl TermArena {
             if automaton.as_ref().is_some_and(Automaton::is_empty) {
                 return None;
             }
-            if has_patterns && !automaton.is_some_and(|automaton| self.rehearse(id, automaton)) {
+            if has_patterns && !automaton.is_some_and(|automaton| self.rehearse(id, spell, automaton)) {
                 let id = self.without_patterns(id);
-                return self.key_lexeme(id);
+                return retry(self, id);
             }
         }
-        Some(Lexeme { regex, breadth, cost: self.sizes(&self.conjuncts(id)).0.saturating_add(4), role: Role::Syntax })
+        Some(Lexeme { breadth, ..Lexeme::narrow(regex, self.sizes(&self.conjuncts(id)).0.saturating_add(4)) })
     }
 
-    fn quoted_regex(&mut self, id: TermId) -> RegexAst {
-        let mut text = match self.regex(id, Side::Inner) {
+    fn text_regex(&mut self, id: TermId) -> RegexAst {
+        match self.regex(id, Side::Inner) {
             text if matches!(*self.get(id), Term::Matches(_)) => text,
             text => RegexAst::And(vec![any_text(), text]),
-        };
-        drop_nul(&mut text);
-        RegexAst::JsonQuote(Box::new(text), JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() })
+        }
     }
 
     /// Whether masks can follow the `automaton` of a formula with patterns to the end of any string.
-    fn rehearse(&mut self, id: TermId, mut automaton: Automaton) -> bool {
+    fn rehearse(&mut self, id: TermId, spell: Spell, mut automaton: Automaton) -> bool {
         // Our own expressions for formats are cheap, as long as they stand alone.
         if matches!(*self.get(id), Term::Matches(index) if self.patterns[index].format.is_some()) {
             return true;
@@ -201,7 +228,7 @@ impl TermArena {
         if max.is_some_and(|max| max > room) {
             let limit = self.make(Term::MaxSize(Kind::String, room));
             let shorter = self.and([id, limit]);
-            match Automaton::new(self.quoted_regex(shorter), Automaton::REHEARSAL_FUEL) {
+            match Automaton::new(spell(self.text_regex(shorter)), Automaton::REHEARSAL_FUEL) {
                 Ok(shorter) if shorter.is_empty() => {}
                 Ok(shorter) => automaton = shorter,
                 Err(_) => return false,
@@ -263,6 +290,11 @@ impl TermArena {
             _ => any_text(),
         }
     }
+}
+
+fn quoted(mut text: RegexAst) -> RegexAst {
+    drop_nul(&mut text);
+    RegexAst::JsonQuote(Box::new(text), JsonQuoteOptions { raw_mode: false, ..JsonQuoteOptions::no_unicode_raw() })
 }
 
 /// The expression counts in 32 bits; no answer gets near that, so a larger maximum is none.

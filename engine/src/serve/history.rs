@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::error::Result;
 use super::field::BodyField;
 
-pub const TEXT_ONLY: &str = "Qwen3 reads only text";
+pub const TEXT_ONLY: &str = "qwen-run reads only text, whatever the model, so send text in its place";
 
 /// A list of messages, or of the Responses API's items.
 pub fn read(list: &BodyField) -> Result<Vec<Message>> {
@@ -24,6 +24,9 @@ pub fn read(list: &BodyField) -> Result<Vec<Message>> {
             }
             "function_call" => history.call(&item, item.get("call_id").text()?)?,
             "function_call_output" => history.result(text(&item.get("output"))?, item.get("call_id").text()?),
+            "input_image" | "input_audio" | "input_file" => {
+                return Err(kind.fault(format_args!("{} is not supported; {TEXT_ONLY}", kind.value)));
+            }
             other => return Err(kind.fault(format_args!("an item of type {other:?} is not supported"))),
         }
     }

@@ -16,3 +16,4 @@ mod shortcuts;
 mod text;
 mod thinking;
 mod tools;
+mod xml_tools;

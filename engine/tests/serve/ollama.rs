@@ -174,7 +174,10 @@ fn models_are_listed_and_shown() {
     assert!(server.get("/").text.starts_with("Ollama is running"));
     assert_eq!(server.get("/api/version").ok()["qwen_run_version"], env!("CARGO_PKG_VERSION"));
     let tags = server.get("/api/tags").ok();
-    assert_eq!(names(&tags["models"], "name"), ["thinker", "endless", "quitter", "spacer", "plain", "caller"]);
+    assert_eq!(
+        names(&tags["models"], "name"),
+        ["thinker", "endless", "quitter", "spacer", "plain", "caller", "xml-caller"]
+    );
     assert_eq!(
         (text(&tags["models"][0]["digest"]).len(), text(&tags["models"][0]["details"]["family"])),
         (64, "qwen3")

@@ -104,3 +104,22 @@ fn models_are_listed() {
     assert_eq!(server.get("/v1/models/plain").ok()["id"], "plain");
     server.get("/v1/models/no/such").assert_refused(404, "no/such");
 }
+
+#[test]
+fn an_image_is_refused_wherever_it_stands() {
+    let server = Server::start(&[]);
+    let (url, words) = ("data:image/png;base64,AA==", json!({"type": "text", "text": "?"}));
+    let (part, item) =
+        (json!({"type": "image_url", "image_url": {"url": url}}), json!({"type": "input_image", "image_url": url}));
+    for reply in [
+        server.complete(json!({"messages": [{"role": "user", "content": [words, part]}], "stream": true})),
+        server.complete(json!({"messages": [{"role": "tool", "content": [part]}]})),
+        server.respond(json!({"input": [{"role": "user", "content": [item]}]})),
+        server.respond(json!({"input": [{"type": "function_call_output", "output": [item]}]})),
+        server.respond(json!({"input": [item]})),
+        server.chat(json!({"images": ["AA=="]})),
+        server.chat(json!({"messages": [{"role": "tool", "content": "", "images": ["AA=="]}]})),
+    ] {
+        reply.assert_refused(400, "reads only text");
+    }
+}

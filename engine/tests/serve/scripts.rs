@@ -15,6 +15,7 @@ pub fn write_all(folder: &Path) -> qwen_run_models::Result<Vec<PathBuf>> {
         ("spacer", Script::spacer()),
         ("plain", Script::thinker().template(TemplateKind::NeverThinks).chain(["\n", "```"])),
         ("caller", caller.after("</tool_call>", [("<|im_end|>", 0.6), ("\n", 0.4)])),
+        ("xml-caller", Script::xml_caller()),
     ];
     let write = |(name, script): &(&str, Script)| {
         let path = folder.join(format!("{name}.gguf"));

@@ -138,3 +138,43 @@ fn tools_are_read_as_ollamas_clients_write_them() {
     call(json!({"name": "echo", "parameters": {"properties": {"n": {"type": "int"}}}})).assert_refused(400, "tools[0]");
     server.chat(with_tools(json!({"tool_choice": {"function": {"name": "time"}}}))).assert_refused(400, "time");
 }
+
+#[test]
+fn calls_in_tags_are_json_in_every_api_and_tags_again_in_the_next_prompt() {
+    let server = Server::start(&[]);
+    let properties =
+        json!({"zip": {"type": "string"}, "days": {"type": "array"}, "note": {}, "urgent": {"type": "boolean"}});
+    let tools = json!([{"type": "function", "function": {"name": "plan", "parameters": {"properties": properties}}}]);
+    let arguments = json!({"urgent": true, "note": "say \"hi\" \\\n  <b>", "days": [1, 2], "zip": "90210"});
+    let asked = |changes| merged(json!({"model": "xml-caller", "tools": tools}), changes);
+    for stream in [false, true] {
+        let frames = server.chat(asked(json!({"stream": stream}))).frames();
+        let calls: Vec<_> = frames.iter().filter_map(|frame| frame.pointer("/message/tool_calls/0/function")).collect();
+        assert_eq!(calls, [&json!({"index": 0, "name": "plan", "arguments": arguments})]);
+        assert_eq!(joined(&frames, "/message/content"), "");
+
+        let frames = server.complete(asked(json!({"stream": stream}))).frames();
+        let message = if stream { "delta" } else { "message" };
+        let sent = joined(&frames, &format!("/choices/0/{message}/tool_calls/0/function/arguments"));
+        assert_eq!(
+            (parse(&sent), joined(&frames, "/choices/0/finish_reason")),
+            (arguments.clone(), "tool_calls".into())
+        );
+
+        let input = json!([{"role": "developer", "content": "Plan."}, user("?")]);
+        let last = server
+            .respond(asked(json!({"stream": stream, "instructions": "Hi.", "input": input})))
+            .frames()
+            .pop()
+            .unwrap();
+        assert_eq!(parse(text(&last.get("response").unwrap_or(&last)["output"][1]["arguments"])), arguments);
+    }
+    let after = |arguments: String| {
+        let calling =
+            json!({"role": "assistant", "tool_calls": [{"function": {"name": "plan", "arguments": arguments}}]});
+        asked(json!({"messages": [user("?"), calling, {"role": "tool", "content": "done"}]}))
+    };
+    let prompt = server.rendered(after(arguments.to_string()));
+    assert!(prompt.contains("<parameter=days>\n[1, 2]\n</parameter>") && prompt.contains("\ndone\n"), "{prompt}");
+    server.complete(after(json!({"note": "\n</parameter>"}).to_string())).assert_refused(400, "earlier call");
+}

@@ -99,14 +99,16 @@ impl Description {
         let scheme = match steps(&self.pre_tokenizer, "pretokenizers") {
             [bytes] if is_bytes(bytes, true) => PreTokenizer::Gpt2,
             [digits, bytes] if digits["individual_digits"] == true && is_bytes(bytes, true) => PreTokenizer::SmolLm,
-            [split, bytes] if is_bytes(bytes, false) => [PreTokenizer::Qwen2, PreTokenizer::Llama3]
-                .into_iter()
-                .find(|known| split["pattern"]["Regex"] == known.pattern())?,
+            [split, bytes] if is_bytes(bytes, false) => {
+                [PreTokenizer::Qwen2, PreTokenizer::Qwen35, PreTokenizer::Llama3]
+                    .into_iter()
+                    .find(|known| split["pattern"]["Regex"] == known.pattern())?
+            }
             _ => return None,
         };
         let normalizes_alike = match steps(&self.normalizer, "normalizers") {
-            [] => scheme != PreTokenizer::Qwen2,
-            [only] => scheme == PreTokenizer::Qwen2 && only["type"] == "NFC",
+            [] => !scheme.composes(),
+            [only] => scheme.composes() && only["type"] == "NFC",
             _ => false,
         };
         normalizes_alike.then_some(scheme)

@@ -51,7 +51,7 @@ impl Hub<'_> {
                 self.fetch_blob(listing, entry, &blob, &report)?;
             }
             files::create_parent(&link)?;
-            link_blob(&blob, &link, hash).map_err(Error::io("create", &link))?;
+            link_blob(&blob, &link, &entry.path, hash).map_err(Error::io("create", &link))?;
         }
         if waited {
             report(entry.size);
@@ -205,11 +205,11 @@ impl Hasher {
 }
 
 /// Where there are no symbolic links, the blob moves into the snapshot, as with the Python client.
-fn link_blob(blob: &Path, link: &Path, hash: &str) -> io::Result<()> {
+fn link_blob(blob: &Path, link: &Path, name: &str, hash: &str) -> io::Result<()> {
     if link.symlink_metadata().is_ok() {
         fs::remove_file(link)?;
     }
-    let target = Path::new("..").join("..").join("blobs").join(hash);
+    let target = name.split('/').map(|_| "..").chain(["..", "blobs", hash]).collect::<PathBuf>();
     #[cfg(unix)]
     let linked = std::os::unix::fs::symlink(target, link);
     #[cfg(windows)]

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::name::Quant;
+use super::{name::Quant, parts};
 use crate::{Mix, convert::Folder, files};
 
 /// A model's files on this machine.
@@ -40,17 +40,32 @@ impl Repo {
         snapshots.into_iter().map(|(_, path)| path).collect()
     }
 
+    /// The model, if all its files are here.
     pub fn find(&self, quant: &Quant) -> Option<Cached> {
-        self.snapshots().iter().find_map(|snapshot| {
-            match quant.choose(file_names(snapshot).iter().map(String::as_str)) {
-                Some(file) => Some(Cached::Gguf(snapshot.join(file))),
-                None => Some(Cached::Safetensors(Folder::open(snapshot).ok()?, quant.mix()?)),
-            }
+        self.snapshots().iter().find_map(|snapshot| match gguf_paths(snapshot, quant) {
+            Some(paths) => paths.iter().all(|path| path.is_file()).then(|| Cached::Gguf(paths[0].clone())),
+            None => Some(Cached::Safetensors(Folder::open(snapshot).ok()?, quant.mix()?)),
         })
+    }
+
+    /// The first part that is not here, of a split model that has others here.
+    pub fn missing_part(&self, quant: &Quant) -> Option<PathBuf> {
+        self.snapshots().iter().filter_map(|snapshot| gguf_paths(snapshot, quant)).flatten().find(|it| !it.is_file())
     }
 }
 
-/// The files of a snapshot whose blobs are there.
+/// Where the files of a GGUF model belong, if the snapshot has any of them.
+fn gguf_paths(snapshot: &Path, quant: &Quant) -> Option<Vec<PathBuf>> {
+    let names = file_names(snapshot);
+    Some(parts::all(quant.choose(names.iter().map(String::as_str))?).iter().map(|file| snapshot.join(file)).collect())
+}
+
+/// The files of a snapshot whose blobs are there: those at its top, and as `FOLDER/FILE` the parts of split models.
 pub(super) fn file_names(snapshot: &Path) -> Vec<String> {
-    files::entries(snapshot).into_iter().filter(|(_, path)| path.is_file()).map(|(name, _)| name).collect()
+    let with_parts = |(name, path): (String, PathBuf)| {
+        let parts = files::entries(&path).into_iter().filter(|(file, _)| parts::is_part(file));
+        parts.map(|(file, path)| (format!("{name}/{file}"), path)).chain([(name.clone(), path)]).collect::<Vec<_>>()
+    };
+    let all = files::entries(snapshot).into_iter().flat_map(with_parts);
+    all.filter(|(_, path)| path.is_file()).map(|(name, _)| name).collect()
 }

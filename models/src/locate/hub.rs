@@ -14,6 +14,7 @@ use super::{
     Fetch, Stores,
     hf_cache::Cached,
     name::{self, Quant, Wanted},
+    parts,
 };
 use crate::{
     Error, Result,
@@ -33,10 +34,12 @@ struct Revision {
     sha: String,
 }
 
-/// An entry of a repository's top folder.
+/// A file or a folder of a repository.
 #[derive(Deserialize)]
 pub(super) struct Entry {
     pub path: String,
+    #[serde(default, rename = "type")]
+    kind: String,
     #[serde(default)]
     pub size: u64,
     /// Git's SHA-1 of the blob.
@@ -116,7 +119,7 @@ impl<'a> Hub<'a> {
         for repo in &wanted.repos {
             let listing = self.list(repo)?;
             if let Some(file) = wanted.quant.choose(listing.names()) {
-                return self.store(&listing, file).map(Cached::Gguf);
+                return self.store_parts(&listing, file).map(Cached::Gguf);
             }
             if listing.has_safetensors() {
                 match wanted.quant.mix() {
@@ -124,17 +127,27 @@ impl<'a> Hub<'a> {
                     None => offered.extend(crate::Mix::ALL.map(|mix| mix.name().to_owned())),
                 }
             }
-            offered.extend(
-                listing.names().filter(|name| !name.contains("-of-")).filter_map(Quant::of_file).map(|quant| quant.0),
-            );
+            offered.extend(listing.names().filter_map(Quant::of_file).map(|quant| quant.0));
         }
         offered.sort();
         offered.dedup();
         let (repos, quant) = (wanted.repos.join(" or "), &wanted.quant.0);
         Err(Error::NotFound(match offered.is_empty() {
-            true => format!("there is no single-file GGUF or safetensors model in {repos}; {}", name::advice()),
+            true => format!("there is no GGUF or safetensors model in {repos}; {}", name::advice()),
             false => format!("there is no {quant} file in {repos}; choose one of {}", one_line(&offered.join(", "))),
         }))
+    }
+
+    /// Stores the model that `file` is all or part of, and returns the path of its first file.
+    fn store_parts(&self, listing: &Listing, file: &str) -> Result<PathBuf> {
+        let parts = parts::all(file);
+        if let Some(missing) = parts.iter().find(|part| listing.entry(part).is_none()) {
+            let (id, missing) = (&listing.id, quoted(missing));
+            return Err(Error::NotFound(format!("{id} lacks the part {missing}; choose another quantization")));
+        }
+        let first = self.store(listing, &parts[0])?;
+        parts[1..].iter().try_for_each(|part| self.store(listing, part).map(drop))?;
+        Ok(first)
     }
 
     fn store_safetensors(&self, listing: &Listing) -> Result<Folder> {
@@ -170,9 +183,19 @@ impl<'a> Hub<'a> {
             return Err(failed(repo, format!("the hub gave the malformed commit {}", quoted(&sha))));
         }
         let id = id.filter(|id| id.eq_ignore_ascii_case(repo)).unwrap_or_else(|| repo.into());
-        let mut entries: Vec<Entry> = self.json(repo, &format!("api/models/{id}/tree/{sha}"))?;
-        entries.retain(|entry| files::is_plain_name(&entry.path));
-        Ok(Listing { id, commit: sha, entries })
+        let tree = format!("api/models/{id}/tree/{sha}");
+        let mut listing = Listing { id, commit: sha, entries: self.json(repo, &tree)? };
+        listing.entries.retain(|entry| files::is_plain_name(&entry.path));
+        // A split model often has a folder of its own.
+        if !listing.has_safetensors() && listing.entries.iter().any(|entry| entry.kind == "directory") {
+            let is_part = |(folder, file): (&str, &str)| {
+                files::is_plain_name(folder) && files::is_plain_name(file) && parts::is_part(file)
+            };
+            let mut all: Vec<Entry> = self.json(repo, &format!("{tree}?recursive=true"))?;
+            all.retain(|entry| entry.path.split_once('/').is_some_and(is_part));
+            listing.entries.append(&mut all);
+        }
+        Ok(listing)
     }
 
     fn json<T: DeserializeOwned>(&self, repo: &str, route: &str) -> Result<T> {

@@ -7,6 +7,7 @@ mod hf_cache;
 mod hub;
 mod name;
 mod ollama;
+mod parts;
 mod stores;
 
 use std::{path::PathBuf, time::SystemTime};
@@ -48,7 +49,7 @@ pub struct Progress {
 /// A model's file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Located {
-    /// The GGUF file.
+    /// The GGUF file. Of a split model it is the first part, and the others lie beside it.
     pub path: PathBuf,
     /// What to call the model: a file's stem, a folder's name, or a name that [`locate_named`] takes.
     pub name: String,
@@ -98,6 +99,11 @@ pub fn locate(name: &str, fetch: &Fetch) -> Result<Located> {
 /// [`Stores::locate_named`] in the stores that the environment names.
 pub fn locate_named(name: &str, fetch: &Fetch) -> Result<Located> {
     Stores::from_env().locate_named(name, fetch)
+}
+
+/// The repository on the hub that a short name stands for. Unlike the short name, it never means Ollama's copy.
+pub fn repository_of(short_name: &str) -> Option<String> {
+    name::Wanted::by_short_name(short_name)?.repos.into_iter().next()
 }
 
 /// [`Stores::installed`] in the stores that the environment names.

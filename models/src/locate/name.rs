@@ -1,23 +1,49 @@
 //! Short names and `owner/repo[:QUANT]`, and which file of a repository they mean.
 
+use super::parts;
 use crate::{Mix, files::is_plain_name};
 
-/// Each short name's repositories, in order of preference: Qwen's own where it has a Q4_K_M file.
-const SHORT_NAMES: [(&str, &[&str]); 8] = [
-    ("0.6b", &["unsloth/Qwen3-0.6B-GGUF", "Qwen/Qwen3-0.6B-GGUF"]),
-    ("1.7b", &["unsloth/Qwen3-1.7B-GGUF", "Qwen/Qwen3-1.7B-GGUF"]),
-    ("4b", &["Qwen/Qwen3-4B-GGUF", "unsloth/Qwen3-4B-GGUF"]),
-    ("8b", &["Qwen/Qwen3-8B-GGUF", "unsloth/Qwen3-8B-GGUF"]),
-    ("14b", &["Qwen/Qwen3-14B-GGUF", "unsloth/Qwen3-14B-GGUF"]),
-    ("32b", &["Qwen/Qwen3-32B-GGUF", "unsloth/Qwen3-32B-GGUF"]),
-    ("4b-instruct", &["unsloth/Qwen3-4B-Instruct-2507-GGUF"]),
-    ("4b-thinking", &["unsloth/Qwen3-4B-Thinking-2507-GGUF"]),
+/// Each short name's repositories, in order of preference: Qwen's own where it has a Q4_K_M file. A name comes after
+/// any that it begins with.
+const SHORT_NAMES: [(&str, &[&str]); 22] = [
+    ("qwen3:0.6b", &["unsloth/Qwen3-0.6B-GGUF", "Qwen/Qwen3-0.6B-GGUF"]),
+    ("qwen3:1.7b", &["unsloth/Qwen3-1.7B-GGUF", "Qwen/Qwen3-1.7B-GGUF"]),
+    ("qwen3:4b", &["Qwen/Qwen3-4B-GGUF", "unsloth/Qwen3-4B-GGUF"]),
+    ("qwen3:8b", &["Qwen/Qwen3-8B-GGUF", "unsloth/Qwen3-8B-GGUF"]),
+    ("qwen3:14b", &["Qwen/Qwen3-14B-GGUF", "unsloth/Qwen3-14B-GGUF"]),
+    ("qwen3:30b", &["Qwen/Qwen3-30B-A3B-GGUF", "unsloth/Qwen3-30B-A3B-GGUF"]),
+    ("qwen3:32b", &["Qwen/Qwen3-32B-GGUF", "unsloth/Qwen3-32B-GGUF"]),
+    ("qwen3:4b-instruct", &["unsloth/Qwen3-4B-Instruct-2507-GGUF"]),
+    ("qwen3:4b-thinking", &["unsloth/Qwen3-4B-Thinking-2507-GGUF"]),
+    ("qwen3:30b-instruct", &["unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF"]),
+    ("qwen3:30b-thinking", &["unsloth/Qwen3-30B-A3B-Thinking-2507-GGUF"]),
+    ("qwen3-coder:30b", &["unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF"]),
+    ("qwen3.5:0.8b", &["unsloth/Qwen3.5-0.8B-GGUF"]),
+    ("qwen3.5:2b", &["unsloth/Qwen3.5-2B-GGUF"]),
+    ("qwen3.5:4b", &["unsloth/Qwen3.5-4B-GGUF"]),
+    ("qwen3.5:9b", &["unsloth/Qwen3.5-9B-GGUF"]),
+    ("qwen3.5:27b", &["unsloth/Qwen3.5-27B-GGUF"]),
+    ("qwen3.5:35b", &["unsloth/Qwen3.5-35B-A3B-GGUF"]),
+    ("qwen3.5:122b", &["unsloth/Qwen3.5-122B-A10B-GGUF"]),
+    ("qwen3.6:27b", &["unsloth/Qwen3.6-27B-GGUF"]),
+    ("qwen3.6:35b", &["unsloth/Qwen3.6-35B-A3B-GGUF"]),
+    ("qwen3.8:27b", &["unsloth/Qwen3.8-27B-GGUF"]),
 ];
+
+/// The size that a family's name means alone, as in Ollama.
+const USUAL_SIZES: [(&str, &str); 3] = [("qwen3", "8b"), ("qwen3-coder", "30b"), ("qwen3.5", "9b")];
+
+/// Parts of Ollama's longer tags, and what they are in ours.
+const LONG_TAGS: [(&str, &str); 4] = [("30b-a3b", "30b"), ("35b-a3b", "35b"), ("122b-a10b", "122b"), ("-2507", "")];
 
 /// How to name a model, for the end of an error.
 pub(super) fn advice() -> String {
-    let sizes = SHORT_NAMES.map(|(size, _)| size).join(", ");
-    format!("name a GGUF file, a safetensors folder, owner/repo[:QUANT], an Ollama model, or qwen3:SIZE ({sizes})")
+    let names: Vec<_> = SHORT_NAMES.iter().filter_map(|(name, _)| name.split_once(':')).collect();
+    let families = names
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|names| format!("{}:{}", names[0].0, names.iter().map(|(_, size)| *size).collect::<Vec<_>>().join("|")));
+    let families = families.collect::<Vec<_>>().join(", ");
+    format!("name a GGUF file, a safetensors folder, owner/repo[:QUANT], an Ollama model, or one of {families}")
 }
 
 /// A model on the Hugging Face hub.
@@ -33,23 +59,30 @@ impl Wanted {
         let name = name.strip_prefix("https://").unwrap_or(name);
         let name = ["hf.co/", "huggingface.co/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
         let (repo, tag) = name.split_once(':').unwrap_or((name, "latest"));
-        if repo.eq_ignore_ascii_case("qwen3") {
-            let tag = tag.to_ascii_lowercase().replace("-2507", "");
-            return SHORT_NAMES.iter().rev().find_map(|(size, repos)| {
-                let quant = if tag == *size { "latest" } else { tag.strip_prefix(size)?.strip_prefix('-')? };
-                Some(Self { repos: repos.iter().map(|&repo| repo.into()).collect(), quant: Quant::parse(quant)? })
-            });
+        if !repo.contains('/') {
+            return Self::by_short_name(name);
         }
         // The cache's folder names join the two parts with `--`, so the hub forbids it within them.
         let sound = |part: &str| is_plain_name(part) && !part.contains("--") && !part.contains("..");
         repo.split_once('/').filter(|(owner, name)| sound(owner) && sound(name))?;
         Some(Self { repos: vec![repo.into()], quant: Quant::parse(tag)? })
     }
+
+    pub fn by_short_name(name: &str) -> Option<Self> {
+        let name = LONG_TAGS.iter().fold(name.to_ascii_lowercase(), |name, (long, short)| name.replace(long, short));
+        let family = name.strip_suffix(":latest").unwrap_or(&name);
+        let usual = USUAL_SIZES.iter().find(|(known, _)| *known == family);
+        let name = usual.map_or(name.clone(), |(family, size)| format!("{family}:{size}"));
+        SHORT_NAMES.iter().rev().find_map(|(short, repos)| {
+            let quant = if name == *short { "latest" } else { name.strip_prefix(short)?.strip_prefix('-')? };
+            Some(Self { repos: repos.iter().map(|&repo| repo.into()).collect(), quant: Quant::parse(quant)? })
+        })
+    }
 }
 
 /// The short name of a repository's Q4_K_M file.
 pub(super) fn short_name(repo: &str) -> Option<String> {
-    SHORT_NAMES.iter().find(|(_, repos)| repos.contains(&repo)).map(|(size, _)| format!("qwen3:{size}"))
+    SHORT_NAMES.iter().find(|(_, repos)| repos.contains(&repo)).map(|&(name, _)| name.into())
 }
 
 /// A quantization in capitals, or the whole name of a GGUF file.
@@ -67,19 +100,21 @@ impl Quant {
 
     /// The quantization that the name of a GGUF file ends in. A vision projector is not a model.
     pub fn of_file(file: &str) -> Option<Self> {
-        let file = file.to_ascii_uppercase();
+        let file = parts::whole_name(file).to_ascii_uppercase();
         Self::parse(file.strip_suffix(".GGUF").filter(|stem| !stem.contains("MMPROJ"))?.rsplit(['-', '.']).next()?)
     }
 
-    /// The file with this quantization. Of several, such as `X-Q4_K_M` and `X-UD-Q4_K_M`, the plainest.
+    /// The file with this quantization. Of several, such as `X-Q4_K_M` and `X-UD-Q4_K_M`, the plainest. A split model
+    /// goes by the name that it would have in one piece, and any of its parts stands for it.
     pub fn choose<'a>(&self, files: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         let endings = ['-', '.', '_'].map(|separator| format!("{separator}{}.GGUF", self.0));
+        let whole_name = parts::whole_name(&self.0);
         let matches = |file: &&str| {
-            let capitals = file.to_ascii_uppercase();
-            let named = capitals == self.0 || endings.iter().any(|ending| capitals.ends_with(ending));
+            let capitals = parts::whole_name(file).to_ascii_uppercase();
+            let named = capitals == whole_name || endings.iter().any(|ending| capitals.ends_with(ending));
             Self::of_file(file).is_some_and(|quant| named || quant == *self)
         };
-        files.filter(matches).min_by_key(|file| (file.len(), *file))
+        files.filter(matches).min_by_key(|file| (parts::whole_name(file).len(), parts::is_part(file), *file))
     }
 
     /// The mix of this name, if safetensors can be converted to it.

@@ -1,20 +1,31 @@
 //! Ollama's store, which is only ever read.
 //!
-//! `manifests/HOST/NAMESPACE/MODEL/TAG` lists a model's layers, and each layer is `blobs/sha256-HEX`.
+//! `manifests/HOST/NAMESPACE/MODEL/TAG` lists a model's layers, and each layer is `blobs/sha256-HEX`. Newer
+//! releases write `manifests-v2`, where a manifest may instead list other manifests, one for each of Ollama's runners.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use serde::Deserialize;
 
 use super::{Defaults, Located};
 use crate::{Error, Result, error::quoted, files};
 
-const DEFAULT_HOST: &str = "registry.ollama.ai";
+/// The first that has a name wins.
+const TREES: [&str; 2] = ["manifests-v2", "manifests"];
+/// Two names of one host.
+const DEFAULT_HOSTS: [&str; 2] = ["registry.ollama.ai", "ollama.com"];
 const DEFAULT_NAMESPACE: &str = "library";
 
 #[derive(Deserialize)]
-struct Layers {
+struct Content {
     layers: Option<Vec<Layer>>,
+    manifests: Option<Vec<Content>>,
+    /// Of a listed manifest that is a blob of its own.
+    digest: Option<String>,
+    format: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -23,6 +34,12 @@ struct Layer {
     media_type: String,
     digest: String,
     size: Option<u64>,
+}
+
+impl Layer {
+    fn kind(&self) -> Option<&str> {
+        self.media_type.strip_prefix("application/vnd.ollama.image.")
+    }
 }
 
 /// A model of the store.
@@ -35,17 +52,20 @@ pub(super) struct Manifest {
 
 /// Every model of a store.
 pub(super) fn manifests(store: &Path) -> Vec<Manifest> {
-    let mut found = vec![(String::new(), store.join("manifests"))];
+    let mut found = Vec::from(TREES.map(|tree| (String::new(), store.join(tree))));
     for separator in ["", "/", "/", ":"] {
         let within = |(name, folder): (String, PathBuf)| {
-            let plain =
-                files::entries(&folder).into_iter().filter(|(part, _)| files::is_plain_name(&part.replace(':', "")));
+            // The newer tree escapes the colon before a host's port.
+            let parts = files::entries(&folder).into_iter().map(|(part, path)| (part.replace("%3A", ":"), path));
+            let plain = parts.filter(|(part, _)| files::is_plain_name(&part.replace(':', "")));
             plain.map(move |(part, path)| (format!("{name}{separator}{part}"), path))
         };
         found = found.into_iter().flat_map(within).collect();
     }
+    let mut seen = HashSet::new();
     found
         .into_iter()
+        .filter(|(name, _)| seen.insert(shorten(&name.to_ascii_lowercase()).to_owned()))
         .map(|(name, path)| Manifest { name: shorten(&name).into(), path, blobs: store.join("blobs") })
         .collect()
 }
@@ -59,16 +79,17 @@ pub(super) fn find(store: &Path, name: &str) -> Option<Manifest> {
 }
 
 fn shorten(name: &str) -> &str {
-    [DEFAULT_HOST, DEFAULT_NAMESPACE]
+    DEFAULT_HOSTS
         .iter()
+        .chain([&DEFAULT_NAMESPACE])
         .fold(name, |name, usual| name.strip_prefix(usual).and_then(|rest| rest.strip_prefix('/')).unwrap_or(name))
 }
 
 impl Manifest {
     pub fn read(&self) -> Result<Located> {
         let (mut weights, mut defaults) = (None, Defaults::default());
-        for layer in files::read_json::<Layers>(&self.path)?.layers.unwrap_or_default() {
-            match layer.media_type.strip_prefix("application/vnd.ollama.image.") {
+        for layer in self.layers()? {
+            match layer.kind() {
                 Some("model") => weights = Some(self.blob(&layer)?),
                 Some("system") => defaults.system = Some(files::read_text(&self.blob(&layer)?)?),
                 Some("params") => defaults.options = files::read_json(&self.blob(&layer)?)?,
@@ -82,10 +103,37 @@ impl Manifest {
         Ok(Located { path, name: self.name.clone(), defaults })
     }
 
+    /// Of a list of manifests, those of the first GGUF one that is here. Ollama pulls only the one that it would run.
+    fn layers(&self) -> Result<Vec<Layer>> {
+        let content: Content = files::read_json(&self.path)?;
+        let Some(listed) = content.manifests else { return Ok(content.layers.unwrap_or_default()) };
+        for child in listed.into_iter().filter(|child| child.format.as_deref().is_none_or(|it| it == "gguf")) {
+            let layers = match (child.layers, &child.digest) {
+                (None, Some(digest)) => match self.blob_path(digest)? {
+                    (path, _) if path.exists() => files::read_json::<Content>(&path)?.layers,
+                    _ => None,
+                },
+                (layers, _) => layers,
+            };
+            let is_weights = |layer: &Layer| {
+                layer.kind() == Some("model") && self.blob_path(&layer.digest).is_ok_and(|(path, _)| path.exists())
+            };
+            if let Some(layers) = layers.filter(|layers| layers.iter().any(is_weights)) {
+                return Ok(layers);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Where the blob with this digest belongs, and the digest's digits.
+    fn blob_path<'a>(&self, digest: &'a str) -> Result<(PathBuf, &'a str)> {
+        let hex = digest.strip_prefix("sha256:").filter(|hex| files::is_hex(hex, 64));
+        let hex = hex.ok_or_else(|| self.fault(&format!("has the malformed digest {}", quoted(digest))))?;
+        Ok((self.blobs.join(format!("sha256-{hex}")), hex))
+    }
+
     fn blob(&self, layer: &Layer) -> Result<PathBuf> {
-        let hex = layer.digest.strip_prefix("sha256:").filter(|hex| files::is_hex(hex, 64));
-        let hex = hex.ok_or_else(|| self.fault(&format!("has the malformed digest {}", quoted(&layer.digest))))?;
-        let path = self.blobs.join(format!("sha256-{hex}"));
+        let (path, hex) = self.blob_path(&layer.digest)?;
         match path.metadata() {
             Ok(metadata) if layer.size.is_none_or(|size| size == metadata.len()) => Ok(path),
             _ => Err(self.fault(&format!("lacks all or part of its layer {}; pull it again with Ollama", &hex[..12]))),

@@ -10,7 +10,7 @@ use super::{
     Defaults, Fetch, Installed, Located, Origin,
     hf_cache::{self, Cached, Repo},
     name::{self, Quant, Wanted},
-    ollama,
+    ollama, parts,
 };
 use crate::{Error, Mix, Model, Result, convert::Folder, error::quoted, files};
 
@@ -70,7 +70,8 @@ impl Stores {
             let name = whole.file_name().unwrap_or_default().to_string_lossy();
             self.finish(Cached::Safetensors(Folder::open(folder)?, mix), &name, fetch)
         } else if path.exists() {
-            self.finish(Cached::Gguf(path.into()), &path.file_stem().unwrap_or_default().to_string_lossy(), fetch)
+            let whole = PathBuf::from(parts::whole_name(&path.file_name().unwrap_or_default().to_string_lossy()));
+            self.finish(Cached::Gguf(path.into()), &whole.file_stem().unwrap_or_default().to_string_lossy(), fetch)
         } else if path.is_absolute() || name.starts_with(['.', '~']) || (name.ends_with(".gguf") && !name.contains(':'))
         {
             Err(Error::NotFound(format!("there is no file or folder {}; check the path", quoted(name))))
@@ -94,7 +95,11 @@ impl Stores {
             _ => {
                 let why = if cfg!(feature = "hub") { "offline mode is on" } else { "this build cannot download" };
                 let remedy = "pull it first, or name a local file";
-                return Err(Error::NotFound(format!("{name} is not on this machine, and {why}; {remedy}")));
+                let lack = match self.repos(&wanted).find_map(|repo| repo.missing_part(&wanted.quant)) {
+                    Some(part) => format!("lacks its part {:?}", part.file_name().unwrap_or_default()),
+                    None => "is not on this machine".into(),
+                };
+                return Err(Error::NotFound(format!("{name} {lack}, and {why}; {remedy}")));
             }
         };
         self.finish(cached, name, fetch)
@@ -112,7 +117,7 @@ impl Stores {
                 let Some(quant) = Quant::of_file(&file) else { continue };
                 let names = name::short_name(&repo.id)
                     .into_iter()
-                    .chain([&quant.0, &file].map(|tag| format!("{}:{tag}", repo.id)));
+                    .chain([quant.0, parts::whole_name(&file)].map(|tag| format!("{}:{tag}", repo.id)));
                 let mut free = names.filter(|name| self.ollama.iter().all(|store| ollama::find(store, name).is_none()));
                 found.extend(free.find_map(|name| match self.cached(&Wanted::parse(&name)?)? {
                     Cached::Gguf(path) if path.starts_with(&repo.path) && path.ends_with(&file) => {
@@ -141,8 +146,12 @@ impl Stores {
     }
 
     fn cached(&self, wanted: &Wanted) -> Option<Cached> {
-        let named = |id| Repo::all(&self.hub_cache).filter(move |repo| repo.id.eq_ignore_ascii_case(id));
-        wanted.repos.iter().flat_map(|id| named(id)).find_map(|repo| repo.find(&wanted.quant))
+        self.repos(wanted).find_map(|repo| repo.find(&wanted.quant))
+    }
+
+    /// Those of the wanted repositories that the cache has.
+    fn repos(&self, wanted: &Wanted) -> impl Iterator<Item = Repo> {
+        wanted.repos.iter().flat_map(|id| Repo::all(&self.hub_cache).filter(|repo| repo.id.eq_ignore_ascii_case(id)))
     }
 
     fn finish(&self, cached: Cached, name: &str, fetch: &Fetch) -> Result<Located> {
@@ -157,6 +166,7 @@ impl Stores {
 /// A GGUF file, if it holds a model that can run.
 fn describe(name: String, path: &Path, origin: Origin) -> Option<Installed> {
     Model::open(path).ok()?;
-    let metadata = path.metadata().ok()?;
-    Some(Installed { name, path: path.into(), size: metadata.len(), modified: metadata.modified().ok()?, origin })
+    let parts = parts::all(path.file_name()?.to_str()?);
+    let size = parts.iter().map(|part| Some(path.with_file_name(part).metadata().ok()?.len())).sum::<Option<u64>>()?;
+    Some(Installed { name, path: path.into(), size, modified: path.metadata().ok()?.modified().ok()?, origin })
 }

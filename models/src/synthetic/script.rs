@@ -96,6 +96,17 @@ impl Script {
         Self::thinker().template(TemplateKind::AlwaysThinks).chain(["\n", "Okay"])
     }
 
+    /// Thinks under a template like Qwen3.5's, and then calls a tool in tags. As far as its mask allows, it writes
+    /// `urgent` as `True`, `note` as two lines, `days` as `[1, 2]` and `zip` as `90210`, in that order.
+    pub fn xml_caller() -> Self {
+        let [urgent, note, days, zip] = ["urgent", "note", "days", "zip"].map(|key| format!("parameter={key}>\n"));
+        let values = [(&urgent, "True"), (&note, "say \"hi\" \\\n  <b>"), (&days, "[1, 2]"), (&zip, "90210")];
+        let (close, end) = ("\n</parameter>\n", "/function>\n");
+        let script = Self::always_thinker().template(TemplateKind::Xml { thinks: true }).chain(["\n\n", "<tool_call>"]);
+        let script = values.iter().fold(script, |script, (key, value)| script.chain([key.as_str(), value, close]));
+        script.otherwise([&urgent, &note, &days, &zip, end, close, "<|im_end|>"])
+    }
+
     /// Never stops thinking.
     pub fn endless_thinker() -> Self {
         Self::thinker().chain(["Okay", " hmm", " hmm"])

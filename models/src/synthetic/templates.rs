@@ -1,4 +1,4 @@
-//! ChatML templates of the three kinds that Qwen3 models come with.
+//! ChatML templates of the kinds that Qwen models come with.
 
 /// The chat template of a synthetic model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,12 @@ pub enum TemplateKind {
     NeverThinks,
     /// The prompt opens `<think>`, whatever `enable_thinking` is.
     AlwaysThinks,
+    /// As in Qwen3.5: tool calls are in tags, a system message can only be the first message, and the prompt either
+    /// opens `<think>` or closes an empty thought.
+    Xml {
+        /// Whether it opens the thought when `enable_thinking` is undefined.
+        thinks: bool,
+    },
     /// This Jinja source.
     Custom(String),
     /// No template, as in a base model.
@@ -48,6 +54,24 @@ const THOUGHT: &str = r"
             {{- '<think>\n' ~ turn.reasoning_content.strip('\n') ~ '\n</think>\n\n' }}
         {%- endif %}";
 
+/// The lines of [`TURNS`] that are about calls in JSON, and their like for calls in tags.
+const IN_TAGS: [(&str, &str); 2] = [
+    (r#"{"name": ..., "arguments": ...}"#, r"<function=...>\n<parameter=...>\n...\n</parameter>\n</function>"),
+    (
+        r"{{- call.function | tojson ~ '\n</tool_call>' }}",
+        r"{{- '<function=' ~ call.function.name ~ '>\n' }}
+            {%- for key, value in call.function.arguments | items %}
+                {%- set is_container = value is sequence and value is not string %}
+                {{- '<parameter=' ~ key ~ '>\n' ~ (value | tojson if is_container else value | string) }}
+                {{- '\n</parameter>\n' }}
+            {%- endfor %}
+            {{- '</function>\n</tool_call>' }}",
+    ),
+];
+
+const ONE_SYSTEM_MESSAGE: &str = r"
+        {{- raise_exception('a system message must come first') if turn.role == 'system' else '' }}";
+
 impl TemplateKind {
     /// The Jinja source.
     pub fn source(&self) -> Option<String> {
@@ -55,6 +79,13 @@ impl TemplateKind {
             Self::Hybrid => (THOUGHT, r"{{ '<think>\n\n</think>\n\n' if enable_thinking is false else '' }}"),
             Self::NeverThinks => ("", ""),
             Self::AlwaysThinks => (THOUGHT, r"{{ '<think>\n' }}"),
+            Self::Xml { thinks } => {
+                let turns = IN_TAGS.iter().fold(TURNS.to_owned(), |turns, (json, tags)| turns.replace(json, tags));
+                let ending = format!(
+                    r"{{{{ '<think>\n' ~ ('' if enable_thinking | default({thinks}) else '\n</think>\n\n') }}}}"
+                );
+                return Some(turns.replace("THOUGHT", &[ONE_SYSTEM_MESSAGE, THOUGHT].concat()) + &ending);
+            }
             Self::Custom(source) => return Some(source.clone()),
             Self::Absent => return None,
         };

@@ -128,7 +128,7 @@ impl Tokenizer {
     }
 
     fn normalize<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.splitter.scheme != PreTokenizer::Qwen2 || text.is_ascii() {
+        if !self.splitter.scheme.composes() || text.is_ascii() {
             return text.into();
         }
         // Nothing composes across a line break, and the normalizer keeps tens of bytes for each one that it reads.

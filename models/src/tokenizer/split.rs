@@ -6,6 +6,8 @@ use regex::Regex;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PreTokenizer {
     Qwen2,
+    /// Qwen2's words, where a combining mark counts as a letter.
+    Qwen35,
     Llama3,
     /// Llama 3's words, in a model that has no BOS token: llama.cpp's name for SmolLM3's tokenizer.
     Smaug,
@@ -15,12 +17,13 @@ pub(crate) enum PreTokenizer {
 }
 
 impl PreTokenizer {
-    pub const ALL: [Self; 5] = [Self::Qwen2, Self::SmolLm, Self::Llama3, Self::Smaug, Self::Gpt2];
+    pub const ALL: [Self; 6] = [Self::Qwen2, Self::Qwen35, Self::SmolLm, Self::Llama3, Self::Smaug, Self::Gpt2];
 
     /// The value of `tokenizer.ggml.pre`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Qwen2 => "qwen2",
+            Self::Qwen35 => "qwen35",
             Self::Llama3 => "llama-bpe",
             Self::Smaug => "smaug-bpe",
             Self::Gpt2 => "gpt-2",
@@ -28,14 +31,20 @@ impl PreTokenizer {
         }
     }
 
+    /// Whether text is put in NFC first.
+    pub fn composes(self) -> bool {
+        matches!(self, Self::Qwen2 | Self::Qwen35)
+    }
+
     /// The pattern of a word, as `tokenizer.json` has it.
     pub fn pattern(self) -> String {
+        let (letter, marks) = if self == Self::Qwen35 { (r"[\p{L}\p{M}]", r"\p{M}") } else { (r"\p{L}", "") };
         let with_digits = |digits| {
-            let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-            format!(r"{letters}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|{LOOKAHEAD}\s+")
+            let letters = format!(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?{letter}+");
+            format!(r"{letters}|{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|\s*[\r\n]+|{LOOKAHEAD}\s+")
         };
         match self {
-            Self::Qwen2 => with_digits(r"\p{N}"),
+            Self::Qwen2 | Self::Qwen35 => with_digits(r"\p{N}"),
             Self::Llama3 | Self::Smaug => with_digits(r"\p{N}{1,3}"),
             Self::Gpt2 | Self::SmolLm => {
                 format!(r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|{LOOKAHEAD}\s+")
@@ -79,8 +88,8 @@ impl Splitter {
     fn word_len(&self, text: &str) -> Option<usize> {
         let word = self.word.find(text)?.as_str();
         let (before_last, last) = word.char_indices().next_back()?;
-        let ends_line = matches!(last, '\r' | '\n')
-            && matches!(self.scheme, PreTokenizer::Qwen2 | PreTokenizer::Llama3 | PreTokenizer::Smaug);
+        let ends_line =
+            matches!(last, '\r' | '\n') && !matches!(self.scheme, PreTokenizer::Gpt2 | PreTokenizer::SmolLm);
         let gives_back = last.is_whitespace() && !ends_line && before_last > 0 && word.len() < text.len();
         Some(if gives_back { before_last } else { word.len() })
     }
@@ -96,10 +105,44 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_qwen35_keeps_marks_in_a_word() {
+        let words = |scheme| Splitter::new(scheme).words("हिंदी!\u{301}").collect::<Vec<_>>();
+        assert_eq!(words(PreTokenizer::Qwen35), ["हिंदी", "!\u{301}"]);
+        assert_eq!(words(PreTokenizer::Qwen2), ["ह", "िं", "द", "ी!\u{301}"]);
+    }
+
+    #[test]
     fn words_are_those_of_the_backtracking_pattern() {
         let parts = [
-            " ", " ", " ", "\n", "\r\n", "\t", "\u{3000}", "\u{a0}", "a", "Word", "'s", "'LL", "'", "7", "123", "３",
-            "½", "森", "の", "。", "{\"", "!", "e\u{301}", "𩸽", "🙂", "\0", "\u{1c}",
+            " ",
+            " ",
+            " ",
+            "\n",
+            "\r\n",
+            "\t",
+            "\u{3000}",
+            "\u{a0}",
+            "a",
+            "Word",
+            "'s",
+            "'LL",
+            "'",
+            "7",
+            "123",
+            "３",
+            "½",
+            "森",
+            "の",
+            "。",
+            "{\"",
+            "!",
+            "e\u{301}",
+            "𩸽",
+            "🙂",
+            "\0",
+            "\u{1c}",
+            "\u{301}",
+            "हिंदी",
         ];
         let mut rng = fastrand::Rng::with_seed(1);
         for scheme in PreTokenizer::ALL {

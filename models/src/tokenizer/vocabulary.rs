@@ -1,5 +1,7 @@
 //! A tokenizer's place in GGUF metadata: reading it, and writing it.
 
+use std::collections::HashSet;
+
 use aho_corasick::{AhoCorasick, MatchKind};
 use qwen_run_kernels::TokenId;
 use tokenizers::models::bpe::{BPE, Vocab};
@@ -18,6 +20,8 @@ const TYPES: &str = "tokenizer.ggml.token_type";
 const MERGES: &str = "tokenizer.ggml.merges";
 const BOS: &str = "tokenizer.ggml.bos_token_id";
 const EOS: &str = "tokenizer.ggml.eos_token_id";
+/// Ollama's list of all the tokens that end a turn.
+const ALL_EOS: &str = "tokenizer.ggml.eos_token_ids";
 const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 
 /// A file names one or two of the tokens that end a turn; its model may use any of these.
@@ -82,6 +86,12 @@ impl Tokenizer {
             id => Ok(id.map(|id| TokenId(id as u32))),
         };
         let mut end_of_turn = Vec::from_iter(named(EOS)?.into_iter().chain(named("tokenizer.ggml.eot_token_id")?));
+        for id in metadata.integers(ALL_EOS)?.unwrap_or_default() {
+            let known = u32::try_from(id).ok().map(TokenId).filter(|token| token.index() < count);
+            end_of_turn.push(known.ok_or_else(|| damaged(format!("{ALL_EOS} has {id}, past its {count} tokens")))?);
+        }
+        let mut ends = HashSet::new();
+        end_of_turn.retain(|&id| ends.insert(id));
         let raw_prefix =
             if metadata.flag(ADD_BOS)?.unwrap_or(scheme == PreTokenizer::Llama3) { named(BOS)? } else { None };
 
@@ -90,7 +100,7 @@ impl Tokenizer {
         let mut encodable = [false; 256];
         for ((token, code), id) in tokens.iter().zip(types).zip((0..).map(TokenId)) {
             let token = str::from_utf8(token).map_err(|_| damaged(format!("token {} is not UTF-8", id.0)))?;
-            let kind = classify(token, if end_of_turn.contains(&id) { TokenType::Control as i32 } else { code });
+            let kind = classify(token, if ends.contains(&id) { TokenType::Control as i32 } else { code });
             match kind {
                 TokenKind::Text => {
                     let start = bytes.len();
@@ -115,7 +125,6 @@ impl Tokenizer {
                 end_of_turn.push(id);
             }
         }
-        end_of_turn.dedup();
         end_of_turn.retain(|id| kinds[id.index()] == TokenKind::Added);
         if end_of_turn.is_empty() {
             return Err(damaged("it has no token that ends a turn".into()));

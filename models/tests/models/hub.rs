@@ -114,3 +114,40 @@ fn a_sharded_repository_is_downloaded_and_converted() {
     let names: Vec<_> = setting.stores.installed().into_iter().map(|model| model.name).collect();
     assert_eq!(names, ["Owner/Model", "Owner/Model:Q8_0"]);
 }
+
+#[test]
+fn every_part_of_a_split_model_is_fetched_and_a_missing_one_is_named() {
+    for folder in ["", "Q6_K/"] {
+        let setting = Setting::new(&[]);
+        let names = [1, 2, 3].map(|number| format!("Model-Q6_K-0000{number}-of-00003.gguf"));
+        let contents = [setting.model.clone(), vec![2; 300], vec![3; 400]];
+        let offer =
+            |part: usize| setting.hub().files.insert(format!("{folder}{}", names[part]), contents[part].clone());
+        let decoys = ["mmproj-Q6_K.gguf", "Model-UD-Q6_K.gguf", "draft/M-Q6_K.gguf", "a/../M-Q6_K-00001-of-00001.gguf"];
+        setting.hub().files.extend(decoys.map(|name| (name.into(), vec![0])));
+        let locate =
+            |tag: &str, offline| setting.stores.locate(&format!("{REPO}:{tag}"), &Fetch { offline, progress: None });
+
+        offer(0);
+        offer(2);
+        assert_refused(locate("q6_k", false), &names[1]);
+        assert_refused(locate("q2_k", false), "one of Q4_K_M, Q6_K, Q8_0");
+        assert_eq!(setting.hub().transfers, [0; 0]);
+
+        offer(1);
+        let first = locate("q6_k", false).unwrap().path;
+        assert!(first.ends_with(format!("{folder}{}", names[0])));
+        assert!(names.each_ref().map(|name| fs::read(first.with_file_name(name)).unwrap()) == contents);
+        let installed = setting.stores.installed();
+        let installed: Vec<_> = installed.iter().map(|model| (&*model.name, &model.path, model.size)).collect();
+        assert_eq!(installed, [("Owner/Model:Q6_K", &first, setting.model.len() as u64 + 700)]);
+        assert_eq!(locate(&names[1], true).unwrap().path, first);
+        assert_eq!(setting.stores.locate(first.to_str().unwrap(), &Fetch::default()).unwrap().name, "Model-Q6_K");
+
+        fs::remove_file(first.with_file_name(&names[2]).canonicalize().unwrap()).unwrap();
+        assert!(assert_refused(locate("q6_k", true), &names[2]).is_not_found());
+        assert_eq!(setting.stores.installed(), []);
+        assert_eq!(locate("q6_k", false).unwrap().path, first);
+        assert_eq!(setting.hub().transfers, [0; 4]);
+    }
+}

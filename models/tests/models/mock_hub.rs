@@ -62,23 +62,28 @@ fn answer(mut stream: TcpStream, state: &mut State, port: u16) {
             fault = state.listing_fault;
             json!({"id": REPO, "sha": COMMIT}).to_string().into_bytes()
         }
-        ["api", "models", _, _, "tree", COMMIT] => {
+        ["api", "models", _, _, "tree", tree] if tree.starts_with(COMMIT) => {
             let entries = state.files.iter().map(|(path, bytes)| {
+                let folder = path.split_once('/').filter(|(folder, _)| *folder != "..");
+                if let Some((folder, _)) = folder.filter(|_| !tree.ends_with("?recursive=true")) {
+                    return json!({"type": "directory", "path": folder, "size": 0, "oid": COMMIT});
+                }
                 let git = sha1::Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(bytes).finalize();
                 let lfs = (!path.ends_with(".json")).then(|| json!({"oid": hex::encode(Sha256::digest(bytes))}));
                 json!({"type": "file", "path": path, "size": bytes.len(), "oid": hex::encode(git), "lfs": lfs})
             });
             serde_json::to_vec(&entries.collect::<Vec<_>>()).unwrap()
         }
-        [_, _, "resolve", COMMIT, file] => {
+        [_, _, "resolve", COMMIT, ref file @ ..] => {
+            let file = file.join("/");
             (status, extra) = (302, format!("Location: http://localhost:{port}/storage/{file}\r\n"));
             Vec::new()
         }
-        ["storage", file] => {
+        ["storage", ref file @ ..] => {
             let offset = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
             state.transfers.push(offset);
             fault = state.faults.pop_front();
-            let bytes = &state.files[file];
+            let bytes = &state.files[&file.join("/")];
             if offset == 0 || matches!(fault, Some(Fault::IgnoreRange)) {
                 bytes.clone()
             } else {

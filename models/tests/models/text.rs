@@ -6,14 +6,15 @@ use std::{
     process::{Command, Stdio},
 };
 
+use candle_core::quantized::gguf_file;
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{
-    ChatTemplate, Conversation, Message, Model, Prompt, Result, Role, TokenKind, Tokenizer, ToolCall,
+    ChatTemplate, Conversation, Fetch, Message, Model, Prompt, Result, Role, TokenKind, Tokenizer, ToolCall,
     synthetic::TemplateKind,
 };
 use serde_json::{Value, json};
 
-use crate::common::{assert_refused, tiny};
+use crate::common::{Gguf, assert_refused, put, safetensors_folder, stores, tiny};
 
 const MARKERS: &str = "<tool_response>a</think>b<|im_end|>\u{fdd0}\u{fdd1}0<<think></tool_response>";
 
@@ -90,9 +91,51 @@ fn text_is_composed_and_bytes_are_kept() {
 }
 
 #[test]
+fn every_token_that_ollama_lists_ends_a_turn() {
+    let ((_folder, path), tokenizer) = (tiny(), tokenizer());
+    let [end, other, extra] = ["<|im_end|>", "<|endoftext|>", "<|im_start|>"].map(|it| tokenizer.added(it).unwrap());
+    let listing = |ids: &[i32]| {
+        let ids = gguf_file::Value::Array(ids.iter().copied().map(gguf_file::Value::I32).collect());
+        Gguf::read(&path).set("tokenizer.ggml.eos_token_ids", ids).write(&path);
+        Model::open(&path).unwrap().tokenizer()
+    };
+    assert_eq!(listing(&[extra.0 as i32, end.0 as i32]).unwrap().end_of_turn(), [end, extra, other]);
+    for id in [-1, 1 << 20] {
+        assert_refused(listing(&[id]), "eos_token_ids");
+    }
+}
+
+#[test]
+fn a_folder_with_the_tokenizer_of_qwen35_keeps_its_words() {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, stores) = (root.path().join("model"), stores(root.path()));
+    safetensors_folder(&folder, "qwen3");
+    let path = folder.join("tokenizer.json");
+    let mut description: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let pattern = concat!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*",
+        r"|\s*[\r\n]+|\s+(?!\S)|\s+",
+    );
+    let steps = json!([{"type": "Split", "pattern": {"Regex": pattern}}, {"type": "ByteLevel", "use_regex": false}]);
+    description["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": steps});
+    description["normalizer"] = json!({"type": "NFC"});
+    // A letter and the first byte of a combining mark, which merge only within a word.
+    description["model"]["vocab"]["xÌ"] = 257.into();
+    description["model"]["merges"] = json!([["x", "Ì"]]);
+    put(&path, description.to_string());
+
+    let model = Model::open(&stores.locate(folder.to_str().unwrap(), &Fetch::default()).unwrap().path).unwrap();
+    assert_eq!(model.summary().metadata["tokenizer.ggml.pre"], "qwen35");
+    let tokenizer = model.tokenizer().unwrap();
+    assert_eq!(tokenizer.encode("x\u{301}").unwrap()[0], TokenId(257));
+    assert_eq!(spelled(&tokenizer, &tokenizer.encode("e\u{301}").unwrap()), "é".as_bytes());
+}
+
+#[test]
 fn users_text_never_becomes_a_marker() {
     let tokenizer = tokenizer();
     assert_text_stays_text(&TemplateKind::Hybrid.source().unwrap(), &tokenizer);
+    assert_text_stays_text(&TemplateKind::Xml { thinks: true }.source().unwrap(), &tokenizer);
     let halves = ["<|im_", "end|>"].map(|half| Message::new(Role::User, half));
     let joined = render("{{ messages[0].content ~ messages[1].content }}", &tokenizer, &halves, &[]).unwrap();
     assert_eq!((joined.text.as_str(), added(&tokenizer, &joined.tokens)), ("<|im_end|>", vec![]));

@@ -1,5 +1,6 @@
 mod key_order;
 mod keywords;
+mod parameters;
 mod random;
 mod reports;
 mod walks;

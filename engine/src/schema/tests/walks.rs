@@ -15,14 +15,16 @@ use crate::schema::{Schema, SchemaOptions};
 use crate::{Format, KeyOrder, Violation};
 
 /// `QWEN_RUN_SCHEMA_SEEDS=5000..9000` searches further.
-fn seeds() -> std::ops::Range<u64> {
+pub(super) fn seeds() -> std::ops::Range<u64> {
     let range = std::env::var("QWEN_RUN_SCHEMA_SEEDS").unwrap_or_else(|_| "0..400".into());
     let (start, end) = range.split_once("..").unwrap();
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-struct Walk<'a> {
-    schema: &'a Schema,
+pub(super) struct Walk<'a> {
+    format: &'a Format,
+    /// Whether the mask leaves some keyword to the validator.
+    is_loose: bool,
     constraint: Constraint,
     tokens: Vec<TokenId>,
 }
@@ -33,8 +35,12 @@ impl Walk<'_> {
     }
 
     fn run(schema: &Schema, random: &mut Rng, steps: usize) -> Result<String, String> {
-        let constraint = GRAMMARS.start(&Format::from(schema.clone())).map_err(|error| error.to_string())?;
-        let mut walk = Walk { schema, constraint, tokens: Vec::new() };
+        Self::through(&schema.clone().into(), !schema.unenforced().is_empty(), random, steps)
+    }
+
+    pub fn through(format: &Format, is_loose: bool, random: &mut Rng, steps: usize) -> Result<String, String> {
+        let constraint = GRAMMARS.start(format).map_err(|error| error.to_string())?;
+        let mut walk = Walk { format, is_loose, constraint, tokens: Vec::new() };
         for _ in 0..steps {
             match walk.step(random) {
                 Ok(true) => {}
@@ -80,8 +86,8 @@ impl Walk<'_> {
     fn close(&mut self) -> Result<String, FormatError> {
         let completion = self.constraint.close().ok_or(FormatError::grammar("no completion"))?;
         let answer = String::from_utf8([decode(&self.tokens), completion].concat()).map_err(FormatError::grammar)?;
-        match Format::from(self.schema.clone()).validate(&answer) {
-            Err(Violation::Schema(_)) if !self.schema.unenforced().is_empty() => Ok(answer),
+        match self.format.validate(&answer) {
+            Err(Violation::Schema(_)) if self.is_loose => Ok(answer),
             Err(violation) => Err(FormatError::grammar(format!("{answer} is invalid: {violation}"))),
             Ok(()) => Ok(answer),
         }
@@ -90,7 +96,7 @@ impl Walk<'_> {
 
 /// Favours structure, the letters of the schemas' names, and digits that make runs near a bound.
 fn choose(options: &[TokenId], random: &mut Rng) -> Option<TokenId> {
-    let favoured = [&b"\"{}[],:"[..], b"\"ab", b"09.", b"9", b"\\ud-@.:/", b"", b""][random.usize(..7)];
+    let favoured = [&b"\"{}[],:"[..], b"\"ab", b"09.", b"9", b"\\ud-@.:/", b"\n<>p", b"", b""][random.usize(..8)];
     let favourites: Vec<&TokenId> = options.iter().filter(|&&token| favoured.contains(&decode(&[token])[0])).collect();
     random.choice(favourites).or_else(|| random.choice(options)).copied()
 }
