@@ -163,7 +163,7 @@ fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu) -> Result<Placed> {
 fn check_and_load(graph: &Graph, device: &dyn kernels::Device, cpu: &Cpu) -> Result<Runner> {
     let DeviceInfo { id, kind, .. } = device.info();
     if kind != DeviceKind::Cpu {
-        let findings = Comparison { device, oracle: cpu }.quick().map_err(Error::from_device)?;
+        let findings = Comparison { device, oracle: cpu }.quick(graph).map_err(Error::from_device)?;
         if let Some(finding) = findings.iter().find(|finding| !finding.passed()) {
             return Err(Error::Device(format!(
                 "{id} disagrees with the CPU in its self-check ({finding}); run `qwen-run doctor`, or use --device cpu"

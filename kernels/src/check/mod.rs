@@ -7,7 +7,7 @@ use std::fmt;
 
 pub use sample::Sample;
 
-use crate::{DeltaHeads, Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
+use crate::{Attention, DeltaHeads, Device, Graph, Heads, Layer, Result, RopePairs, Runner, TensorType};
 
 /// The types that every one of our back ends has tuned products for, or widens to one that it has.
 pub const TUNED_TYPES: [TensorType; 6] =
@@ -71,16 +71,39 @@ impl Comparison<'_> {
         let mut findings = self.products(&TUNED_TYPES)?;
         findings.extend(self.products(&OTHER_TYPES)?);
         findings.extend(self.attention()?);
+        findings.extend(self.experts()?);
+        findings.extend(self.recurrence()?);
         findings.extend(self.model(&Sample::qwen3()?)?);
         Ok(findings)
     }
 
-    /// A short run of a whole model, cheap enough to come before every use of a GPU. A GPU has kernels for each range
-    /// of step widths, so there is a step in each.
-    pub fn quick(&self) -> Result<Vec<Finding>> {
-        let graph = Sample::qwen3()?;
-        let mut runners = self.load(&graph)?;
-        Ok(vec![runners.compare("a small model".into(), |runner| scenes::steps(runner, &[33, 17, 9, 1]))?])
+    /// Short runs of small models with the kinds of layer in `graph`, cheap enough to come before every use of a GPU.
+    /// A GPU has kernels for each range of step widths, so there is a step in each.
+    pub fn quick(&self, graph: &Graph) -> Result<Vec<Finding>> {
+        use TensorType::{F32, Q4K, Q6K, Q8_0};
+        let steps = |name: &str, graph: &Graph| {
+            self.load(graph)?.compare(name.into(), |runner| scenes::steps(runner, &[33, 17, 9, 1]))
+        };
+        let sample = |head| Sample::new(Q8_0, 256, 256, [2, 1, head], RopePairs::Halves);
+        let mut findings = vec![steps("a small model", &Sample::qwen3()?)?];
+
+        let is_plain = |it: &Attention| {
+            it.gate.is_none() && it.heads.width <= 128 && (!it.rotates || graph.rope.width() == it.heads.width)
+        };
+        if let Some(layer) = graph.layers.iter().filter_map(Layer::attention).find(|it| !is_plain(it)) {
+            let width = layer.heads.width;
+            let gated = sample(width)?.rotating(graph.rope.width().min(width)).attention(Q4K, Q6K, true)?.gated(Q4K)?;
+            findings.push(steps("gated attention", &gated.graph)?);
+        }
+        if let Some(layer) = graph.layers.iter().find_map(Layer::delta_net) {
+            let net = sample(32)?.delta_net(Q4K, F32, DeltaHeads { keys: 1, values: 2, ..layer.heads })?;
+            findings.push(self.load(&net.graph)?.compare("a delta net".into(), scenes::committing)?);
+        }
+        if let Some(layer) = graph.layers.iter().find_map(Layer::experts) {
+            let experts = sample(32)?.experts(Q4K, Q6K, [2, 6], layer.shared.is_some())?.feed_forward(Q4K, Q4K)?;
+            findings.push(steps("experts", &experts.graph)?);
+        }
+        Ok(findings)
     }
 
     /// The embedding, the feed-forward block and the head in each of `kinds`, at several step widths.
@@ -95,7 +118,7 @@ impl Comparison<'_> {
         kinds.iter().map(product).collect()
     }
 
-    /// Attention as Qwen3, Llama and SmolLM3 have it, with steps that cross cache blocks.
+    /// Attention as Qwen3, Qwen3.5, Llama and SmolLM3 have it, with steps that cross cache blocks.
     pub fn attention(&self) -> Result<Vec<Finding>> {
         use TensorType::{F16, Q4K, Q5_0, Q6K, Q8_0};
         let qwen3 = Sample::new(Q4K, 256, 256, [4, 1, 128], RopePairs::Halves)?.attention(Q4K, F16, true)?;
@@ -108,12 +131,20 @@ impl Comparison<'_> {
         mixed = mixed.feed_forward(Q8_0, Q8_0)?;
         (mixed.ffn, mixed.heads) = (288, Heads { queries: 5, kv: 1, width: 32 });
         let mixed = mixed.attention(F16, F16, true)?.without_rope().feed_forward(Q8_0, Q8_0)?;
+        let qwen35 = Sample::new(Q8_0, 96, 96, [4, 2, 256], RopePairs::Halves)?.rotating(64);
+        let qwen35 = qwen35.attention(Q8_0, Q8_0, true)?.gated(Q8_0)?;
+        let partly = Sample::new(Q8_0, 96, 96, [3, 1, 160], RopePairs::Adjacent)?.rotating(32);
+        let mut partly = partly.attention(F16, F16, false)?;
+        partly.heads.width = 64;
+        let partly = partly.attention(F16, F16, true)?.gated(F16)?;
         [
             ("attention with QK-norm", qwen3, &[1, 1, 60, 4, 1, 200, 1, 9][..]),
             ("attention in groups of five, with YaRN", yarn, &[70, 1, 3]),
             ("attention with adjacent pairs", llama, &[63, 1, 1, 30, 16]),
             ("a layer without RoPE after one with it", smollm3, &[40, 1, 3]),
             ("layers of different sizes", mixed, &[66, 1, 5]),
+            ("gated attention with heads 256 wide", qwen35, &[1, 70, 1, 3]),
+            ("attention that rotates part of each head", partly, &[66, 1, 5]),
         ]
         .into_iter()
         .map(|(name, sample, widths)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, widths)))
@@ -126,7 +157,7 @@ impl Comparison<'_> {
         let sample = |hidden, width| Sample::new(Q8_0, hidden, width, [1, 1, 32], RopePairs::Halves);
         [
             ("experts", sample(256, 256)?.experts(Q4K, Q6K, [8, 40], false)?),
-            ("experts with a shared one", sample(160, 96)?.experts(Q8_0, F16, [2, 5], true)?),
+            ("experts with a shared one", sample(160, 96)?.experts(Q8_0, F16, [2, 5], true)?.feed_forward(F16, F16)?),
         ]
         .into_iter()
         .map(|(name, sample)| self.load(&sample.graph)?.compare(name.into(), |r| scenes::steps(r, &[1, 3, 16, 150])))
@@ -195,7 +226,7 @@ pub fn assert_passed(findings: &[Finding]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Backend, DeviceInfo, candle::Candle};
+    use crate::{Backend, DeviceInfo, FeedForward, Mixer, candle::Candle};
 
     /// candle, given a graph with a fault.
     struct Faulty(fn(&mut Graph));
@@ -236,8 +267,28 @@ mod tests {
             |graph| graph.vectors[1].fill(1.0),
         ];
         for fault in faults {
-            let findings = Comparison { device: &Faulty(fault), oracle: &Candle::cpu() }.quick().unwrap();
-            assert!(!findings[0].passed(), "{}", findings[0]);
+            let comparison = Comparison { device: &Faulty(fault), oracle: &Candle::cpu() };
+            let findings = comparison.quick(&Sample::qwen3().unwrap()).unwrap();
+            assert!(findings.len() == 1 && !findings[0].passed(), "{findings:?}");
         }
+    }
+
+    #[test]
+    fn the_quick_check_notices_faults_in_each_kind_of_layer_that_the_graph_has() {
+        let faulty = Faulty(|graph| {
+            for layer in &mut graph.layers {
+                match &mut layer.mixer {
+                    Some(Mixer::Attention(it)) => it.gate = None,
+                    Some(Mixer::DeltaNet(it)) => (it.beta, it.alpha) = (it.alpha, it.beta),
+                    None => {}
+                }
+                if let Some(FeedForward::Experts(it)) = &mut layer.ffn {
+                    it.shared = None;
+                }
+            }
+        });
+        let findings = Comparison { device: &faulty, oracle: &Candle::cpu() }.quick(&Sample::qwen35moe().unwrap());
+        let failed: Vec<_> = findings.unwrap().into_iter().filter(|it| !it.passed()).map(|it| it.name).collect();
+        assert_eq!(failed, ["gated attention", "a delta net", "experts"]);
     }
 }

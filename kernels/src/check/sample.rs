@@ -53,11 +53,28 @@ impl Sample {
     /// rotates a quarter of each head.
     pub fn qwen35() -> Result<Graph> {
         use TensorType::{F32, Q4K, Q6K};
-        let mut sample = Self::new(Q6K, 256, 256, [2, 1, 256], RopePairs::Halves)?;
-        sample.graph.rope = Rope::new(RopePairs::Halves, 64, 1e4);
+        let sample = Self::new(Q6K, 256, 256, [2, 1, 256], RopePairs::Halves)?.rotating(64);
         let sample =
             sample.delta_net(Q4K, F32, DeltaHeads { keys: 2, values: 4, width: 64 })?.feed_forward(Q4K, Q6K)?;
         Ok(sample.attention(Q4K, Q6K, true)?.gated(Q4K)?.feed_forward(Q4K, Q4K)?.graph)
+    }
+
+    /// The same layers in the shape of Qwen3.5-35B-A3B, with its experts. It is for planning, and too large to run.
+    #[cfg(test)]
+    pub(crate) fn qwen35moe() -> Result<Graph> {
+        use TensorType::{F32, Q4K, Q6K};
+        let mut sample = Self::new(Q4K, 2048, 512, [16, 2, 256], RopePairs::Halves)?.rotating(64);
+        sample = sample.delta_net(Q4K, F32, DeltaHeads { keys: 16, values: 32, width: 128 })?;
+        sample = sample.experts(Q4K, Q6K, [8, 256], true)?.attention(Q4K, Q6K, true)?.gated(Q4K)?;
+        sample.ffn = 512;
+        Ok(sample.experts(Q4K, Q6K, [8, 256], true)?.graph)
+    }
+
+    /// Has RoPE turn only the first `width` values of each head.
+    #[must_use]
+    pub fn rotating(mut self, width: usize) -> Self {
+        self.graph.rope = Rope::new(self.graph.rope.pairs, width, 1e4);
+        self
     }
 
     /// Adds a layer of attention, whose value matrix has a type of its own.

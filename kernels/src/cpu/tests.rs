@@ -19,10 +19,7 @@ fn cpu(isa: Isa, threads: usize) -> Cpu {
 fn every_instruction_set_agrees_with_candle() {
     for isa in Isa::available() {
         println!("{isa}");
-        let comparison = Comparison { device: &cpu(isa, 2), oracle: &Candle::cpu() };
-        [comparison.all(), comparison.experts(), comparison.recurrence()]
-            .into_iter()
-            .for_each(|it| assert_passed(&it.unwrap()));
+        assert_passed(&Comparison { device: &cpu(isa, 2), oracle: &Candle::cpu() }.all().unwrap());
     }
 }
 

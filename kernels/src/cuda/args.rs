@@ -15,7 +15,15 @@ pub enum Kernel {
     Embed,
     Gather,
     StoreCache,
+    StoreCacheWide,
     Attend,
+    AttendWide,
+    Recur,
+    Remember,
+    Route,
+    Choose,
+    GroupRows,
+    Combine,
     SelectBest,
     Product8,
     Product16,
@@ -26,11 +34,19 @@ pub enum Kernel {
 
 impl Kernel {
     /// In the order of the variants.
-    pub const NAMES: [&CStr; 10] = [
+    pub const NAMES: [&CStr; 18] = [
         c"embed",
         c"gather",
         c"store_cache",
+        c"store_cache_wide",
         c"attend",
+        c"attend_wide",
+        c"recur",
+        c"remember",
+        c"route",
+        c"choose",
+        c"group_rows",
+        c"combine",
         c"select_best",
         c"product_8",
         c"product_16",
@@ -94,6 +110,7 @@ pub struct Product {
     pub values: Address,
     pub next_norm: Address,
     pub wanted: Address,
+    pub routes: Address,
     pub upcoming: Address,
     pub split_sums: Address,
     pub arrivals: Address,
@@ -139,9 +156,11 @@ pub struct Heads {
     pub heads: u32,
     pub kv_heads: u32,
     pub width: u32,
+    pub rope_width: u32,
     pub adjacent_pairs: u32,
     pub norm_eps: f32,
     pub query_gain: f32,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -150,10 +169,54 @@ pub struct Attention {
     pub heads: Heads,
     pub next: Activations,
     pub tiles: Address,
+    pub gates: Address,
     pub partials: Address,
     pub arrivals: Address,
     pub stores_cache: u32,
     pub min_span: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DeltaNet {
+    pub next: Activations,
+    pub step: Address,
+    pub recurrences: Address,
+    pub qkv: Address,
+    pub rates: Address,
+    pub convolution: Address,
+    pub decay: Address,
+    pub alpha_bias: Address,
+    pub head_norm: Address,
+    pub snapshot_offset: u64,
+    pub input_offset: u64,
+    pub key_heads: u32,
+    pub value_heads: u32,
+    pub width: u32,
+    pub norm_eps: f32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Experts {
+    pub next: Activations,
+    pub norm: Address,
+    pub step: Address,
+    pub hidden: Address,
+    pub results: Address,
+    pub shared_results: Address,
+    pub router: Address,
+    pub shared_router: Address,
+    pub logits: Address,
+    pub choices: Address,
+    pub places: Address,
+    pub tiles: Address,
+    pub experts: u32,
+    pub used: u32,
+    pub tile_rows: u32,
+    pub tile_count: u32,
+    pub norm_eps: f32,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -76,8 +76,8 @@ impl<C: CudaQueue> Buffer<C> {
 
     pub fn zeroed(card: &Arc<C>, bytes: usize) -> Result<Self> {
         let buffer = Self::new(card, bytes)?;
-        // SAFETY: the range is the allocation.
-        unsafe { card.zero(buffer.address, bytes) }?;
+        // SAFETY: the range is the allocation, which has at least one byte.
+        unsafe { card.zero(buffer.address, bytes.max(1)) }?;
         Ok(buffer)
     }
 

@@ -12,7 +12,7 @@ use super::geometry::{
 use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
 use super::weights::CudaWeights;
-use crate::gpu::{self, CandidateWords, Driver, GpuBackend, Op, Pass, PickLayout};
+use crate::gpu::{self, CandidateWords, Driver, GpuBackend, Grouping, Op, Pass, PickLayout};
 use crate::{Backend, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, Widths};
 
 pub struct CudaDriver<C: CudaQueue> {
@@ -34,6 +34,14 @@ pub struct Scratch<C: CudaQueue> {
     /// The residual stream times the next norm's weights.
     pub normed: QuantizedRows<C>,
     pub qkv: Buffer<C>,
+    pub side: Buffer<C>,
+    /// The words of a grouping.
+    pub grouping: Buffer<C>,
+    /// The rows of `normed` at their places in it.
+    pub grouped: QuantizedRows<C>,
+    /// The experts' gated values, by their width.
+    pub grouped_inner: BTreeMap<usize, QuantizedRows<C>>,
+    pub grouped_results: Buffer<C>,
     /// What is projected back to the residual stream, by its width, since each has padding of its own that stays zero.
     pub inner: BTreeMap<usize, QuantizedRows<C>>,
     /// For the splits of attention or of a product. A launch that splits has at most a block for each multiprocessor.
@@ -62,10 +70,10 @@ struct Selection {
 }
 
 impl<C: CudaQueue> QuantizedRows<C> {
-    fn new(card: &Arc<C>, width: usize) -> Result<Self> {
+    fn new(card: &Arc<C>, rows: usize, width: usize) -> Result<Self> {
         let across = width.div_ceil(PANEL_COLS);
         let buffer =
-            Buffer::zeroed(card, MAX_ROWS.next_multiple_of(MAX_BLOCK_ROWS) / PANEL_ROWS * across * PANEL_BYTES)?;
+            Buffer::zeroed(card, rows.next_multiple_of(MAX_BLOCK_ROWS) / PANEL_ROWS * across * PANEL_BYTES)?;
         let view = args::Activations { panels: buffer.address(), panels_across: across as u32, width: width as u32 };
         Ok(Self { view, _buffer: buffer })
     }
@@ -74,19 +82,25 @@ impl<C: CudaQueue> QuantizedRows<C> {
 impl<C: CudaQueue> Scratch<C> {
     fn new(card: &Arc<C>, graph: &Graph, attention: &AttentionGrid) -> Result<Self> {
         let sizes = gpu::Activations::new(graph, MAX_ROWS);
-        let widths: BTreeSet<_> = graph.layers.iter().flat_map(Layer::inner_widths).collect();
+        let by_width = |rows, widths: BTreeSet<usize>| -> Result<_> {
+            widths.into_iter().map(|width| Ok((width, QuantizedRows::new(card, rows, width)?))).collect()
+        };
+        let places = graph.widest_experts(|experts| Grouping::max_places(MAX_ROWS, experts));
+        let expert_widths = graph.layers.iter().filter_map(Layer::experts).map(|experts| experts.stacked.width);
         let words = |count: usize| Buffer::new(card, count * size_of::<u32>());
         let candidates = MAX_TOP_K * MAX_OUTPUTS * graph.vocab.div_ceil(SELECT_TOKENS);
         Ok(Self {
             step: words(sizes.step_words)?,
             picks: words(sizes.pick_words)?,
             hidden: words(sizes.hidden)?,
-            normed: QuantizedRows::new(card, graph.hidden)?,
+            normed: QuantizedRows::new(card, MAX_ROWS, graph.hidden)?,
             qkv: words(sizes.qkv)?,
-            inner: widths
-                .into_iter()
-                .map(|width| Ok((width, QuantizedRows::new(card, width)?)))
-                .collect::<Result<_>>()?,
+            side: words(sizes.side)?,
+            grouping: words(sizes.grouping_words)?,
+            grouped: QuantizedRows::new(card, places, graph.hidden)?,
+            grouped_inner: by_width(places, expert_widths.collect())?,
+            grouped_results: words(sizes.grouped)?,
+            inner: by_width(MAX_ROWS, graph.layers.iter().flat_map(Layer::inner_widths).collect())?,
             partials: Buffer::new(card, attention.split_blocks * PARTIALS_BYTES)?,
             arrivals: Buffer::zeroed(card, attention.split_blocks * DECODE_ROWS / 4 * size_of::<u32>())?,
             logits: words(MAX_OUTPUTS * graph.vocab.next_multiple_of(GROUP))?,

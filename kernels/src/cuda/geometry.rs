@@ -1,8 +1,10 @@
 //! How products and attention divide their work among blocks and warps.
 
+use std::ops::RangeInclusive;
+
 use super::args::Kernel;
 use crate::gpu::Bucket;
-use crate::{Error, Graph, Heads, Result};
+use crate::{Attention, Error, Graph, Heads, Result};
 
 /// The rows of a panel of activations.
 pub const PANEL_ROWS: usize = 8;
@@ -45,6 +47,9 @@ const PRODUCT_16: ProductShape =
 const PRODUCT_32: ProductShape =
     ProductShape { kernel: Kernel::Product32, block_rows: 32, group_warps: 1, max_warps: 8 };
 
+/// The rows that a product can take as one expert's tile.
+pub const EXPERT_TILE_ROWS: RangeInclusive<usize> = PRODUCT_8.block_rows..=PRODUCT_32.block_rows;
+
 /// The work of one product.
 #[derive(Clone, Copy, Debug)]
 pub struct ProductSize {
@@ -78,6 +83,15 @@ impl ProductSize {
             9..=16 => self.divided(&PRODUCT_16, multiprocessors),
             // Short rows gain nothing by dividing, and this way the self-check's small graphs reach every kernel.
             33.. if self.panels <= 2 || staged_warps >= STAGED_FROM_WARPS => self.staged(staged_warps),
+            _ => self.divided(&PRODUCT_32, multiprocessors),
+        }
+    }
+
+    /// For rows in the tiles of a grouping, each of which takes blocks of its own.
+    pub fn routed_grid(self, tile_rows: usize, multiprocessors: usize) -> ProductGrid {
+        match tile_rows {
+            8 => self.divided(&PRODUCT_8, multiprocessors),
+            16 => self.divided(&PRODUCT_16, multiprocessors),
             _ => self.divided(&PRODUCT_32, multiprocessors),
         }
     }
@@ -126,13 +140,13 @@ impl ProductSize {
     }
 }
 
-/// The widest head that attention takes.
-const MAX_HEAD: usize = 128;
+/// The most values of a head that a block of attention sums.
+const STRIP: usize = 128;
 
 /// The warps of a block of attention.
 pub const ATTENTION_WARPS: usize = 8;
 
-/// The queries of a block.
+/// The queries of a block, if their heads are one strip.
 const BLOCK_QUERIES: usize = 16 * ATTENTION_WARPS;
 
 /// The size of a block's `Partial`s, in shared memory and in global memory.
@@ -152,18 +166,25 @@ pub struct AttentionGrid {
 
 impl AttentionGrid {
     pub fn new(graph: &Graph, multiprocessors: usize) -> Result<Self> {
-        if let Some(heads) = graph.heads().find(|heads| heads.width > MAX_HEAD || heads.group() > BLOCK_QUERIES) {
+        let tile_rows = |heads: Heads| BLOCK_QUERIES / heads.width.div_ceil(STRIP) / heads.group();
+        if let Some(heads) = graph.heads().find(|&heads| tile_rows(heads) == 0) {
             return Err(Error::Shape(format!(
-                "CUDA takes heads up to {MAX_HEAD} wide and {BLOCK_QUERIES} to a KV head, but a layer has {heads:?}; \
-                 use another device"
+                "CUDA takes up to {BLOCK_QUERIES} query heads to a KV head, or half as many if they are over {STRIP} \
+                 wide, but a layer has {heads:?}; use another device"
             )));
         }
-        Ok(Self { tile_rows: BLOCK_QUERIES / graph.widest(Heads::group).max(1), split_blocks: multiprocessors })
+        Ok(Self { tile_rows: graph.heads().map(tile_rows).fold(BLOCK_QUERIES, usize::min), split_blocks: multiprocessors })
     }
 
-    pub fn grid(&self, bucket: &Bucket, kv_heads: usize) -> [usize; 3] {
-        let splits = self.split_blocks / (kv_heads * bucket.tiles);
-        [kv_heads, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
+    /// Whether a layer needs what only the wide kernels have.
+    pub fn is_wide(bucket: &Bucket, layer: &Attention) -> bool {
+        layer.heads.width > STRIP || layer.gate.is_some() || layer.rotates && bucket.rope_width < layer.heads.width
+    }
+
+    pub fn grid(&self, bucket: &Bucket, heads: Heads) -> [usize; 3] {
+        let strips = heads.kv * heads.width.div_ceil(STRIP);
+        let splits = self.split_blocks / (strips * bucket.tiles);
+        [strips, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Format {
     Q6K,
     Q8_0,
     F16,
+    /// For routers alone. It keeps its rows as they are.
+    F32,
 }
 
 /// The shape of a matrix on the card.
@@ -38,6 +40,7 @@ impl MatrixLayout {
             TensorType::Q6K => (Format::Q6K, 128),
             TensorType::Q8_0 => (Format::Q8_0, 128),
             TensorType::F16 => (Format::F16, 64),
+            TensorType::F32 => (Format::F32, 32),
             kind => unreachable!("{kind:?} is converted before it is loaded"),
         };
         Self { format, groups: matrix.rows.div_ceil(GROUP), chunks_across: matrix.cols.div_ceil(chunk_cols) }
@@ -49,7 +52,7 @@ impl MatrixLayout {
             Format::Q5K => 2816,
             Format::Q6K => 1696,
             Format::Q8_0 => 2176,
-            Format::F16 => 2048,
+            Format::F16 | Format::F32 => 2048,
         };
         self.chunks_across * chunk_bytes * (GROUP / TILE_ROWS)
     }
@@ -60,6 +63,11 @@ impl MatrixLayout {
 
     /// Appends the group of `rows`, which are as GGML stores them. Padding rows are empty.
     pub fn append_group(&self, rows: [&[u8]; GROUP], to: &mut Vec<u8>) {
+        if self.format == Format::F32 {
+            let end = to.len() + self.group_bytes();
+            rows.iter().for_each(|row| to.extend_from_slice(row));
+            return to.resize(end, 0);
+        }
         let tiles = rows.as_chunks().0;
         for (chunk, rows) in (0..self.chunks_across).flat_map(|chunk| tiles.iter().map(move |rows| (chunk, rows))) {
             let mut tile = Tile { rows, to };
@@ -69,6 +77,7 @@ impl MatrixLayout {
                 Format::Q6K => tile.half_of_q6_k(210 * (chunk / 2), chunk % 2),
                 Format::Q8_0 => tile.q8_0([0, 1, 2, 3].map(|i| 34 * (4 * chunk + i))),
                 Format::F16 => (0..4).for_each(|i| tile.run(32 * (4 * chunk + i), |t| [2 * t, 2 * t + 1])),
+                Format::F32 => unreachable!("it has no tiles"),
             }
         }
     }

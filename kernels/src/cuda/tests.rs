@@ -8,7 +8,7 @@ use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert
 use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
 use crate::{
-    BlockId, BlockKind::Kv, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence,
+    BlockId, BlockKind, BlockKind::Kv, DeltaHeads, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence,
     StateLayout, TokenId, random,
 };
 
@@ -52,6 +52,56 @@ fn attention_agrees_with_candle() {
 }
 
 #[test]
+fn experts_agree_with_candle() {
+    check_on(cards().step_by(3), |comparison| comparison.experts());
+}
+
+#[test]
+fn recurrences_agree_with_candle() {
+    check_on(cards().step_by(3), |comparison| comparison.recurrence());
+}
+
+/// There are more experts, and more value heads, than fit one round of a block or one group. A few rows after a long
+/// context split attention. Two products round their inputs.
+#[test]
+fn the_layers_of_qwen35_err_only_by_rounding() {
+    let sample = || Sample::new(F16, 64, 32, [2, 1, 256], RopePairs::Halves).unwrap().rotating(64);
+    let cases = [
+        (sample().attention(F16, F16, true).unwrap().gated(F16), 300),
+        (sample().delta_net(F16, F16, DeltaHeads { keys: 2, values: 4, width: 96 }), 20),
+        (sample().delta_net(F16, F16, DeltaHeads { keys: 3, values: 33, width: 32 }), 5),
+        (sample().experts(F16, F16, [16, 300], true), 1),
+    ];
+    for (case, (sample, prompt)) in cases.into_iter().enumerate() {
+        let (graph, tokens) = (sample.unwrap().graph, (0..prompt as u32 + 3).map(TokenId).collect::<Vec<_>>());
+        let last_logits = |device: &dyn Device, graph: &Graph| {
+            let (mut runner, mut sequence) = (Runner::load(device, graph).unwrap(), Sequence::default());
+            runner.read(&mut sequence, &tokens[..prompt]).unwrap();
+            runner.submit(&mut [Feed { sequence: &mut sequence, tokens: &tokens[prompt..], outputs: 3 }]).unwrap();
+            runner.logits().unwrap().to_vec()
+        };
+        let expected = last_logits(&Candle::cpu(), &unquantized(&graph));
+        let found: Vec<_> = cards().step_by(2).map(|card| last_logits(&card, &graph)).collect();
+        for error in found.iter().map(|found| relative_error(found, &expected)) {
+            assert!(error < 0.025, "case {case}: {error}");
+        }
+        assert!(found.first() == found.last(), "the order of the threads changes case {case}");
+    }
+}
+
+#[test]
+fn tied_experts_go_by_index_and_a_router_of_nans_reaches_the_logits() {
+    let Some(card) = cards().next() else { return };
+    let sample = Sample::new(F16, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap();
+    let mut graph = sample.experts(F16, F16, [3, 9], false).unwrap().graph;
+    let router = graph.layers[0].experts().unwrap().router.0;
+    graph.matrices[router] = Matrix::quantize(F32, 9, 32, &[0.0; 9 * 32]).unwrap();
+    assert!(relative_error(&logits(&card, &graph, 40, 32), &logits(&Candle::cpu(), &graph, 40, 32)) < 0.025);
+    graph.matrices[router] = Matrix::quantize(F32, 9, 32, &[f32::NAN; 9 * 32]).unwrap();
+    assert!(logits(&card, &graph, 40, 1).iter().all(|logit| logit.is_nan()));
+}
+
+#[test]
 fn a_whole_model_agrees_with_candle() {
     check_on(cards().step_by(3), |comparison| comparison.model(&Sample::qwen3()?));
 }
@@ -59,7 +109,7 @@ fn a_whole_model_agrees_with_candle() {
 #[test]
 fn the_self_check_passes_against_the_cpu() {
     for card in cards().take(1) {
-        assert_passed(&Comparison { device: &card, oracle: &Cpu::default() }.quick().unwrap());
+        assert_passed(&Comparison { device: &card, oracle: &Cpu::default() }.quick(&Sample::qwen35moe().unwrap()).unwrap());
     }
 }
 
@@ -161,7 +211,7 @@ fn decoding_takes_five_launches_a_layer() {
     let graph = Sample::qwen3().unwrap();
     let mut model = CudaDriver::load(card.queue(), &graph).unwrap();
     for (rows, context) in [(1, 256), (16, 32_768)] {
-        let pass = Pass::Forward(Bucket { rows, tiles: rows, context, rope_width: 128 });
+        let pass = Pass::Forward(Bucket { rows, tiles: rows, context, rope_width: 128, recurrence_words: 0 });
         assert_eq!(model.record(pass, &Lowering::new(&graph).ops(pass)).unwrap().1.len(), 1 + 5 * graph.layers.len());
     }
 }
@@ -169,9 +219,9 @@ fn decoding_takes_five_launches_a_layer() {
 #[test]
 fn what_does_not_fit_is_refused() {
     let Some(mut card) = cards().next() else { return };
-    let wide_heads = Sample::new(Q8_0, 32, 32, [1, 1, 256], RopePairs::Halves).unwrap();
+    let wide_heads = Sample::new(Q8_0, 32, 32, [65, 1, 256], RopePairs::Halves).unwrap();
     let wide_heads = wide_heads.attention(Q8_0, Q8_0, false).unwrap().graph;
-    assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("up to 128 wide")));
+    assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("query heads to a KV head")));
     card.memory = 1 << 20;
     assert!(matches!(card.load(&Sample::qwen3().unwrap()), Err(Error::OutOfMemory { .. })));
 }
@@ -195,6 +245,23 @@ fn the_cache_fills_the_card_and_is_given_back() {
     (0..blocks).step_by(2).for_each(|block| backend.free_block(Kv, BlockId(block)));
     (0..blocks).step_by(2).for_each(|block| backend.allocate_block(Kv, BlockId(blocks + block)).unwrap());
     assert_eq!(backend.free_memory().unwrap(), 0);
+}
+
+#[test]
+fn the_free_memory_can_be_taken_in_blocks_of_any_kinds() {
+    let Some(mut card) = cards().next() else { return };
+    card.memory = 192 << 20;
+    let sample = Sample::new(Q8_0, 32, 32, [8, 8, 128], RopePairs::Halves).unwrap().attention(F16, F16, false).unwrap();
+    let graph = sample.delta_net(F16, F16, DeltaHeads { keys: 8, values: 16, width: 128 }).unwrap().graph;
+    let layout = StateLayout::new(&graph);
+    for kinds in [&BlockKind::ALL[..], &BlockKind::ALL[1..2], &BlockKind::ALL[1..]] {
+        let mut backend = card.load(&graph).unwrap();
+        let (room, bytes) = (backend.free_memory().unwrap(), kinds.iter().map(|&kind| layout.block_bytes(kind)));
+        assert!(room > 64 << 20, "{room}");
+        for block in (0..room / bytes.sum::<usize>() as u64).map(|block| BlockId(block as u32)) {
+            kinds.iter().for_each(|&kind| backend.allocate_block(kind, block).unwrap());
+        }
+    }
 }
 
 #[test]

@@ -63,7 +63,8 @@ impl<D: Driver> Backend for GpuBackend<D> {
     }
 
     fn free_memory(&self) -> Result<u64> {
-        self.state[BlockKind::Kv as usize].free_memory(&self.driver)
+        let [kv, snapshots, inputs] = &self.state;
+        kv.free_memory(&self.driver, snapshots.slack() + inputs.slack())
     }
 
     fn allocate_block(&mut self, kind: BlockKind, block: BlockId) -> Result<()> {
@@ -84,7 +85,7 @@ impl<D: Driver> Backend for GpuBackend<D> {
             step,
             &self.rope,
             tile_rows,
-            |block| self.state[BlockKind::Kv as usize].address(block),
+            |kind, block| self.state[kind as usize].address(block),
             &mut self.words,
         )?;
         step.outputs().clone_into(&mut self.outputs);

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use half::f16;
 
-use crate::{Graph, Matrix, ReadAt, Result, TensorType};
+use crate::{Graph, Layer, Matrix, ReadAt, Result, TensorType};
 
 /// The types that every GPU back end has kernels for.
 pub const NATIVE_TYPES: [TensorType; 5] =
@@ -13,10 +13,18 @@ pub const NATIVE_TYPES: [TensorType; 5] =
 /// Validates `graph`, and returns it with only [`NATIVE_TYPES`]. Nothing is read until its rows are.
 ///
 /// Q4_0 and Q5_0 become Q8_0, and Q3_K becomes Q6_K, all without loss. The others are rounded to F16.
+///
+/// The exceptions are routers and the weights of shared experts, which become F32 and are no part of any product: a
+/// little rounding in a router would choose other experts.
 pub fn convert(graph: &Graph) -> Result<Graph> {
     graph.validate()?;
-    super::Lowering::check(graph)?;
-    Ok(Graph { matrices: graph.matrices.iter().map(convert_matrix).collect(), ..graph.clone() })
+    let mut matrices: Vec<_> = graph.matrices.iter().map(convert_matrix).collect();
+    for experts in graph.layers.iter().filter_map(Layer::experts) {
+        for id in experts.shared.map(|shared| shared.weight).into_iter().chain([experts.router]) {
+            matrices[id.0] = converted(&graph[id], TensorType::F32);
+        }
+    }
+    Ok(Graph { matrices, ..graph.clone() })
 }
 
 fn convert_matrix(matrix: &Matrix) -> Matrix {
@@ -26,6 +34,10 @@ fn convert_matrix(matrix: &Matrix) -> Matrix {
         TensorType::Q3K => TensorType::Q6K,
         _ => TensorType::F16,
     };
+    converted(matrix, kind)
+}
+
+fn converted(matrix: &Matrix, kind: TensorType) -> Matrix {
     Matrix { kind, source: Arc::new(Converted { from: matrix.clone(), to: kind }), offset: 0, ..*matrix }
 }
 
@@ -46,6 +58,7 @@ impl ReadAt for Converted {
         let bytes: Vec<u8> = match self.to {
             TensorType::Q8_0 => blocks.flat_map(|(block, values)| widen_to_q8_0(block, values)).collect(),
             TensorType::Q6K => blocks.flat_map(|(block, values)| widen_to_q6_k(block, values)).collect(),
+            TensorType::F32 => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             _ if values.iter().any(|value| value.abs() > f16::MAX.to_f32()) => {
                 return Err(io::Error::other("a weight is too large for a GPU's 16-bit floats; run on the CPU"));
             }

@@ -2,12 +2,12 @@
 //! it runs. A driver turns each operation into launches of its own kernels.
 //!
 //! Operations pass their results through the buffers that [`Activations`](super::Activations) sizes: `hidden`, the
-//! residual stream; `normed`, the same after the next norm; `qkv`; and `inner`.
+//! residual stream; `normed`, the same after the next norm; `qkv`; `side`; and `inner`.
 
 use super::{Bucket, Pass, PickLayout};
 use crate::{
-    Attention, BlockKind, Dense, Error, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead, Result,
-    StateLayout, VectorId,
+    Attention, BlockKind, DeltaNet, Dense, Experts, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead,
+    SharedExpert, StateLayout, VectorId,
 };
 
 /// One fused operation on every row of a pass.
@@ -19,20 +19,31 @@ pub enum Op {
     /// Multiplies `rows` rows by one to three `matrices`.
     Product { rows: usize, matrices: Vec<MatrixId>, target: Target },
     /// Normalizes and rotates `qkv`, stores keys and values `kv_offset` bytes into their blocks, and sets `inner` to
-    /// attention over each row's sequence.
+    /// attention over each row's sequence. A layer's gates are in `side`.
     Attend { bucket: Bucket, attention: Attention, kv_offset: usize },
+    /// Advances each run's state as its [`Recurrence`](crate::Recurrence) says, and sets `inner` to the gated results.
+    /// The gates follow the channels in `qkv`, and `side` has beta and alpha. The layer's parts of snapshots and
+    /// inputs begin at the offsets, in bytes.
+    Recur { bucket: Bucket, net: DeltaNet, snapshot_offset: usize, input_offset: usize },
+    /// Routes `rows` rows of `hidden` as a [`Grouping`](super::Grouping) describes, and adds the weighted results of
+    /// their experts to it, in the order of their logits. A shared expert's result is in `side`. Sets `normed` by `next`.
+    Experts { rows: usize, experts: Experts, next: NextNorm },
     /// `normed = rms_norm(hidden, norm)`, for the rows that the picks name.
     Gather { picks: PickLayout, norm: VectorId },
     /// Applies penalties and masks to the logits, and keeps each pick's best candidates.
     Select(PickLayout),
 }
 
-/// What a product reads, and where its sums go.
+/// What a product reads, and where its sums go. The outputs of each matrix are padded to a multiple of 32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant's formula names its fields")]
 pub enum Target {
-    /// `qkv = [q; k; v] · normed`
+    /// `qkv = matrices · normed`
     Qkv,
+    /// `side = matrices · normed`
+    Side,
+    /// `side = matrix · inner`, where `inner` is `width` wide.
+    Shared { width: usize },
     /// `inner = silu(gate · normed) * (up · normed)`, which is `width` wide.
     Gated { width: usize },
     /// `hidden += matrix · inner`, where `inner` is `width` wide, and `normed` by `next`.
@@ -46,7 +57,7 @@ pub enum Target {
 pub struct NextNorm {
     /// Its weights.
     pub weights: VectorId,
-    /// False for the output head's norm, which [`Op::Gather`] applies afresh.
+    /// False where the next operation reads `hidden` itself, as [`Op::Gather`] and [`Op::Experts`] do.
     pub needed: bool,
 }
 
@@ -59,20 +70,7 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    /// Refuses a graph with a layer that has no GPU kernels.
-    pub fn check(graph: &Graph) -> Result<()> {
-        let is_plain = |it: &Attention| it.gate.is_none() && (!it.rotates || graph.rope.width() == it.heads.width);
-        let lacks = |layer: &Layer| match layer {
-            _ if layer.delta_net().is_some() => Some("a delta net"),
-            _ if layer.experts().is_some() => Some("a mixture of experts"),
-            _ if !layer.attention().is_none_or(is_plain) => Some("gated or partly rotated attention"),
-            _ => None,
-        };
-        let refusal = |what| Error::Shape(format!("there are no GPU kernels for {what}; use --device cpu"));
-        graph.layers.iter().find_map(lacks).map_or(Ok(()), |what| Err(refusal(what)))
-    }
-
-    /// For a valid graph that has passed [`check`](Self::check).
+    /// For a valid graph.
     pub fn new(graph: &Graph) -> Self {
         Self {
             embedding: graph.embedding,
@@ -98,12 +96,20 @@ impl Lowering {
         let mut ops = vec![Op::Embed { rows, table: self.embedding, next: last }];
         for (index, layer) in self.layers.iter().enumerate() {
             match layer.mixer {
-                Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, output, .. })) => {
+                Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, gate, output, .. })) => {
                     let attend = Op::Attend { bucket, attention, kv_offset: self.layout.offset(BlockKind::Kv, index) };
                     fuse_norm(&mut ops, norm);
-                    ops.extend([product(&[q, k, v], Target::Qkv), attend, residual(output, heads.q_width())]);
+                    ops.push(product(&[q, k, v], Target::Qkv));
+                    ops.extend(gate.map(|gate| product(&[gate], Target::Side)));
+                    ops.extend([attend, residual(output, heads.q_width())]);
                 }
-                Some(Mixer::DeltaNet(_)) => unreachable!("the graph was checked"),
+                Some(Mixer::DeltaNet(net @ DeltaNet { heads, norm, qkv, gate, beta, alpha, output, .. })) => {
+                    let [_, snapshot_offset, input_offset] = BlockKind::ALL.map(|kind| self.layout.offset(kind, index));
+                    let recur = Op::Recur { bucket, net, snapshot_offset, input_offset };
+                    fuse_norm(&mut ops, norm);
+                    ops.extend([product(&[qkv, gate], Target::Qkv), product(&[beta, alpha], Target::Side)]);
+                    ops.extend([recur, residual(output, heads.v_width())]);
+                }
                 None => {}
             }
             match layer.ffn {
@@ -111,7 +117,14 @@ impl Lowering {
                     fuse_norm(&mut ops, norm);
                     ops.extend([product(&[gate, up], Target::Gated { width }), residual(down, width)]);
                 }
-                Some(FeedForward::Experts(_)) => unreachable!("the graph was checked"),
+                Some(FeedForward::Experts(experts)) => {
+                    if let Some(SharedExpert { network: Dense { width, norm, gate, up, down }, .. }) = experts.shared {
+                        fuse_norm(&mut ops, norm);
+                        ops.push(product(&[gate, up], Target::Gated { width }));
+                        ops.push(product(&[down], Target::Shared { width }));
+                    }
+                    ops.push(Op::Experts { rows, experts, next: last });
+                }
                 None => {}
             }
         }
@@ -127,7 +140,7 @@ impl Lowering {
 
 /// Has the last operation, which writes the residual stream, apply the norm `weights`.
 fn fuse_norm(ops: &mut [Op], weights: VectorId) {
-    let Some(Op::Embed { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. }) = ops.last_mut()
+    let Some(Op::Embed { next, .. } | Op::Experts { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. }) = ops.last_mut()
     else {
         unreachable!("each half of a layer ends by writing the residual stream");
     };

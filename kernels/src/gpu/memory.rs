@@ -1,17 +1,25 @@
 //! How much device memory a graph needs.
 
-use super::{Bucket, PickLayout};
-use crate::{BlockKind, Error, Graph, MAX_OUTPUTS, Result, StateLayout};
+use super::{Bucket, Grouping, PickLayout};
+use crate::{BlockKind, Error, Graph, Layer, MAX_OUTPUTS, Result, StateLayout};
 
 /// The number of values in each activation of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Activations {
     /// The residual stream.
     pub hidden: usize,
-    /// Queries, keys and values.
+    /// Queries, keys and values, and a delta net's gates.
     pub qkv: usize,
+    /// Attention's gates, a delta net's beta and alpha, or a shared expert's result.
+    pub side: usize,
     /// The input of any product: normalized rows, attention's output or the gated feed-forward values.
     pub inner: usize,
+    /// The inputs of the routed experts, at every place of a [`Grouping`], and likewise their results.
+    pub grouped: usize,
+    /// Their gated values.
+    pub grouped_inner: usize,
+    /// The words of any [`Grouping`].
+    pub grouping_words: usize,
     /// The logits of [`MAX_OUTPUTS`] rows.
     pub logits: usize,
     /// The words of any step.
@@ -23,24 +31,34 @@ pub struct Activations {
 impl Activations {
     /// The sizes for steps of up to `rows` rows.
     pub fn new(graph: &Graph, rows: usize) -> Self {
+        let gated = graph.layers.iter().filter_map(Layer::attention).filter(|it| it.gate.is_some());
+        let qkv = graph.widest(|heads| heads.q_width() + 2 * heads.kv_width());
+        let rates = graph.widest_delta_net(|heads| 2 * heads.values.next_multiple_of(32));
+        let shared = graph.widest_experts(|it| it.shared.map_or(0, |_| graph.hidden));
         Self {
             hidden: rows * graph.hidden,
-            qkv: rows * graph.widest(|heads| heads.q_width() + 2 * heads.kv_width()),
+            qkv: rows * qkv.max(graph.widest_delta_net(|heads| heads.channels() + heads.v_width())),
+            side: rows * gated.map(|it| it.heads.q_width()).fold(rates.max(shared), usize::max),
             inner: rows * graph.widest_input(),
+            grouped: graph.widest_experts(|it| Grouping::max_places(rows, it) * graph.hidden),
+            grouped_inner: graph.widest_experts(|it| Grouping::max_places(rows, it) * it.stacked.width),
+            grouping_words: graph.widest_experts(|it| Grouping::max_words(rows, it)),
             logits: MAX_OUTPUTS * graph.vocab,
-            step_words: Bucket::max_words(graph.rope.width()),
+            step_words: Bucket::max_words(graph.rope.width(), StateLayout::new(graph).is_recurrent()),
             pick_words: PickLayout::new(graph.vocab, MAX_OUTPUTS).words(),
         }
     }
 }
 
-/// Refuses a [converted](super::convert) graph whose weights, activations and first cache exceed `available` bytes.
+/// Refuses a [converted](super::convert) graph whose weights, activations and first state exceed `available` bytes.
 pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
-    let Activations { hidden, qkv, inner, logits, step_words, pick_words } = Activations::new(graph, crate::MAX_ROWS);
+    let Activations { hidden, qkv, side, inner, grouped, grouped_inner, grouping_words, logits, step_words, pick_words } =
+        Activations::new(graph, crate::MAX_ROWS);
     // A second `inner` allows for a driver's scratch space.
-    let activations = 4 * (hidden + qkv + 2 * inner + logits + step_words + pick_words);
-    let needed = graph.weight_bytes()
-        + activations as u64
-        + super::slabs::least_bytes(StateLayout::new(graph).block_bytes(BlockKind::Kv));
+    let layers = hidden + qkv + side + 2 * inner + 2 * grouped + grouped_inner + grouping_words;
+    let activations = 4 * (layers + logits + step_words + pick_words);
+    let layout = StateLayout::new(graph);
+    let state = super::slabs::least_bytes(BlockKind::ALL.map(|kind| layout.block_bytes(kind)));
+    let needed = graph.weight_bytes() + activations as u64 + state;
     if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
 }

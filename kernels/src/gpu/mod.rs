@@ -6,6 +6,7 @@
 
 mod backend;
 mod convert;
+mod grouping;
 mod lower;
 mod memory;
 mod picks;
@@ -14,6 +15,7 @@ mod step;
 
 pub use backend::GpuBackend;
 pub use convert::{NATIVE_TYPES, convert};
+pub use grouping::Grouping;
 pub use lower::{Lowering, NextNorm, Op, Target};
 pub use memory::{Activations, check_fit};
 pub use picks::{CandidateWords, PickLayout};

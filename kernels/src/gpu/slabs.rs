@@ -1,5 +1,5 @@
-//! The KV cache on a GPU: slabs of a few blocks each, allocated and freed one by one. Nothing ever moves, and kernels
-//! get each block's address with the step, so recordings outlive any change here.
+//! One kind of state on a GPU: slabs of a few blocks each, allocated and freed one by one. Nothing ever moves, and
+//! kernels get each block's address with the step, so recordings outlive any change here.
 
 use std::{collections::BTreeSet, ops::Range};
 
@@ -29,16 +29,15 @@ fn slab_blocks(block_bytes: usize) -> usize {
     (SLAB_BYTES / block_bytes.max(1)).clamp(1, MAX_SLAB_BLOCKS)
 }
 
-/// The free memory that the first block of a cache takes.
-pub(super) fn least_bytes(block_bytes: usize) -> u64 {
-    (slab_blocks(block_bytes) * block_bytes) as u64 + HEADROOM
+/// The free memory that the first block of each kind takes.
+pub(super) fn least_bytes(block_bytes: [usize; 3]) -> u64 {
+    block_bytes.iter().map(|&bytes| (slab_blocks(bytes) * bytes) as u64).sum::<u64>() + HEADROOM
 }
 
 impl<D: Driver> Slabs<D> {
     pub fn new(block_bytes: usize) -> Self {
-        // A graph without attention has empty blocks, but no driver allocates nothing.
         Self {
-            block_bytes: block_bytes.max(4),
+            block_bytes,
             slab_blocks: slab_blocks(block_bytes),
             slabs: Vec::new(),
             vacant: BTreeSet::new(),
@@ -47,12 +46,18 @@ impl<D: Driver> Slabs<D> {
     }
 
     fn slab_bytes(&self) -> usize {
-        self.slab_blocks * self.block_bytes
+        // A graph without attention has empty blocks, but no driver allocates nothing.
+        (self.slab_blocks * self.block_bytes).max(4)
     }
 
-    /// The bytes of the blocks that could still be allocated.
-    pub fn free_memory(&self, driver: &D) -> Result<u64> {
-        let (free, slab_bytes) = (driver.free_memory()?.saturating_sub(HEADROOM), self.slab_bytes() as u64);
+    /// The most free memory that further blocks could take beyond their own size, since they come in whole slabs.
+    pub fn slack(&self) -> u64 {
+        ((self.slab_blocks - 1).saturating_sub(self.vacant.len()) * self.block_bytes) as u64
+    }
+
+    /// The bytes of the blocks that could still be allocated, if `kept` bytes of the device are left alone.
+    pub fn free_memory(&self, driver: &D, kept: u64) -> Result<u64> {
+        let (free, slab_bytes) = (driver.free_memory()?.saturating_sub(HEADROOM + kept), self.slab_bytes() as u64);
         Ok((self.vacant.len() * self.block_bytes) as u64 + free / slab_bytes * slab_bytes)
     }
 
@@ -103,6 +108,6 @@ impl<D: Driver> Slabs<D> {
     }
 
     pub fn copy(&self, driver: &mut D, from: BlockId, to: BlockId) -> Result<()> {
-        driver.copy(self.locate(from), self.locate(to), self.block_bytes)
+        if self.block_bytes == 0 { Ok(()) } else { driver.copy(self.locate(from), self.locate(to), self.block_bytes) }
     }
 }

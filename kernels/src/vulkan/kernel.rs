@@ -54,12 +54,18 @@ pub struct Tiling {
 pub enum Kernel {
     Embed { kinds: usize },
     Normalize { operand: Operand },
-    Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize },
-    CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling },
-    Rotate { head_dim: usize, adjacent: bool, rotates: bool },
+    Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize, routed: bool },
+    CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling, routed: bool },
+    Rotate { head_dim: usize, adjacent: bool, rotates: bool, rope_width: usize },
     Attend { head_dim: usize, each: usize },
     CooperativeAttend { head_dim: usize },
-    Merge { operand: Operand, head_dim: usize, batch: usize },
+    Merge { operand: Operand, head_dim: usize, batch: usize, gated: bool },
+    Recur { operand: Operand, head_dim: usize },
+    Remember { head_dim: usize },
+    Route { rows: usize },
+    Choose,
+    Group { operand: Operand },
+    Combine { operand: Operand },
     Select { first: bool, each: usize, kept: usize },
     Stream { loads: usize },
 }
@@ -76,19 +82,27 @@ impl Kernel {
         match self {
             Self::Embed { kinds } => (spirv!("embed"), vec![(4, kinds)]),
             Self::Normalize { operand } => (spirv!("normalize"), with(operand, &[])),
-            Self::Product { operand, kinds, mode, depth } => {
-                (spirv!("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth)]))
+            Self::Product { operand, kinds, mode, depth, routed } => {
+                (spirv!("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (11, routed.into())]))
             }
-            Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth } } => (
+            Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth }, routed } => (
                 spirv!("product_cooperative"),
-                vec![(4, kinds), (5, mode as usize), (6, depth), (8, rows), (9, chunk), (10, across)],
+                vec![(4, kinds), (5, mode as usize), (6, depth), (8, rows), (9, chunk), (10, across), (11, routed.into())],
             ),
-            Self::Rotate { head_dim, adjacent, rotates } => {
-                (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into())])
+            Self::Rotate { head_dim, adjacent, rotates, rope_width } => {
+                (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into()), (8, rope_width)])
             }
             Self::Attend { head_dim, each } => (spirv!("attend"), vec![(4, head_dim), (5, each)]),
             Self::CooperativeAttend { head_dim } => (spirv!("attend_cooperative"), vec![(4, head_dim)]),
-            Self::Merge { operand, head_dim, batch } => (spirv!("merge"), with(operand, &[(4, head_dim), (5, batch)])),
+            Self::Merge { operand, head_dim, batch, gated } => {
+                (spirv!("merge"), with(operand, &[(4, head_dim), (5, batch), (6, gated.into())]))
+            }
+            Self::Recur { operand, head_dim } => (spirv!("recur"), with(operand, &[(4, head_dim)])),
+            Self::Remember { head_dim } => (spirv!("remember"), vec![(4, head_dim)]),
+            Self::Route { rows } => (spirv!("route"), vec![(4, rows)]),
+            Self::Choose => (spirv!("choose"), Vec::new()),
+            Self::Group { operand } => (spirv!("group"), with(operand, &[])),
+            Self::Combine { operand } => (spirv!("combine"), with(operand, &[])),
             Self::Select { first, each, kept } => (spirv!("select"), vec![(2, first.into()), (3, each), (4, kept)]),
             Self::Stream { loads } => (spirv!("stream"), vec![(2, loads)]),
         }

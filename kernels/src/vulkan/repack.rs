@@ -13,6 +13,8 @@
 //!
 //! A plane of nibbles covers 32 columns, with column `i` in the low half of byte `i` and column `16 + i` in the high
 //! half. `shaders/weights.glsl` reads all this.
+//!
+//! F32 is for routers alone, and keeps its rows as they are.
 
 use std::array::from_fn;
 
@@ -33,6 +35,7 @@ pub enum Format {
     Q6K,
     Q8_0,
     F16,
+    F32,
 }
 
 impl Format {
@@ -43,6 +46,7 @@ impl Format {
             TensorType::Q6K => Self::Q6K,
             TensorType::Q8_0 => Self::Q8_0,
             TensorType::F16 => Self::F16,
+            TensorType::F32 => Self::F32,
             _ => return Err(Error::Shape(format!("Vulkan has no kernel for {kind:?}"))),
         })
     }
@@ -69,6 +73,7 @@ impl Format {
                 let shuffle = |[a, b, c, d]: Plane| bytemuck::cast([swap(a, b), swap(c, d)]);
                 (from_fn::<_, 4, _>(|i| shuffle(plane(&block[16 * i..]))), [])
             }),
+            Self::F32 => tile[..rows.len()].copy_from_slice(rows),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Sample, assert_passed, relative_error};
-use crate::{Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random};
+use crate::{DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random};
 
 const PLAIN: Options = Options { cooperative_matrices: false };
 const COOPERATIVE: Options = Options { cooperative_matrices: true };
@@ -94,6 +94,47 @@ fn split_attention_is_nearly_exact_as_the_cache_grows() {
 }
 
 #[test]
+fn experts_and_recurrences_pass_in_the_shapes_of_a_large_gpu() {
+    for options in [PLAIN, COOPERATIVE] {
+        with_gpu(options, |gpu| {
+            let comparison = Comparison { device: &as_if_discrete(gpu), oracle: &Candle::cpu() };
+            assert_passed(&[comparison.experts().unwrap(), comparison.recurrence().unwrap()].concat());
+        });
+    }
+}
+
+/// Nothing is committed, so each step of the delta net replays all before it. There are more experts, and more value
+/// heads, than fit one round of a workgroup or one tile.
+#[test]
+fn the_layers_of_qwen35_are_nearly_exact() {
+    let sample = || Sample::new(F16, 64, 32, [2, 1, 256], RopePairs::Halves).unwrap().rotating(64);
+    let samples = [
+        sample().attention(F16, F16, true).unwrap().gated(F16),
+        sample().delta_net(F16, F16, DeltaHeads { keys: 2, values: 4, width: 96 }),
+        sample().delta_net(F16, F16, DeltaHeads { keys: 3, values: 33, width: 32 }),
+        sample().experts(F16, F16, [16, 300], true),
+    ];
+    for graph in samples.map(|sample| sample.unwrap().graph) {
+        for options in [PLAIN, COOPERATIVE] {
+            with_gpu(options, |gpu| assert_near_exact(&as_if_discrete(gpu), &graph, &[1, 70, 3, 1], 0.005));
+        }
+    }
+}
+
+#[test]
+fn tied_experts_go_by_index_and_a_router_of_nans_reaches_the_logits() {
+    let sample = Sample::new(F16, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap();
+    let mut graph = sample.experts(F16, F16, [3, 9], false).unwrap().graph;
+    let router = graph.layers[0].experts().unwrap().router.0;
+    with_gpu(PLAIN, |gpu| {
+        graph.matrices[router] = Matrix::quantize(F32, 9, 32, &[0.0; 9 * 32]).unwrap();
+        assert_near_exact(&gpu, &graph, &[40], 0.005);
+        graph.matrices[router] = Matrix::quantize(F32, 9, 32, &[f32::NAN; 9 * 32]).unwrap();
+        assert!(last_logits(&gpu, &graph, &[40])[0].iter().all(|logit| logit.is_nan()));
+    });
+}
+
+#[test]
 fn products_that_load_ahead_agree_with_exact_ones() {
     with_gpu(PLAIN, |gpu| {
         let gpu = as_if_discrete(gpu);
@@ -162,7 +203,7 @@ fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
 
 fn forward(graph: &Graph, planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
     let tiles = rows.div_ceil(planner.tile_rows(rows));
-    let pass = gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: 128 });
+    let pass = gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: graph.rope.width(), recurrence_words: 0 });
     planner.plan(&gpu::Lowering::new(graph).ops(pass), 0)
 }
 
@@ -184,16 +225,19 @@ fn a_decoded_token_takes_seven_dispatches_a_layer() {
 
 #[test]
 fn workgroups_suit_every_subgroup_size_and_the_smallest_limits() {
-    let graph = large(1);
+    [large(1), Sample::qwen35moe().unwrap()].map(|graph| gpu::convert(&graph).unwrap()).iter().for_each(assert_suits);
+}
+
+fn assert_suits(graph: &Graph) {
     let shapes = [8, 16, 32, 64].map(|subgroup| [None, Some(8), Some(16)].map(|side| (subgroup, side)));
     for (subgroup, matrix_side) in
         shapes.into_iter().flatten().filter(|&(lanes, side)| side.is_none_or(|side| (1..=4).contains(&(lanes / side))))
     {
         let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
         for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
-            let planner = planner(&graph, kind, limits);
+            let planner = planner(graph, kind, limits);
             for dispatch in
-                [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(&graph, &planner, rows, 1 << 17))
+                [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(graph, &planner, rows, 1 << 17))
             {
                 let (threads, context) = (dispatch.threads, format!("{limits:?} {dispatch:?}"));
                 assert!(threads <= 256 && threads.is_multiple_of(subgroup), "{context}");

@@ -1,8 +1,10 @@
 //! The shapes of workgroups. They change the speed, and the results only by rounding.
 
+use std::ops::RangeInclusive;
+
 use super::adapter::{Adapter, Limits};
 use super::kernel::{Kernel, Tiling};
-use crate::{DeviceKind, MAX_ROWS, Widths};
+use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
 
 /// The most rows that an integer product takes together.
 const DECODE_ROWS: usize = 16;
@@ -45,6 +47,11 @@ impl Tuning {
     /// The rows that an integer product takes together. It divides `rows`.
     pub fn tokens(&self, rows: usize) -> usize {
         rows.min(DECODE_ROWS)
+    }
+
+    /// The rows that a product can take as one expert's tile, in a bucket of `rows`.
+    pub fn expert_tile_rows(&self, rows: usize) -> RangeInclusive<usize> {
+        if self.is_cooperative(rows) { Grouping::MAX_TILE_ROWS..=Grouping::MAX_TILE_ROWS } else { 1..=DECODE_ROWS }
     }
 
     /// The slices and the depth of an integer product with `groups` workgroups.

@@ -3,6 +3,9 @@
 // A block takes one KV head, one tile of rows with all their queries for that head, and one split of the positions.
 // Each warp has 16 queries; where there are warps to spare, they divide the positions. Warps merge in shared memory,
 // and the last split to finish merges the splits.
+//
+// The wide kernel takes heads of up to two strips, gates, and RoPE on part of a head. The sums of both strips would not
+// fit in registers, so each has a block of its own, and both compute the scores. A query takes the room of two partials.
 #pragma once
 
 constexpr int WARP_QUERIES = 16;
@@ -12,7 +15,7 @@ constexpr int PREFETCH_ROUNDS = 2;
 
 // A query's attention over some positions. In shared memory it first holds the query itself.
 struct alignas(16) Partial {
-    Half values[MAX_HEAD];
+    Half values[STRIP];
     // The base-2 logarithm of the softmax's denominator.
     float log_weight;
 };
@@ -21,9 +24,11 @@ struct AttentionArgs {
     Heads heads;
     Activations next;
     const TileRecord* tiles;
-    // By [tile][KV head][split][query].
+    // Null, or for the wide kernel the rows whose sigmoid multiplies the results.
+    const float* gates;
+    // By [tile][KV head and strip][split][query].
     Partial* partials;
-    // By [tile][KV head]: the splits that have finished. Zero between launches.
+    // By [tile][KV head and strip]: the splits that have finished. Zero between launches.
     unsigned* arrivals;
     // Set when every sequence is one tile, so that no other block reads the rows that a block would store.
     int stores_cache;
@@ -35,34 +40,43 @@ struct AttentionArgs {
 constexpr float NO_SCORE = -1e30f;
 
 // One warp's running softmax. Index 0 is query g and index 1 is query g + 8.
-struct Softmax {
+template <int STRIPS> struct Softmax {
+    static constexpr int KEY_PIECES = STRIPS * STRIP / 32;
+
     // [64 values][i]: column n of the result is value 8n + i of those 64.
-    float4 outputs[MAX_HEAD / 64][8] = {};
+    float4 outputs[STRIP / 64][8] = {};
     float highest[2] = {NO_SCORE, NO_SCORE}, weight[2] = {};
 
-    // Takes in 16 positions, of which `present` exist and each query may see the first `visible`.
-    DEVICE void add(const uint4 (&queries)[2][MAX_HEAD / 32], const Half* keys, const Half* values, int width,
-                    int present, const int (&visible)[2]) {
+    // Takes in 16 positions, of which `present` exist and each query may see the first `visible`. It sums the strip
+    // of the values from `first_value` on.
+    DEVICE void add(const uint4 (&queries)[2][KEY_PIECES], const Half* keys, const Half* values, int width,
+                    int first_value, int present, const int (&visible)[2]) {
         const int g = lane_index() / 4, t = lane_index() % 4;
         // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
         const auto load = [&](const Half* from, int position, int at) {
             return at < width ? *reinterpret_cast<const uint4*>(from + min(position, present - 1) * width + at)
                               : uint4{};
         };
-        uint4 k[2][MAX_HEAD / 32], v[MAX_HEAD / 64][4];
+        uint4 k[2][KEY_PIECES], v[STRIP / 64][4];
 #pragma unroll
-        for (int c = 0; c < MAX_HEAD / 32; c++) {
+        for (int c = 0; c < KEY_PIECES; c++) {
             k[0][c] = load(keys, g, 32 * c + 8 * t), k[1][c] = load(keys, 8 + g, 32 * c + 8 * t);
         }
+        const auto load_values = [&] {
 #pragma unroll
-        for (int c = 0; c < MAX_HEAD / 64; c++) {
+            for (int c = 0; c < STRIP / 64; c++) {
 #pragma unroll
-            for (int i = 0; i < 4; i++) v[c][i] = load(values, i / 2 * 8 + 2 * t + i % 2, 64 * c + 8 * g);
-        }
+                for (int i = 0; i < 4; i++) {
+                    v[c][i] = load(values, i / 2 * 8 + 2 * t + i % 2, first_value + 64 * c + 8 * g);
+                }
+            }
+        };
+        // Wide keys leave no registers for the values until they are used up.
+        if (STRIPS == 1) load_values();
 
         float4 scores[2] = {};
 #pragma unroll
-        for (int c = 0; c < MAX_HEAD / 32; c++) {
+        for (int c = 0; c < KEY_PIECES; c++) {
             const uint4 top = queries[0][c], bottom = queries[1][c];
 #pragma unroll
             for (int n = 0; n < 2; n++) {
@@ -70,18 +84,19 @@ struct Softmax {
                 scores[n] = mma_halves({top.z, bottom.z, top.w, bottom.w}, {k[n][c].z, k[n][c].w}, scores[n]);
             }
         }
+        if (STRIPS > 1) load_values();
 
         float decay[2];
         const uint2 top = weigh(0, {scores[0].x, scores[0].y, scores[1].x, scores[1].y}, visible[0], decay[0]);
         const uint2 bottom = weigh(1, {scores[0].z, scores[0].w, scores[1].z, scores[1].w}, visible[1], decay[1]);
         if (warp_any(decay[0] != 1 || decay[1] != 1)) {
 #pragma unroll
-            for (int i = 0; i < MAX_HEAD / 8; i++) {
+            for (int i = 0; i < STRIP / 8; i++) {
                 outputs[i / 8][i % 8] = outputs[i / 8][i % 8] * by_row(decay[0], decay[1]);
             }
         }
 #pragma unroll
-        for (int i = 0; i < MAX_HEAD / 8; i++) {
+        for (int i = 0; i < STRIP / 8; i++) {
             const auto word = [&](int position) { return (&v[i / 8][position].x)[i % 8 / 2]; };
             const int halves = i % 2 ? 0x7632 : 0x5410;
             const uint2 column = {__byte_perm(word(0), word(1), halves), __byte_perm(word(2), word(3), halves)};
@@ -110,7 +125,7 @@ struct Softmax {
             const float sum = fmaxf(sum_of_lanes<4>(weight[query]), 1e-30f), share = __fdividef(1, sum);
             if (t == 0) to.log_weight = highest[query] + __log2f(sum);
 #pragma unroll
-            for (int i = 0; i < MAX_HEAD / 32; i++) {
+            for (int i = 0; i < STRIP / 32; i++) {
                 const auto pair = [&](int at) {
                     const auto value = [&](int j) { return (&outputs[i / 2][j].x)[2 * query + i % 2] * share; };
                     return pack_halves(value(at), value(at + 1));
@@ -151,11 +166,16 @@ DEVICE float4 merge(const Partial* partials, int count, int stride, float& log_w
     return sum * __fdividef(1, weight);
 }
 
-struct Attention {
+template <int STRIPS> struct Attention {
+    static constexpr bool WIDE = STRIPS > 1;
+    static constexpr int KEY_PIECES = Softmax<STRIPS>::KEY_PIECES;
+
     const AttentionArgs& args;
     const Heads& heads = args.heads;
+    const int strips = WIDE ? div_ceil(heads.width, STRIP) : 1;
+    const int kv_head = blockIdx.x / strips, first_value = blockIdx.x % strips * STRIP;
     // Later tiles see more positions, so they go first.
-    const int kv_head = blockIdx.x, split = blockIdx.y, tile_index = gridDim.z - 1 - blockIdx.z;
+    const int split = blockIdx.y, tile_index = gridDim.z - 1 - blockIdx.z;
     const TileRecord tile = args.tiles[tile_index];
     void* const* table = reinterpret_cast<void* const*>(heads.step) + tile.table / 2;
     const int group = heads.heads / heads.kv_heads, queries = tile.rows * group;
@@ -165,6 +185,8 @@ struct Attention {
     const int query_warps = max(div_ceil(queries, WARP_QUERIES), 1), position_warps = warp_count() / query_warps;
     const int first_query = warp_index() % query_warps * WARP_QUERIES, position_part = warp_index() / query_warps;
     Partial* const shared = reinterpret_cast<Partial*>(shared_memory());
+
+    DEVICE Half* query_at(int query) const { return reinterpret_cast<Half*>(shared + query * strips); }
 
     DEVICE const Half* keys_at(int position) const {
         return heads.keys(table[position / BLOCK_POSITIONS], kv_head) + position % BLOCK_POSITIONS * heads.width;
@@ -183,7 +205,7 @@ struct Attention {
         for (int first = warp_index() * (WARP / HEAD_LANES); first < items; first += blockDim.x / HEAD_LANES) {
             const int item = first + lane_index() / HEAD_LANES;
             int row = item / group, head = kv_head * group + item % group;
-            Half* to = item < queries ? shared[item].values : nullptr;
+            Half* to = item < queries ? query_at(item) : nullptr;
             if (item >= queries) {
                 const bool value = (item - queries) % 2;
                 row = (item - queries) / 2, head = heads.heads + value * heads.kv_heads + kv_head;
@@ -193,7 +215,7 @@ struct Attention {
                 }
             }
             await_inputs();
-            heads.prepare(tile.first_row + row, head, to);
+            heads.prepare<STRIPS>(tile.first_row + row, head, to);
         }
         await_inputs();
     }
@@ -201,15 +223,15 @@ struct Attention {
     // Leaves this warp's partials in shared memory, over the queries.
     DEVICE void attend() const {
         const int g = lane_index() / 4, t = lane_index() % 4;
-        uint4 mine[2][MAX_HEAD / 32];
+        uint4 mine[2][KEY_PIECES];
         int limits[2];
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             const int query = min(first_query + g + 8 * i, queries - 1);
             limits[i] = tile.first_position + query / group + 1;
 #pragma unroll
-            for (int c = 0; c < MAX_HEAD / 32; c++) {
-                mine[i][c] = 32 * c < heads.width ? reinterpret_cast<uint4*>(shared[query].values)[4 * c + t] : uint4{};
+            for (int c = 0; c < KEY_PIECES; c++) {
+                mine[i][c] = 32 * c < heads.width ? reinterpret_cast<uint4*>(query_at(query))[4 * c + t] : uint4{};
             }
         }
         sync_block();
@@ -217,11 +239,11 @@ struct Attention {
 
         const int stride = position_warps * WARP_POSITIONS;
         const int stop = min(end, tile.first_position + (first_query + WARP_QUERIES - 1) / group + 1);
-        Softmax softmax;
+        Softmax<STRIPS> softmax;
 #pragma unroll 1
         for (int position = begin + position_part * WARP_POSITIONS; position < stop; position += stride) {
             const Half* keys = keys_at(position);
-            softmax.add(mine, keys, keys + BLOCK_POSITIONS * heads.width, heads.width, stop - position,
+            softmax.add(mine, keys, keys + BLOCK_POSITIONS * heads.width, heads.width, first_value, stop - position,
                         {limits[0] - position, limits[1] - position});
             request(position + PREFETCH_ROUNDS * stride);
         }
@@ -229,8 +251,12 @@ struct Attention {
     }
 
     DEVICE void store_output(int query, float4 values) const {
-        const int column = (kv_head * group + query % group) * heads.width + 4 * lane_index();
-        store_quantized(args.next, tile.first_row + query / group, column, values, 0, 4 * lane_index() < heads.width);
+        const int row = tile.first_row + query / group, within = first_value + 4 * lane_index();
+        const int column = (kv_head * group + query % group) * heads.width + within;
+        if (WIDE && args.gates && within < heads.width) {
+            values = values * sigmoid(*reinterpret_cast<const float4*>(args.gates + row * args.next.width + column));
+        }
+        store_quantized(args.next, row, column, values, 0, within < heads.width);
     }
 
     // Whether every other split has stored its partials.
@@ -239,7 +265,7 @@ struct Attention {
         sync_block();
         if (threadIdx.x == 0) {
             __threadfence();
-            last = atomicInc(args.arrivals + tile_index * gridDim.x + kv_head, splits - 1) == splits - 1;
+            last = atomicInc(args.arrivals + tile_index * gridDim.x + blockIdx.x, splits - 1) == splits - 1;
             __threadfence();
         }
         sync_block();
@@ -262,7 +288,7 @@ struct Attention {
         sync_block();
 
         const int room = warp_count() * WARP_QUERIES;
-        Partial* partials = args.partials + (tile_index * gridDim.x + kv_head) * gridDim.y * room;
+        Partial* partials = args.partials + (tile_index * gridDim.x + blockIdx.x) * gridDim.y * room;
         float log_weight;
 #pragma unroll 1
         for (int query = warp_index(); query < queries; query += warp_count()) {
@@ -283,4 +309,5 @@ struct Attention {
     }
 };
 
-KERNEL(attend, AttentionArgs, 256, 1) { Attention{args}.run(); }
+KERNEL(attend, AttentionArgs, 256, 1) { Attention<1>{args}.run(); }
+KERNEL(attend_wide, AttentionArgs, 256, 1) { Attention<2>{args}.run(); }

@@ -2,7 +2,8 @@
 #pragma once
 
 constexpr int BLOCK_POSITIONS = 64;
-constexpr int MAX_HEAD = 128;
+// The most values of a head that a block of attention sums. Its kernels take heads of one or two such STRIPS.
+constexpr int STRIP = 128;
 // Eight lanes prepare a head, four values at a time.
 constexpr int HEAD_LANES = 8;
 
@@ -19,10 +20,13 @@ struct Heads {
     // The halves in a block before this layer's part, which is by [KV head][key or value][position][value of the head].
     size_t layer_offset;
     int heads, kv_heads, width;
+    // The values at the start of a head that pair up. Later ones stay as they are.
+    int rope_width;
     int adjacent_pairs;
     float norm_eps;
     // What queries are multiplied by, so that scores come out as powers of two.
     float query_gain;
+    int unused;
 
     DEVICE Half* keys(void* block, int kv_head) const {
         return static_cast<Half*>(in_global_memory(block)) + layer_offset + kv_head * 2 * BLOCK_POSITIONS * width;
@@ -32,15 +36,16 @@ struct Heads {
 
     // Prepares head `head` of a row's queries, keys and values, counted end to end, unless `to` is null. The whole
     // warp calls it. Queries and keys come out pair by pair, an order that their dot product does not notice.
-    DEVICE void prepare(int row, int head, Half* to) const {
-        constexpr int PIECES = MAX_HEAD / HEAD_LANES / 4;
+    template <int STRIPS> DEVICE void prepare(int row, int head, Half* to) const {
+        constexpr int PIECES = STRIPS * STRIP / HEAD_LANES / 4;
         const bool query = head < heads, value = head >= heads + kv_heads, rotates = rotations && !value;
         const float* from = qkv + (row * (heads + 2 * kv_heads) + head) * width;
         const float* norm = query ? query_norm : value ? nullptr : key_norm;
+        const int paired = STRIPS > 1 ? rope_width : width;
         const auto pairs = [&](const float* vector, int at) {
-            const bool adjacent = adjacent_pairs || value;
+            const bool adjacent = adjacent_pairs || value || (STRIPS > 1 && at >= paired);
             const float2 a = *reinterpret_cast<const float2*>(vector + (adjacent ? at : at / 2));
-            const float2 b = *reinterpret_cast<const float2*>(vector + (adjacent ? at + 2 : (at + width) / 2));
+            const float2 b = *reinterpret_cast<const float2*>(vector + (adjacent ? at + 2 : (at + paired) / 2));
             return adjacent ? float4{a.x, a.y, b.x, b.y} : float4{a.x, b.x, a.y, b.y};
         };
 
@@ -52,7 +57,7 @@ struct Heads {
             pieces[i] = {}, weights[i] = {1, 1, 1, 1}, turns[i] = {1, 0, 1, 0};
             if (to && at < width) pieces[i] = pairs(from, at);
             if (to && at < width && norm) weights[i] = pairs(norm, at);
-            if (to && at < width && rotates) turns[i] = *reinterpret_cast<const float4*>(rotations + row * width + at);
+            if (to && at < paired && rotates) turns[i] = *reinterpret_cast<const float4*>(rotations + row * paired + at);
         }
 #pragma unroll
         for (int i = 0; i < PIECES; i++) squares += total(pieces[i] * pieces[i]);
@@ -77,11 +82,14 @@ struct Heads {
 };
 
 // Stores the keys and values of a step too wide for attention to do it.
-KERNEL(store_cache, Heads, 128, 1) {
+template <int STRIPS> DEVICE void store_heads(const Heads& args) {
     release_next_kernel();
     const int item = (blockIdx.x * blockDim.x + threadIdx.x) / HEAD_LANES;
     const int row = item / (2 * args.kv_heads), head = item % (2 * args.kv_heads);
     Half* to = row < args.step->rows ? args.slot(row, head % args.kv_heads, head >= args.kv_heads) : nullptr;
     await_inputs();
-    args.prepare(row, args.heads + head, to);
+    args.prepare<STRIPS>(row, args.heads + head, to);
 }
+
+KERNEL(store_cache, Heads, 128, 1) { store_heads<1>(args); }
+KERNEL(store_cache_wide, Heads, 128, 1) { store_heads<2>(args); }

@@ -13,9 +13,15 @@ DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z 
 DEVICE float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
 DEVICE float total(float4 v) { return v.x + v.y + (v.z + v.w); }
 
+DEVICE float4 quad_at(const float* values, int quad) { return reinterpret_cast<const float4*>(values)[quad]; }
+
 DEVICE float4 multiply_add(float4 a, float4 b, float4 c) {
     return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
 }
+
+DEVICE float fast_exp(float x) { return fast_exp2(1.44269504f * x); }
+DEVICE float sigmoid(float x) { return __fdividef(1, 1 + fast_exp(fminf(-x, 80))); }
+DEVICE float4 sigmoid(float4 v) { return {sigmoid(v.x), sigmoid(v.y), sigmoid(v.z), sigmoid(v.w)}; }
 
 // Rounds to the 11 bits of precision that mma_floats keeps. Left alone, it would truncate.
 DEVICE float round_for_mma(float value) { return __uint_as_float((__float_as_uint(value) + 0x1000) & ~0x1fffu); }
@@ -37,9 +43,9 @@ template <int LANES> DEVICE float max_of_lanes(float value) {
     return value;
 }
 
-// The records of gpu::Bucket and gpu::PickLayout.
+// The records of gpu::Bucket, gpu::Grouping and gpu::PickLayout.
 struct alignas(16) StepHeader {
-    int rows, tiles, longest, unused;
+    int rows, tiles, longest, recurrences;
 };
 
 struct alignas(16) RowRecord {
@@ -50,6 +56,26 @@ struct alignas(16) RowRecord {
 
 struct alignas(16) TileRecord {
     int first_row, rows, first_position, table;
+};
+
+struct alignas(16) RecurrenceRecord {
+    int first_row, rows;
+    void* from;
+    int saves, replays, records, lists;
+};
+
+struct alignas(16) SaveRecord {
+    int tokens, unused;
+    void* block;
+};
+
+struct alignas(8) Choice {
+    int expert;
+    float weight;
+};
+
+struct alignas(8) ExpertTile {
+    int expert, rows;
 };
 
 struct alignas(16) PickRecord {

@@ -12,6 +12,8 @@
 #include "rows.cuh"
 #include "cache.cuh"
 #include "attention.cuh"
+#include "delta_net.cuh"
+#include "experts.cuh"
 #include "select.cuh"
 
 // Products, by the rows that a block takes. `geometry.rs` has the same table.

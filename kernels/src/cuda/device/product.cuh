@@ -3,6 +3,7 @@
 // A block owns whole groups of 32 outputs, so that it can quantize them for the next product. Its warps divide among
 // them the tiles, the matrices of a gated pair, the groups, and the columns. They add up in shared memory.
 // Where FINISH_ADD has too few groups to fill the card, blockIdx.z splits the columns further.
+// For experts, each matrix is those of all, one below the other, and blockIdx.x is a tile of a gpu::Grouping.
 #pragma once
 
 enum Finish : int {
@@ -22,6 +23,8 @@ struct ProductArgs {
     const float* next_norm;
     // Null, or a word for each group, which is skipped if that is zero.
     const unsigned* wanted;
+    // Null, except for experts.
+    const ExpertTile* routes;
     // Weights of the next product. Each block, when it has read its own, asks the L2 cache for `upcoming_bytes`.
     const char* upcoming;
     // With splits: their sums by [split][row][output], and by [group][four rows] how many have arrived, which is zero
@@ -97,6 +100,8 @@ template <int TILES, int PANELS, Reading READING> struct Product {
     const ProductArgs& args;
     float4 sums[TILES][PANELS] = {};
     float squares[PANELS] = {};
+    // Where the rows that exist end.
+    int end_row = args.rows;
 
     // Only decoding splits.
     static DEVICE int splits() { return READING == READ_HELD ? gridDim.z : 1; }
@@ -165,7 +170,8 @@ template <int TILES, int PANELS, Reading READING> struct Product {
             if (first_tile() == 0) prefetch(weights + ahead * STEP_BYTES, count * STEP_BYTES);
         };
         // Lanes past the last row repeat it, which costs no traffic.
-        const int lane = PANELS > 1 ? lane_index() : min(lane_index(), 4 * args.rows - 4 + lane_index() % 4);
+        const int last_row = end_row - first_row() - 1;
+        const int lane = PANELS > 1 ? lane_index() : min(lane_index(), 4 * last_row + lane_index() % 4);
 
         load();
         if (begin + 1 < end) request(1, min(args.prefetch_chunks, end - begin - 1));
@@ -231,7 +237,7 @@ template <int TILES, int PANELS, Reading READING> struct Product {
     // Eight lanes finish one group of one row.
     DEVICE void finish(int round) const {
         const int round_start = first_row() + round * ROUND_ROWS;
-        const int items = min(args.rows - round_start, ROUND_ROWS) * args.block_groups;
+        const int items = min(end_row - round_start, ROUND_ROWS) * args.block_groups;
         const int part_stride = args.block_groups * matrices_a_group() * ROUND_ROWS;
 #pragma unroll 1
         for (int first = 4 * warp_index(); first < items; first += 4 * warp_count()) {
@@ -281,7 +287,15 @@ template <int TILES, int PANELS, Reading READING> struct Product {
         const int group = first_group() + unit % args.block_groups, part = unit / args.block_groups;
         const bool gated = args.finish == FINISH_GATE;
         const int which = gated ? warp_index() / WARPS_A_GROUP % 2 : (group >= args.ends[0]) + (group >= args.ends[1]);
-        const int group_within = gated || which == 0 ? group : group - args.ends[which - 1];
+        int group_within = gated || which == 0 ? group : group - args.ends[which - 1];
+        if (!STAGED && args.routes) {
+            // Which weights to read is itself an input.
+            await_inputs();
+            const ExpertTile tile = args.routes[blockIdx.x];
+            if (tile.rows == 0) return;
+            end_row = first_row() + tile.rows;
+            group_within += tile.expert * args.ends[2];
+        }
         if (args.finish == FINISH_ADD && part == 0) prefetch(args.next_norm + group * GROUP, GROUP * sizeof(float));
         if (STAGED || !args.wanted || args.wanted[group]) {
             const Matrix& matrix = args.matrices[which];

@@ -44,6 +44,7 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 #define __log2f log2f
 inline unsigned __ldg(const unsigned* from) { return *from; }
 inline void __threadfence() {}
+inline int atomicAdd(int* count, int more) { return std::exchange(*count, *count + more); }
 inline unsigned atomicInc(unsigned* count, unsigned top) {
     return std::exchange(*count, *count >= top ? 0 : *count + 1);
 }

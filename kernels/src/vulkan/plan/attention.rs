@@ -14,7 +14,7 @@ impl Planner {
 
     /// Rotates and stores, attends in splits, and merges those into [`Scratch::Inner`].
     pub(super) fn attend(&self, bucket: &Bucket, attention: &Attention, offset: usize) -> Vec<Dispatch> {
-        let &Attention { heads: sizes, qk_norm: norm, rotates, .. } = attention;
+        let &Attention { heads: sizes, qk_norm: norm, rotates, gate, .. } = attention;
         let Heads { queries: heads, kv: kv_heads, width: head_dim } = sizes;
         let (rows, group, operand) = (bucket.rows, sizes.group(), self.operand(bucket.rows));
         let tile_queries = self.tile_rows(rows) * group;
@@ -27,16 +27,17 @@ impl Planner {
         let norms =
             norm.map_or([self.at(Scratch::Qkv); 2], |norm| [norm.q, norm.k].map(|id| self.weights.vectors[id.0]));
         let sections = [0, Bucket::ROWS_AT, bucket.tiles_at(), bucket.rotations_at()].map(|word| self.step_at(word));
-        let [qkv, asked, partials, inner] =
-            [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner].map(|buffer| self.at(buffer));
-        let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, partials, inner]].concat();
+        let [qkv, asked, partials, inner, gates] =
+            [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner, Scratch::Side].map(|buffer| self.at(buffer));
+        let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, partials, inner, gates]].concat();
         let dispatch = |kernel, threads, groups, first_tile| {
             let words =
                 [rows, kv_heads, group, splits, first_tile, chunks, self.epsilon, norm.is_some().into(), offset];
             Dispatch::new(kernel, threads, groups).parameters(&addresses, &words)
         };
 
-        let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent, rotates };
+        let rope_width = if rotates { bucket.rope_width } else { head_dim };
+        let rotate = Kernel::Rotate { head_dim, adjacent: self.pairs == RopePairs::Adjacent, rotates, rope_width };
         let mut plan = vec![dispatch(rotate, 64, [(heads + 2 * kv_heads).div_ceil(64 / 8), rows, 1], 0)];
         // Deep in a context, one layer's attention can be more than a submission should hold.
         let tile_work = (2 * self.tile_rows(rows) * sizes.q_width()) as u64 * bucket.context as u64;
@@ -46,7 +47,7 @@ impl Planner {
             let attend = dispatch(kernel, threads, [tiles, kv_heads * chunks, splits], first);
             plan.push(Dispatch { work: tiles as u64 * tile_work, ..attend });
         }
-        let merge = Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8) };
+        let merge = Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8), gated: gate.is_some() };
         plan.push(dispatch(merge, 64, [sizes.q_width().div_ceil(4 * 64), rows, 1], 0));
         plan
     }

@@ -1,13 +1,15 @@
 //! From operations to dispatches of our kernels. Nothing here touches the device.
 
 mod attention;
+mod delta_net;
+mod experts;
 mod products;
 
 use super::kernel::{Dispatch, Kernel, Operand};
 use super::repack::{Format, TILE_ROWS};
 use super::{tuning::Tuning, weights::VulkanWeights};
 use crate::gpu::{Activations, Bucket, CandidateWords, Op, PickLayout, Target};
-use crate::{Graph, Heads, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, VectorId};
+use crate::{Graph, Heads, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, TensorType, VectorId};
 
 const SELECT_THREADS: usize = 256;
 /// The entries that each thread of a selection looks at.
@@ -31,6 +33,16 @@ pub enum Scratch {
     Inner,
     /// Queries, keys and values before rotation, as f32.
     Qkv,
+    /// See [`Activations::side`]. It is f32.
+    Side,
+    /// The words of a [`Grouping`](crate::gpu::Grouping).
+    Grouping,
+    /// The normalized rows at their places in it, as an operand.
+    Grouped,
+    /// The experts' gated values, as an operand.
+    GroupedInner,
+    /// The experts' results, as f32.
+    GroupedResults,
     /// See `shaders/attention.glsl`.
     Queries,
     /// Likewise.
@@ -57,12 +69,16 @@ pub struct Planner {
     epsilon: usize,
     /// Whether any matrix is F16.
     floats: bool,
+    /// Whether any routed expert's is.
+    expert_floats: bool,
 }
 
 impl Planner {
     /// A planner that still lacks the addresses of its scratch buffers.
     pub fn new(graph: &Graph, weights: VulkanWeights, tuning: Tuning) -> Self {
+        let stacked = graph.layers.iter().filter_map(Layer::experts).map(|experts| experts.stacked);
         Self {
+            expert_floats: stacked.flat_map(|it| [it.gate, it.up, it.down]).any(|id| graph[id].kind == TensorType::F16),
             vocab: graph.vocab,
             hidden: graph.hidden,
             heads: graph.heads().collect(),
@@ -78,17 +94,23 @@ impl Planner {
 
     /// The size of each [`Scratch`] in bytes. Whole tiles and chunks may run past a bucket's rows, but not past
     /// [`MAX_ROWS`].
-    pub fn scratch_sizes(&self) -> [u64; 10] {
-        let Activations { hidden, qkv, inner, step_words, pick_words, .. } = self.activations;
-        let operand = |values: usize| (2 * values).max(values / 32 * 16 * Operand::record(self.floats));
+    pub fn scratch_sizes(&self) -> [u64; 15] {
+        let Activations { hidden, qkv, side, inner, step_words, pick_words, .. } = self.activations;
+        let Activations { grouping_words, grouped, grouped_inner, .. } = self.activations;
+        let operand = |values: usize, floats| (2 * values).max(values / 32 * 16 * Operand::record(floats));
         let most = |bytes: fn(&Heads) -> usize| self.heads.iter().map(bytes).max().unwrap_or(0);
         [
             4 * step_words,
             4 * pick_words,
             4 * hidden,
-            operand(hidden),
-            operand(inner),
+            operand(hidden, self.floats),
+            operand(inner, self.floats),
             4 * qkv,
+            4 * side,
+            4 * grouping_words,
+            operand(grouped, self.expert_floats),
+            operand(grouped_inner, self.expert_floats),
+            4 * grouped,
             // A cooperative workgroup that starts at the last query reads up to 63 more.
             most(|heads| 2 * (MAX_ROWS * heads.queries + 64) * heads.width),
             most(|heads| 4 * MAX_ROWS * heads.queries * (heads.width + 4)),
@@ -120,13 +142,17 @@ impl Planner {
                 Op::Product { rows, ref matrices, target } => {
                     let operand =
                         if let Target::Logits { .. } = target { self.bytes(rows) } else { self.operand(rows) };
-                    plan.push(self.product(matrices, operand, rows, target));
+                    plan.push(self.product(matrices, operand, rows, self.ends(target)));
                     // An integer product applies the next norm itself, and a cooperative one does not.
                     if let (Target::Residual { next, .. }, Operand::Halves) = (target, operand) {
                         plan.extend(next.needed.then(|| self.normalize(operand, rows, next.weights, false)));
                     }
                 }
                 Op::Attend { bucket, attention, kv_offset } => plan.extend(self.attend(&bucket, &attention, kv_offset)),
+                Op::Recur { bucket, net, snapshot_offset, input_offset } => {
+                    plan.extend(self.recur(&bucket, &net, [snapshot_offset, input_offset]))
+                }
+                Op::Experts { rows, experts, next } => plan.extend(self.experts(rows, &experts, next)),
                 Op::Gather { picks, norm } => {
                     plan.push(self.normalize(self.bytes(picks.picks), picks.picks, norm, true))
                 }

@@ -22,7 +22,7 @@ const float MASKED = -1e30;
 layout(push_constant, std430) uniform Parameters {
     // The words of a Bucket, and its sections.
     Address step_words, rows, tiles, rotations;
-    Address qkv, query_norm, key_norm, queries, partials, operand;
+    Address qkv, query_norm, key_norm, queries, partials, operand, gates;
     uint bucket_rows, kv_heads, group, splits;
     // The tile of workgroup 0, and the workgroups that share the queries of one tile and KV head.
     uint first_tile, chunks;

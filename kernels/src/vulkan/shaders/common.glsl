@@ -48,6 +48,10 @@ float octet_max(float value) {
     return value;
 }
 
+vec4 sigmoid(vec4 values) {
+    return 1.0 / (1.0 + exp(min(-values, 80.0)));
+}
+
 // Four values as f16, in the order 0, 2, 1, 3: the order in which two masks take the bytes out of a word.
 uvec2 pack_halves(vec4 values) {
     values = clamp(values, -HALF_MAX, HALF_MAX);

@@ -8,6 +8,8 @@
 
 // The splits that a thread loads before it uses any.
 layout(constant_id = 5) const uint BATCH = 4;
+// Whether the sigmoid of `gates` multiplies the result.
+layout(constant_id = 6) const bool GATED = false;
 
 void main() {
     uint row = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
@@ -36,5 +38,6 @@ void main() {
             highest = top;
         }
     }
+    if (GATED) sum *= sigmoid(Floats4(gates).at[row * (width / 4) + quad]);
     emit(operand, width, row, quad, used == 0 ? vec4(0) : sum / total, 0);
 }

@@ -75,6 +75,7 @@ vec4 team_sum(uint first_slice, uint thread) {
 void main() {
     uint tile = gl_WorkGroupID.y;
     if (MODE == PROJECT && skips != 0 && Words(wanted).at[tile] == 0) return;
+    if (has_no_rows()) return;
 
     // Saying that a slice is a subgroup lets a compiler load activations through its scalar unit.
     uint thread = thread_index(), lane = thread % 32, slice = SUBGROUP == 32 ? gl_SubgroupID : thread / 32;

@@ -104,6 +104,7 @@ uint fragment_token(uint t) {
 }
 
 void main() {
+    if (has_no_rows()) return;
     uint first_output = gl_WorkGroupID.y * OUTPUTS, first_token = gl_WorkGroupID.x * CHUNK;
     uint kind, row = thread_index() % ROWS;
     Address tile = locate(min(first_output + row % OUTPUTS, width - 1) / 32, row >= OUTPUTS, kind);

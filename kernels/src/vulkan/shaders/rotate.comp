@@ -10,15 +10,21 @@
 layout(constant_id = 5) const bool ADJACENT = false;
 // False in a layer without RoPE.
 layout(constant_id = 6) const bool ROTATES = true;
+// The values at the start of a head that pair up. Later ones stay as they are.
+layout(constant_id = 8) const uint ROPE_WIDTH = 128;
 
 layout(buffer_reference, buffer_reference_align = 2, std430) buffer OutHalves { float16_t at[]; };
 
 // A piece is four pairs.
-const uint PIECES = HEAD_DIM / 8, TURNS = (PIECES + 7) / 8;
+const uint PIECES = HEAD_DIM / 8, ROPE_PIECES = ROPE_WIDTH / 8, TURNS = (PIECES + 7) / 8;
+const bool PARTLY = ROPE_WIDTH < HEAD_DIM;
 
 // The first and the second members of a piece's pairs.
 mat2x4 pairs(Floats4 head, uint piece) {
-    if (!ADJACENT) return mat2x4(head.at[piece], head.at[PIECES + piece]);
+    if (!ADJACENT) {
+        bool is_paired = !PARTLY || piece < ROPE_PIECES;
+        return mat2x4(head.at[is_paired ? piece : 2 * piece], head.at[is_paired ? ROPE_PIECES + piece : 2 * piece + 1]);
+    }
     vec4 low = head.at[2 * piece], high = head.at[2 * piece + 1];
     return mat2x4(low.xz, high.xz, low.yw, high.yw);
 }
@@ -51,7 +57,7 @@ void main() {
 
     bool is_query = head < heads;
     Address norm = is_query ? query_norm : key_norm;
-    Floats4 angles = Floats4(advance(rotations, row * HEAD_DIM * 4));
+    Floats4 angles = Floats4(advance(rotations, row * ROPE_WIDTH * 4));
     mat2x4 turned[TURNS];
     float squares = 0;
     [[unroll]] for (uint turn = 0; turn < TURNS; turn++) {
@@ -60,8 +66,9 @@ void main() {
         if (8 * turn + member < PIECES) squares += dot(value[0], value[0]) + dot(value[1], value[1]);
         if (normed != 0) value = matrixCompMult(value, pairs(Floats4(norm), piece));
         turned[turn] = value;
-        if (!ROTATES) continue;
-        vec4 low = angles.at[2 * piece], high = angles.at[2 * piece + 1];
+        if (!ROTATES || PARTLY && piece >= ROPE_PIECES) continue;
+        uint angle = 2 * min(piece, ROPE_PIECES - 1);
+        vec4 low = angles.at[angle], high = angles.at[angle + 1];
         vec4 cosines = vec4(low.xz, high.xz), sines = vec4(low.yw, high.yw);
         turned[turn] = mat2x4(value[0] * cosines - value[1] * sines, value[0] * sines + value[1] * cosines);
     }

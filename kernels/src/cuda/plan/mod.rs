@@ -1,11 +1,14 @@
 //! From operations to launches of our kernels.
 
+mod delta_net;
+mod experts;
+
 use std::f32::consts::LOG2_E;
 
 use super::args::{self, Finish, Kernel, Launch, WARP};
 use super::card::{Address, CudaQueue};
 use super::driver::CudaDriver;
-use super::geometry::{ATTENTION_WARPS, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize};
+use super::geometry::{ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize};
 use super::layout::GROUP;
 use crate::gpu::{Bucket, NextNorm, Op, PickLayout, Target};
 use crate::{Attention, MatrixId, RopePairs, VectorId};
@@ -21,8 +24,15 @@ const STORE_HEADS: usize = 16;
 /// How much of the next product's weights a decoding step asks for early, so that memory stays busy between kernels.
 const UPCOMING_BYTES: usize = 2 << 20;
 
+/// For a product whose matrices are those of several experts.
+#[derive(Clone, Copy)]
+struct Routing {
+    experts: usize,
+    tile_rows: usize,
+}
+
 impl<C: CudaQueue> CudaDriver<C> {
-    /// One launch for each operation, and one more for attention when the step has more rows than a tile.
+    /// A dense layer takes one launch for each operation, and one more for attention in a step wider than a tile.
     pub(super) fn plan(&self, ops: &[Op]) -> Vec<Launch> {
         let mut launches = Vec::new();
         for (index, op) in ops.iter().enumerate() {
@@ -32,11 +42,15 @@ impl<C: CudaQueue> CudaDriver<C> {
                     let (upcoming, upcoming_bytes) = self.upcoming(rows, &ops[index + 1..]);
                     let (finish, args) = self.operands(target);
                     let args = args::Product { rows: rows as u32, upcoming, upcoming_bytes, ..args };
-                    launches.push(self.product(matrices, finish, args));
+                    launches.push(self.product(matrices, finish, args, None));
                 }
                 Op::Attend { bucket, attention, kv_offset } => {
                     launches.extend(self.attend(&bucket, &attention, kv_offset))
                 }
+                Op::Recur { bucket, net, snapshot_offset, input_offset } => {
+                    launches.extend(self.recur(&bucket, &net, [snapshot_offset, input_offset]))
+                }
+                Op::Experts { rows, experts, next } => launches.extend(self.experts(rows, &experts, next)),
                 Op::Gather { picks, norm } => launches.push(self.gather(&picks, norm)),
                 Op::Select(picks) => launches.push(self.select(&picks)),
             }
@@ -47,9 +61,11 @@ impl<C: CudaQueue> CudaDriver<C> {
     /// What a product reads and writes.
     fn operands(&self, target: Target) -> (Finish, args::Product) {
         let memory = &self.memory;
-        let base = args::Product { input: memory.normed.view, ..Default::default() };
+        let base = args::Product { input: memory.normed.view, norm_eps: self.norm_eps, ..Default::default() };
         match target {
             Target::Qkv => (Finish::Store, args::Product { values: memory.qkv.address(), ..base }),
+            Target::Side => (Finish::Store, args::Product { values: memory.side.address(), ..base }),
+            Target::Shared { width } => (Finish::Store, store_gated(memory.inner[&width].view, memory.side.address())),
             Target::Gated { width } => (Finish::Gate, args::Product { next: memory.inner[&width].view, ..base }),
             Target::Residual { width, next } => {
                 let (input, values) = (memory.inner[&width].view, memory.hidden.address());
@@ -64,10 +80,10 @@ impl<C: CudaQueue> CudaDriver<C> {
         }
     }
 
-    /// The first weights that `ops` read, if the step is narrow enough to be bound by memory.
+    /// The first weights that `ops` read, if they are known and the step is narrow enough to be bound by memory.
     fn upcoming(&self, rows: usize, ops: &[Op]) -> (Address, u32) {
-        let first =
-            ops.iter().find_map(|op| if let Op::Product { matrices, .. } = op { Some(matrices[0]) } else { None });
+        let mut known = ops.iter().take_while(|op| !matches!(op, Op::Experts { .. }));
+        let first = known.find_map(|op| if let Op::Product { matrices, .. } = op { Some(matrices[0]) } else { None });
         match first.filter(|_| rows <= DECODE_ROWS) {
             Some(id) => (self.weights.matrix(id).chunks, self.weights.tiling(id).bytes().min(UPCOMING_BYTES) as u32),
             None => (Address::NULL, 0),
@@ -97,10 +113,10 @@ impl<C: CudaQueue> CudaDriver<C> {
     }
 
     /// Completes `args`, which has the inputs and outputs, with the matrices and the division of the work.
-    fn product(&self, matrices: &[MatrixId], finish: Finish, mut args: args::Product) -> Launch {
-        let mut groups = 0;
+    fn product(&self, matrices: &[MatrixId], finish: Finish, mut args: args::Product, routing: Option<Routing>) -> Launch {
+        let (mut groups, experts) = (0, routing.map_or(1, |it| it.experts));
         for (i, &id) in matrices.iter().enumerate() {
-            groups = self.weights.tiling(id).groups + if finish == Finish::Gate { 0 } else { groups };
+            groups = self.weights.tiling(id).groups / experts + if finish == Finish::Gate { 0 } else { groups };
             args.matrices[i] = self.weights.matrix(id);
             args.ends[i..].fill(groups as u32);
         }
@@ -111,10 +127,10 @@ impl<C: CudaQueue> CudaDriver<C> {
             panels: args.input.panels_across as usize,
             may_split: finish == Finish::Add,
         };
-        let grid = size.grid(self.card.multiprocessors());
+        let multiprocessors = self.card.multiprocessors();
+        let grid = routing.map_or_else(|| size.grid(multiprocessors), |it| size.routed_grid(it.tile_rows, multiprocessors));
         let args = args::Product {
             finish: finish as u32,
-            norm_eps: self.norm_eps,
             block_groups: grid.block_groups as u32,
             column_parts: grid.column_parts as u32,
             prefetch_chunks: PREFETCH_CHUNKS as u32,
@@ -141,29 +157,35 @@ impl<C: CudaQueue> CudaDriver<C> {
             heads: heads.queries as u32,
             kv_heads: heads.kv as u32,
             width: heads.width as u32,
+            rope_width: if rotates { bucket.rope_width } else { heads.width } as u32,
             adjacent_pairs: (self.pairs == RopePairs::Adjacent).into(),
             norm_eps: self.norm_eps,
             query_gain: LOG2_E / (heads.width as f32).sqrt(),
+            unused: 0,
         }
     }
 
     fn attend(&self, bucket: &Bucket, layer: &Attention, kv_offset: usize) -> impl Iterator<Item = Launch> {
         let Self { memory, attention, .. } = self;
         let heads = self.heads(bucket, layer, kv_offset);
-        let stores_cache = bucket.rows <= attention.tile_rows;
+        let is_wide = AttentionGrid::is_wide(bucket, layer);
+        let [store, attend] = if is_wide { [Kernel::StoreCacheWide, Kernel::AttendWide] } else { [Kernel::StoreCache, Kernel::Attend] };
+        // The blocks for the strips of a wide head would each store its keys.
+        let stores_cache = bucket.rows <= attention.tile_rows && !is_wide;
         let store_blocks = (bucket.rows * 2 * layer.heads.kv).div_ceil(STORE_HEADS);
-        let store = Launch::new(Kernel::StoreCache, [store_blocks, 1, 1], STORE_WARPS, 0, heads);
+        let store = Launch::new(store, [store_blocks, 1, 1], STORE_WARPS, 0, heads);
         let args = args::Attention {
             heads,
             next: memory.inner[&layer.heads.q_width()].view,
             tiles: word(heads.step, bucket.tiles_at()),
+            gates: layer.gate.map_or(Address::NULL, |_| memory.side.address()),
             partials: memory.partials.address(),
             arrivals: memory.arrivals.address(),
             stores_cache: stores_cache.into(),
             min_span: MIN_SPAN as u32,
         };
         let attend =
-            Launch::new(Kernel::Attend, attention.grid(bucket, layer.heads.kv), ATTENTION_WARPS, PARTIALS_BYTES, args);
+            Launch::new(attend, attention.grid(bucket, layer.heads), ATTENTION_WARPS, PARTIALS_BYTES, args);
         (!stores_cache).then_some(store).into_iter().chain([attend])
     }
 
@@ -180,6 +202,12 @@ impl<C: CudaQueue> CudaDriver<C> {
         let grid = [vocab.div_ceil(SELECT_TOKENS), layout.picks, 1];
         Launch::new(Kernel::SelectBest, grid, SELECT_WARPS, 2 * SELECT_WARPS * size_of::<u64>(), args)
     }
+}
+
+/// For a product that stores its sums of gated values, which have no norm. Their squares are stored as zero, so this
+/// epsilon makes its factor one.
+fn store_gated(input: args::Activations, values: Address) -> args::Product {
+    args::Product { input, values, norm_eps: 1.0, ..Default::default() }
 }
 
 fn word(words: Address, index: usize) -> Address {
