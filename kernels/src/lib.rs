@@ -27,11 +27,11 @@ mod runner;
 mod select;
 mod state;
 mod step;
+mod tensor_type;
 #[cfg(feature = "vulkan")]
 pub mod vulkan;
 
 pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
-pub use candle_core::quantized::GgmlDType as TensorType;
 pub use error::{Error, Result};
 pub use graph::{Graph, MatrixId, OutputHead, VectorId};
 pub use layer::{
@@ -44,3 +44,4 @@ pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};
 pub use state::{BLOCK_POSITIONS, BlockId, BlockKind, Sequence, StateLayout};
 pub use step::{MAX_OUTPUTS, MAX_ROWS, Recurrence, Run, Step, TokenId};
+pub use tensor_type::TensorType;

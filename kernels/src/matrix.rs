@@ -1,6 +1,6 @@
 //! Weights as a file stores them, read a few rows at a time.
 
-use std::{borrow::Cow, fmt, io, ops::Range, sync::Arc};
+use std::{fmt, io, ops::Range, sync::Arc};
 
 use crate::{Result, TensorType};
 
@@ -38,9 +38,8 @@ pub struct Matrix {
 impl Matrix {
     /// Quantizes row-major `values` into a matrix held in memory.
     pub fn quantize(kind: TensorType, rows: usize, cols: usize, values: &[f32]) -> Result<Self> {
-        let tensor = candle_core::Tensor::from_slice(values, (rows, cols), &candle_core::Device::Cpu)?;
-        let bytes = candle_core::quantized::QTensor::quantize(&tensor, kind)?.data()?.into_owned();
-        Ok(Self { kind, rows, cols, source: Arc::new(bytes), offset: 0 })
+        assert_eq!(values.len(), rows * cols, "the values of a {rows} by {cols} matrix");
+        Ok(Self { kind, rows, cols, source: Arc::new(kind.encode(values)?), offset: 0 })
     }
 
     /// The identity, in F16.
@@ -71,13 +70,11 @@ impl Matrix {
         Self { rows, source: Arc::new(SelectedRows { from: self.clone(), row }), offset: 0, ..*self }
     }
 
-    /// The values of `rows`, row-major, by candle's routines.
+    /// The values of `rows`, row-major.
     pub fn dequantize_rows(&self, rows: Range<usize>) -> Result<Vec<f32>> {
-        let count = rows.len() * self.cols;
         let mut bytes = Vec::new();
         self.read_rows(rows, &mut bytes)?;
-        let values = self.kind.from_data(Cow::Borrowed(&bytes)).dequantize(count)?;
-        Ok(values.as_slice::<f32>()?.to_vec())
+        self.kind.decode(&bytes)
     }
 }
 

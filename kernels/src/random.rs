@@ -14,19 +14,38 @@ const PIECES: usize = 64;
 /// Quantizing billions of values would take minutes, so the matrix is a random string of a few quantized pieces,
 /// made as it is read.
 pub fn matrix(kind: TensorType, rows: usize, cols: usize, rng: &mut fastrand::Rng) -> Result<Matrix> {
-    let spread = 2.0 / (cols as f32).sqrt();
+    let deviation = 1.0 / (cols as f32).sqrt();
+    let pieces = match kind.in_candle() {
+        Some(_) => quantized_pieces(kind, deviation, rng)?,
+        None => arbitrary_pieces(kind, deviation, rng)?,
+    };
+    // A narrow block is drawn by itself, which keeps short rows distinct.
+    let unit = kind.type_size() * (32 / kind.block_size()).max(1);
+    Ok(Matrix { kind, rows, cols, source: Arc::new(Drawn { pieces, unit, seed: rng.u64(..) }), offset: 0 })
+}
+
+fn quantized_pieces(kind: TensorType, deviation: f32, rng: &mut fastrand::Rng) -> Result<Vec<u8>> {
     let mut values = Vec::with_capacity(PIECES * PIECE_VALUES);
     for _ in 0..PIECES / 2 {
-        let scale = spread * (0.7 + 0.6 * rng.f32());
+        let scale = 2.0 * deviation * (0.7 + 0.6 * rng.f32());
         let piece: Vec<f32> = (0..PIECE_VALUES).map(|_| scale * (rng.f32() + rng.f32() + rng.f32() - 1.5)).collect();
         values.extend(&piece);
         values.extend(piece.iter().rev().map(|v| -v));
     }
-    let mut pieces = Vec::new();
-    Matrix::quantize(kind, PIECES, PIECE_VALUES, &values)?.read_rows(0..PIECES, &mut pieces)?;
-    // A narrow block is drawn by itself, which keeps short rows distinct.
-    let unit = kind.type_size() * (32 / kind.block_size()).max(1);
-    Ok(Matrix { kind, rows, cols, source: Arc::new(Drawn { pieces, unit, seed: rng.u64(..) }), offset: 0 })
+    kind.encode(&values)
+}
+
+/// For types that cannot be encoded: random bytes, of which those blocks are kept whose values have about the right size.
+fn arbitrary_pieces(kind: TensorType, deviation: f32, rng: &mut fastrand::Rng) -> Result<Vec<u8>> {
+    let (mut pieces, mut block) = (Vec::new(), vec![0; kind.type_size()]);
+    while pieces.len() < PIECES * PIECE_VALUES / kind.block_size() * block.len() {
+        rng.fill(&mut block);
+        let squares: f32 = kind.decode(&block)?.iter().map(|value| value * value).sum();
+        if (0.6..1.5).contains(&((squares / kind.block_size() as f32).sqrt() / deviation)) {
+            pieces.extend(&block);
+        }
+    }
+    Ok(pieces)
 }
 
 /// Weights for a norm, near `gain`.

@@ -71,6 +71,11 @@ impl Runner {
         self.bytes([tokens.div_ceil(BLOCK_POSITIONS), tokens.min(1), tokens.min(1)])
     }
 
+    /// The bytes of one snapshot of recurrent state, or 0 if no layer has any.
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.bytes([0, 1, 0])
+    }
+
     /// The bytes that the state in use would grow by, at most, if `sequence` read `tokens` more.
     pub fn growth_bytes(&self, sequence: &Sequence, tokens: usize) -> u64 {
         self.bytes(sequence.blocks_wanted(tokens, self.layout.is_recurrent()))

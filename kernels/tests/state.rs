@@ -46,7 +46,7 @@ fn recurrent_state_forks_where_that_was_expected_and_among_tentative_tokens() {
     sequence.commit_ahead(60);
     [10, 20, 30, 40].into_iter().for_each(|len| sequence.expect_fork(len));
     runner.read(&mut sequence, &tokens(0..64)).unwrap();
-    for (wanted, given) in [(9, 0), (25, 10), (30, 30), (59, 40), (60, 60), (62, 62), (99, 64)] {
+    for (wanted, given) in [(9, 0), (19, 10), (25, 20), (30, 30), (59, 40), (60, 60), (62, 62), (99, 64)] {
         let mut fork = sequence.fork(wanted as usize);
         assert_eq!([fork.len(), sequence.shared_with(&tokens(0..wanted))], [given as usize; 2]);
         fork.commit_ahead(69);

@@ -10,6 +10,7 @@ use qwen_run_kernels::{Runner, Sequence};
 use super::draft::DraftHistory;
 use super::job::Job;
 use super::memory::CacheMemory;
+use super::snapshots::{self, MAX_GUESS_BYTES};
 use crate::Error;
 
 /// A job waits for another to read their shared prompt if that saves at least this many tokens.
@@ -58,7 +59,9 @@ impl Jobs {
             && let Some(job) = self.waiting.get(next)
         {
             next += 1;
-            let cached = self.starting_point(job);
+            let is_alone = self.running.is_empty() && self.waiting.len() == 1;
+            let spare = if is_alone { self.memory.spare(job.tokens().len(), runner).min(MAX_GUESS_BYTES) } else { 0 };
+            let cached = self.starting_point(job, spare.checked_div(runner.snapshot_bytes()).unwrap_or(0) as usize);
             let shared = |other: &Job| job.common_prefix(other.tokens());
             let mut prefilling = self.running.iter().filter(|other| !other.is_decoding());
             if prefilling.any(|other| shared(other) >= (cached.len() + WORTH_WAITING).max(other.sequence().len() + 1)) {
@@ -83,8 +86,9 @@ impl Jobs {
     }
 
     /// The longest prefix of `job` that has been read, set to keep its state where later jobs are likely to begin: after
-    /// the least that it shares with any other job, and before its reply. Only recurrent layers need to know that.
-    fn starting_point(&self, job: &Job) -> Sequence {
+    /// the least that it shares with any other job, and before its reply. If it shares nothing, it also keeps up to
+    /// `guesses` snapshots along its prompt. Only recurrent layers need to know that.
+    fn starting_point(&self, job: &Job, guesses: usize) -> Sequence {
         let sequences = || self.memory.prefixes().chain(self.running.iter().map(Job::sequence));
         let longest =
             sequences().map(|sequence| (sequence.shared_with(job.reusable()), sequence)).max_by_key(|it| it.0);
@@ -94,7 +98,9 @@ impl Jobs {
         let (lasting, least) = (job.lasting_prompt(), start.len() + WORTH_WAITING);
         let shared =
             others.map(|tokens| job.common_prefix(tokens)).filter(|shared| (least..lasting).contains(shared)).min();
-        shared.into_iter().chain([lasting]).for_each(|len| start.expect_fork(len));
+        let is_new = shared.is_none() && start.len() < WORTH_WAITING;
+        let guesses = snapshots::guesses(job, if is_new { guesses } else { 0 });
+        shared.into_iter().chain([lasting]).chain(guesses).for_each(|len| start.expect_fork(len));
         start.commit_ahead(job.reusable().len());
         start
     }

@@ -110,6 +110,12 @@ impl Job {
         ending.find(|&at| self.reply.vocabulary.ends_turn(prompt[at])).map_or(prompt.len(), |at| at + 1)
     }
 
+    /// Where the prompt's last turn begins, which is after the system prompt if there are only those two.
+    pub fn last_turn(&self) -> usize {
+        let earlier = &self.reply.tokens[..self.lasting_prompt().saturating_sub(1)];
+        earlier.iter().rposition(|&token| self.reply.vocabulary.ends_turn(token)).map_or(0, |at| at + 1)
+    }
+
     pub fn unread(&self) -> usize {
         self.reply.tokens.len() - self.sequence.len()
     }

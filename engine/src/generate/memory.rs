@@ -44,6 +44,11 @@ impl CacheMemory {
         self.capacity
     }
 
+    /// The bytes that a lone job of `tokens` may spend on what later jobs might use.
+    pub fn spare(&mut self, tokens: usize, runner: &Runner) -> u64 {
+        self.capacity(runner).saturating_sub(runner.state_bytes(tokens)) / (2 * PREFIX_SHARE)
+    }
+
     /// Lets go of prefixes until the cache can grow by `bytes`. False if even that is not enough.
     pub fn make_room(&mut self, bytes: impl Fn() -> u64, runner: &Runner) -> bool {
         while bytes() > 0 && runner.bytes_in_use() + bytes() > self.capacity(runner) {

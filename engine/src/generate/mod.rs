@@ -16,6 +16,7 @@ mod report;
 mod rows;
 mod scheduler;
 mod search;
+mod snapshots;
 mod text;
 mod transcript;
 mod vocabulary;

@@ -42,6 +42,21 @@ fn an_answer_is_the_same_with_drafts_neighbours_and_cached_prefixes_as_without()
 }
 
 #[test]
+fn the_second_record_skips_most_of_its_instruction_wherever_that_stands() {
+    let (model, instruction) = (TestModel::shaped(&Shape::TINY_HYBRID), "1".repeat(500));
+    for (system, before) in [(instruction.as_str(), ""), ("2", instruction.as_str())] {
+        let run = |engine: &Engine, record: &str| {
+            let request = engine.ask(format!("{before}{}", record.repeat(90))).system(system);
+            request.think(Think::Off).seed(1).max_tokens(4).logprobs(1).run().unwrap()
+        };
+        let engine = model.engine();
+        let [_, second, third] = ["3", "4", "5"].map(|record| run(&engine, record));
+        assert!(second.usage.cached_tokens >= 500 - 64 && third.usage.cached_tokens >= 500, "{:?}", second.usage);
+        assert_eq!(result(second), result(run(&model.engine(), "4")));
+    }
+}
+
+#[test]
 fn the_next_turn_of_a_chat_starts_from_the_last_prompt_although_the_reply_is_rewritten() {
     let model = TestModel::shaped(&Shape::TINY_HYBRID);
     let (engine, mut messages, mut earlier) = (model.engine(), Vec::new(), 0);

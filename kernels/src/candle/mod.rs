@@ -59,21 +59,29 @@ impl Candle {
     }
 
     fn matrix(&self, matrix: &Matrix) -> Result<Part> {
-        let shape = (matrix.rows, matrix.cols);
-        let tensor = match matrix.kind {
-            // candle multiplies by these only as activations.
-            TensorType::Q8_1 | TensorType::Q8K => {
-                let values = Tensor::from_vec(matrix.dequantize_rows(0..matrix.rows)?, shape, &self.0)?;
-                QTensor::quantize(&values, TensorType::F32)?
+        let mut bytes = Vec::new();
+        let kind = multiplied_as(matrix.kind);
+        if kind == matrix.kind {
+            matrix.read_rows(0..matrix.rows, &mut bytes)?;
+        } else {
+            for row in 0..matrix.rows {
+                bytes.extend(kind.encode(&matrix.dequantize_rows(row..row + 1)?)?);
             }
-            kind => {
-                let mut bytes = Vec::new();
-                matrix.read_rows(0..matrix.rows, &mut bytes)?;
-                qtensor_from_ggml(kind, &bytes, vec![shape.0, shape.1], &self.0)?
-            }
-        };
+        }
+        let kind = kind.in_candle().expect("every type is multiplied as one of candle's");
+        let tensor = qtensor_from_ggml(kind, &bytes, vec![matrix.rows, matrix.cols], &self.0)?;
         let tensor = Arc::new(tensor);
         Ok((tensor.clone(), QMatMul::from_arc(tensor)?))
+    }
+}
+
+/// The type in which candle is given a matrix of `kind`.
+fn multiplied_as(kind: TensorType) -> TensorType {
+    match kind {
+        // candle multiplies by these only as activations.
+        TensorType::Q8_1 | TensorType::Q8K => TensorType::F32,
+        _ if kind.in_candle().is_none() => TensorType::Q8_0,
+        _ => kind,
     }
 }
 
@@ -91,7 +99,8 @@ impl Device for Candle {
         graph.validate()?;
         crate::threads::start_rayon()?;
         if !self.0.is_cuda() {
-            memory::require(&self.info().id, graph.weight_bytes())?;
+            let bytes = |matrix: &Matrix| Matrix { kind: multiplied_as(matrix.kind), ..matrix.clone() }.bytes();
+            memory::require(&self.info().id, graph.matrices.iter().map(bytes).fold(0, u64::saturating_add))?;
         }
         let vectors = graph.vectors.iter().map(|vector| Tensor::new(vector.as_slice(), &self.0));
         Ok(Box::new(CandleBackend {

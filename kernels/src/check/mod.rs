@@ -13,8 +13,8 @@ use crate::{Attention, DeltaHeads, Device, Graph, Heads, Layer, Result, RopePair
 pub const TUNED_TYPES: [TensorType; 6] =
     [TensorType::Q4K, TensorType::Q5K, TensorType::Q6K, TensorType::Q8_0, TensorType::Q5_0, TensorType::F16];
 
-/// The rest of candle's types.
-pub const OTHER_TYPES: [TensorType; 9] = [
+/// The rest of candle's types, the two IQ4 types, and one of those that every back end rounds to Q8_0.
+pub const OTHER_TYPES: [TensorType; 12] = [
     TensorType::F32,
     TensorType::BF16,
     TensorType::Q4_0,
@@ -24,6 +24,9 @@ pub const OTHER_TYPES: [TensorType; 9] = [
     TensorType::Q2K,
     TensorType::Q3K,
     TensorType::Q8K,
+    TensorType::Iq4Nl,
+    TensorType::Iq4Xs,
+    TensorType::Iq3S,
 ];
 
 /// The largest relative error allowed in a row of logits.

@@ -24,17 +24,24 @@ fn every_instruction_set_agrees_with_candle() {
 }
 
 #[test]
-fn every_type_is_repacked_without_loss() {
+fn every_type_keeps_its_values_when_repacked() {
+    use TensorType::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3Xxs, MxFp4, Q8_0};
     let mut rng = fastrand::Rng::with_seed(1);
-    for kind in crate::check::TUNED_TYPES.into_iter().chain(crate::check::OTHER_TYPES) {
+    let rare = [Iq3Xxs, Iq2S, Iq2Xs, Iq2Xxs, Iq1M, Iq1S, MxFp4];
+    for kind in crate::check::TUNED_TYPES.into_iter().chain(crate::check::OTHER_TYPES).chain(rare) {
         let values: Vec<f32> = (0..35 * 512).map(|i| (rng.f32() - 0.4) * (1 + i / 16 % 7) as f32).collect();
-        let matrix = Matrix::quantize(kind, 35, 512, &values).unwrap();
+        let matrix = match kind.in_candle() {
+            Some(_) => Matrix::quantize(kind, 35, 512, &values).unwrap(),
+            None => crate::random::matrix(kind, 35, 512, &mut rng).unwrap(),
+        };
         let mut pool = super::ThreadPool::new(2).unwrap();
         let weights = super::weights::PackedWeights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
         for (row, expected) in matrix.dequantize_rows(0..35).unwrap().chunks(512).enumerate() {
             let mut found = [0.0; 512];
             weights.row(crate::MatrixId(0), row, &mut found);
-            assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "row {row} of {kind:?}");
+            let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+            let limit = if super::weights::widened(kind) == Some(Q8_0) { largest / 200.0 } else { 1e-6 };
+            assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < limit), "row {row} of {kind:?}");
         }
     }
 }

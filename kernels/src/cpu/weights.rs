@@ -16,10 +16,11 @@ use crate::{Matrix, MatrixId, Result, TensorType};
 /// Evaluates `$body` with `$block` the type of block that holds `$kind`.
 macro_rules! with_block {
     ($kind:expr, $block:ident => $body:expr) => {{
-        use $crate::cpu::math::{blocks::*, floats::Columns, superblocks::*};
+        use $crate::cpu::math::{blocks::*, floats::Columns, nonlinear::*, superblocks::*};
         with_block!($kind, $block => $body;
             Q2K => Q2K, Q3K => Q3K, Q4K => Q4K, Q5K => Q5K, Q6K => Q6K,
-            Q4_0 => Q4_0, Q4_1 => Q4_1, Q5_0 => Q5_0, Q5_1 => Q5_1, Q8_0 | Q8_1 => Q8_0,
+            Q4_0 => Q4_0, Q4_1 => Q4_1, Q5_0 => Q5_0, Q5_1 => Q5_1, Iq4Nl => Iq4Nl, Iq4Xs => Iq4Xs,
+            Q8_0 | Q8_1 | Iq3S | Iq3Xxs | Iq2S | Iq2Xs | Iq2Xxs | Iq1M | Iq1S | MxFp4 => Q8_0,
             F16 => Columns<half::f16>, BF16 => Columns<half::bf16>, F32 | Q8K => Columns<f32>)
     }};
     ($kind:expr, $block:ident => $body:expr; $($($name:ident)|+ => $type:ty),*) => {
@@ -147,14 +148,22 @@ impl PackedWeights {
     }
 }
 
+/// What a type that has no block of its own is converted to.
+pub(super) fn widened(kind: TensorType) -> Option<TensorType> {
+    match kind {
+        // It has a scale of 32 bits, which only floats hold without loss.
+        TensorType::Q8K => Some(TensorType::F32),
+        TensorType::Iq4Nl | TensorType::Iq4Xs => None,
+        _ => kind.in_candle().is_none().then_some(TensorType::Q8_0),
+    }
+}
+
 /// Reads `rows` through the buffer `stored` into their tiles.
 fn repack<B: Block>(matrix: &Matrix, rows: Range<usize>, stored: &mut Vec<u8>, tiles: &mut [B]) -> Result<()> {
-    // Q8_K has a scale of 32 bits, which only floats hold without loss.
-    let (widened, count) = (matrix.kind == TensorType::Q8K, rows.len());
-    if widened {
-        *stored = bytemuck::pod_collect_to_vec(&matrix.dequantize_rows(rows)?);
-    } else {
-        matrix.read_rows(rows, stored)?;
+    let count = rows.len();
+    match widened(matrix.kind) {
+        Some(kind) => *stored = kind.encode(&matrix.dequantize_rows(rows)?)?,
+        None => matrix.read_rows(rows, stored)?,
     }
     let (depth, row_bytes) = (matrix.cols / B::Input::COLS, stored.len() / count);
     for (tile, stored) in tiles.chunks_mut(depth).zip(stored.chunks(LANES * row_bytes)) {

@@ -72,8 +72,7 @@ struct Selection {
 impl<C: CudaQueue> QuantizedRows<C> {
     fn new(card: &Arc<C>, rows: usize, width: usize) -> Result<Self> {
         let across = width.div_ceil(PANEL_COLS);
-        let buffer =
-            Buffer::zeroed(card, rows.next_multiple_of(MAX_BLOCK_ROWS) / PANEL_ROWS * across * PANEL_BYTES)?;
+        let buffer = Buffer::zeroed(card, rows.next_multiple_of(MAX_BLOCK_ROWS) / PANEL_ROWS * across * PANEL_BYTES)?;
         let view = args::Activations { panels: buffer.address(), panels_across: across as u32, width: width as u32 };
         Ok(Self { view, _buffer: buffer })
     }

@@ -173,7 +173,10 @@ impl AttentionGrid {
                  wide, but a layer has {heads:?}; use another device"
             )));
         }
-        Ok(Self { tile_rows: graph.heads().map(tile_rows).fold(BLOCK_QUERIES, usize::min), split_blocks: multiprocessors })
+        Ok(Self {
+            tile_rows: graph.heads().map(tile_rows).fold(BLOCK_QUERIES, usize::min),
+            split_blocks: multiprocessors,
+        })
     }
 
     /// Whether a layer needs what only the wide kernels have.

@@ -8,8 +8,8 @@ use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert
 use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
 use crate::{
-    BlockId, BlockKind, BlockKind::Kv, DeltaHeads, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs, Runner, Sequence,
-    StateLayout, TokenId, random,
+    BlockId, BlockKind, BlockKind::Kv, DeltaHeads, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs,
+    Runner, Sequence, StateLayout, TokenId, random,
 };
 
 /// A large card, which divides work finely, and a small one, which gives these small graphs the kernels of long
@@ -109,7 +109,9 @@ fn a_whole_model_agrees_with_candle() {
 #[test]
 fn the_self_check_passes_against_the_cpu() {
     for card in cards().take(1) {
-        assert_passed(&Comparison { device: &card, oracle: &Cpu::default() }.quick(&Sample::qwen35moe().unwrap()).unwrap());
+        assert_passed(
+            &Comparison { device: &card, oracle: &Cpu::default() }.quick(&Sample::qwen35moe().unwrap()).unwrap(),
+        );
     }
 }
 
@@ -221,7 +223,9 @@ fn what_does_not_fit_is_refused() {
     let Some(mut card) = cards().next() else { return };
     let wide_heads = Sample::new(Q8_0, 32, 32, [65, 1, 256], RopePairs::Halves).unwrap();
     let wide_heads = wide_heads.attention(Q8_0, Q8_0, false).unwrap().graph;
-    assert!(matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("query heads to a KV head")));
+    assert!(
+        matches!(card.load(&wide_heads), Err(Error::Shape(message)) if message.contains("query heads to a KV head"))
+    );
     card.memory = 1 << 20;
     assert!(matches!(card.load(&Sample::qwen3().unwrap()), Err(Error::OutOfMemory { .. })));
 }

@@ -140,7 +140,9 @@ impl Lowering {
 
 /// Has the last operation, which writes the residual stream, apply the norm `weights`.
 fn fuse_norm(ops: &mut [Op], weights: VectorId) {
-    let Some(Op::Embed { next, .. } | Op::Experts { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. }) = ops.last_mut()
+    let Some(
+        Op::Embed { next, .. } | Op::Experts { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. },
+    ) = ops.last_mut()
     else {
         unreachable!("each half of a layer ends by writing the residual stream");
     };

@@ -52,8 +52,18 @@ impl Activations {
 
 /// Refuses a [converted](super::convert) graph whose weights, activations and first state exceed `available` bytes.
 pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
-    let Activations { hidden, qkv, side, inner, grouped, grouped_inner, grouping_words, logits, step_words, pick_words } =
-        Activations::new(graph, crate::MAX_ROWS);
+    let Activations {
+        hidden,
+        qkv,
+        side,
+        inner,
+        grouped,
+        grouped_inner,
+        grouping_words,
+        logits,
+        step_words,
+        pick_words,
+    } = Activations::new(graph, crate::MAX_ROWS);
     // A second `inner` allows for a driver's scratch space.
     let layers = hidden + qkv + side + 2 * inner + 2 * grouped + grouped_inner + grouping_words;
     let activations = 4 * (layers + logits + step_words + pick_words);

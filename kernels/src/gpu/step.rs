@@ -218,7 +218,8 @@ mod tests {
         let address = |kind, block: BlockId| (kind as u64) << 32 | u64::from(block.0);
         let (mut words, rope) = (Vec::new(), Rope::new(RopePairs::Halves, 4, 100.0));
         let bucket = encode(&step, &rope, 2, address, &mut words).unwrap();
-        let (records, lists) = (words[bucket.recurrences_at()..].as_chunks::<4>().0, bucket.recurrences_at() as u32 + 16);
+        let (records, lists) =
+            (words[bucket.recurrences_at()..].as_chunks::<4>().0, bucket.recurrences_at() as u32 + 16);
         assert_eq!(words[3], 2);
         assert_eq!(records[..4], [[0, 3, 3, 1], [1, 1, 2, lists], [3, 1, 0, 0], [0, 0, 1, lists + 12]]);
         assert_eq!(records[4..8], [[2, 0, 5, 1], [4, 2, 6, 2], [7, 2, 0, 0], [8, 2, 0, 0]]);

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use super::blocks::{Block, BlockAllocator};
 use crate::Recurrence;
 
-/// The most snapshots that a sequence keeps for forks: its first, which most others share, and its latest ones.
+/// The most snapshots that a sequence keeps for forks, unless it expects more of them itself: the first, which most
+/// others share, and the latest ones.
 const MAX_KEPT: usize = 3;
 
 /// The state after `len` tokens. That of no tokens has no block.
@@ -62,7 +63,7 @@ impl RecurrentState {
     pub fn keep_base(&mut self, marks: &[usize]) {
         if marks.contains(&self.base.len) && self.kept.last().map_or(0, |kept| kept.len) < self.base.len {
             self.kept.push(self.base.clone());
-            if self.kept.len() > MAX_KEPT {
+            while self.kept.len() > MAX_KEPT.max(marks.len()) {
                 self.kept.remove(1);
             }
         }

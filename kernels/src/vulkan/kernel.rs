@@ -87,7 +87,15 @@ impl Kernel {
             }
             Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth }, routed } => (
                 spirv!("product_cooperative"),
-                vec![(4, kinds), (5, mode as usize), (6, depth), (8, rows), (9, chunk), (10, across), (11, routed.into())],
+                vec![
+                    (4, kinds),
+                    (5, mode as usize),
+                    (6, depth),
+                    (8, rows),
+                    (9, chunk),
+                    (10, across),
+                    (11, routed.into()),
+                ],
             ),
             Self::Rotate { head_dim, adjacent, rotates, rope_width } => {
                 (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into()), (8, rope_width)])

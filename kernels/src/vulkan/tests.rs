@@ -8,7 +8,9 @@ use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Sample, assert_passed, relative_error};
-use crate::{DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random};
+use crate::{
+    DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random,
+};
 
 const PLAIN: Options = Options { cooperative_matrices: false };
 const COOPERATIVE: Options = Options { cooperative_matrices: true };
@@ -203,7 +205,8 @@ fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
 
 fn forward(graph: &Graph, planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
     let tiles = rows.div_ceil(planner.tile_rows(rows));
-    let pass = gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: graph.rope.width(), recurrence_words: 0 });
+    let pass =
+        gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: graph.rope.width(), recurrence_words: 0 });
     planner.plan(&gpu::Lowering::new(graph).ops(pass), 0)
 }
 

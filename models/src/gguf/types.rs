@@ -38,7 +38,7 @@ impl ValueType {
     }
 }
 
-/// Every type of `ggml.h`, and candle's name for those that it can decode.
+/// Every type of `ggml.h`, and our name for those that can be run.
 const TENSOR_TYPES: [(u32, &str, Option<TensorType>); 32] = [
     (0, "F32", Some(TensorType::F32)),
     (1, "F16", Some(TensorType::F16)),
@@ -54,24 +54,24 @@ const TENSOR_TYPES: [(u32, &str, Option<TensorType>); 32] = [
     (13, "Q5_K", Some(TensorType::Q5K)),
     (14, "Q6_K", Some(TensorType::Q6K)),
     (15, "Q8_K", Some(TensorType::Q8K)),
-    (16, "IQ2_XXS", None),
-    (17, "IQ2_XS", None),
-    (18, "IQ3_XXS", None),
-    (19, "IQ1_S", None),
-    (20, "IQ4_NL", None),
-    (21, "IQ3_S", None),
-    (22, "IQ2_S", None),
-    (23, "IQ4_XS", None),
+    (16, "IQ2_XXS", Some(TensorType::Iq2Xxs)),
+    (17, "IQ2_XS", Some(TensorType::Iq2Xs)),
+    (18, "IQ3_XXS", Some(TensorType::Iq3Xxs)),
+    (19, "IQ1_S", Some(TensorType::Iq1S)),
+    (20, "IQ4_NL", Some(TensorType::Iq4Nl)),
+    (21, "IQ3_S", Some(TensorType::Iq3S)),
+    (22, "IQ2_S", Some(TensorType::Iq2S)),
+    (23, "IQ4_XS", Some(TensorType::Iq4Xs)),
     (24, "I8", None),
     (25, "I16", None),
     (26, "I32", None),
     (27, "I64", None),
     (28, "F64", None),
-    (29, "IQ1_M", None),
+    (29, "IQ1_M", Some(TensorType::Iq1M)),
     (30, "BF16", Some(TensorType::BF16)),
     (34, "TQ1_0", None),
     (35, "TQ2_0", None),
-    (39, "MXFP4", None),
+    (39, "MXFP4", Some(TensorType::MxFp4)),
 ];
 
 /// The type with this code, or else what to call it in an error.
@@ -84,7 +84,7 @@ pub(super) fn tensor_type(code: u32) -> Result<TensorType, String> {
 
 fn entry(kind: TensorType) -> (u32, &'static str) {
     let found = TENSOR_TYPES.iter().find(|entry| entry.2 == Some(kind));
-    found.map(|&(code, name, _)| (code, name)).expect("the table has all of candle's types")
+    found.map(|&(code, name, _)| (code, name)).expect("the table has every type")
 }
 
 pub(super) fn tensor_type_code(kind: TensorType) -> u32 {
@@ -114,8 +114,21 @@ pub(crate) fn file_type_name(code: u64) -> Option<&'static str> {
         16 => "Q5_K_S",
         17 => "Q5_K_M",
         18 => "Q6_K",
+        19 => "IQ2_XXS",
+        20 => "IQ2_XS",
         21 => "Q2_K_S",
+        22 => "IQ3_XS",
+        23 => "IQ3_XXS",
+        24 => "IQ1_S",
+        25 => "IQ4_NL",
+        26 => "IQ3_S",
+        27 => "IQ3_M",
+        28 => "IQ2_S",
+        29 => "IQ2_M",
+        30 => "IQ4_XS",
+        31 => "IQ1_M",
         32 => "BF16",
+        38 => "MXFP4_MOE",
         _ => return None,
     })
 }

@@ -186,13 +186,18 @@ impl<'a> Hub<'a> {
         let tree = format!("api/models/{id}/tree/{sha}");
         let mut listing = Listing { id, commit: sha, entries: self.json(repo, &tree)? };
         listing.entries.retain(|entry| files::is_plain_name(&entry.path));
-        // A split model often has a folder of its own.
-        if !listing.has_safetensors() && listing.entries.iter().any(|entry| entry.kind == "directory") {
-            let is_part = |(folder, file): (&str, &str)| {
-                files::is_plain_name(folder) && files::is_plain_name(file) && parts::is_part(file)
+        // A split model often has a folder of its own, and so have an embedding model's settings.
+        let safetensors = listing.has_safetensors();
+        let may_help = |folder: &str| !safetensors || convert::SETTINGS.iter().any(|name| name.starts_with(folder));
+        if listing.entries.iter().any(|entry| entry.kind == "directory" && may_help(&entry.path)) {
+            let is_wanted = |path: &str| {
+                path.split_once('/').is_some_and(|(folder, file)| {
+                    convert::SETTINGS.contains(&path)
+                        || files::is_plain_name(folder) && files::is_plain_name(file) && parts::is_part(file)
+                })
             };
             let mut all: Vec<Entry> = self.json(repo, &format!("{tree}?recursive=true"))?;
-            all.retain(|entry| entry.path.split_once('/').is_some_and(is_part));
+            all.retain(|entry| is_wanted(&entry.path));
             listing.entries.append(&mut all);
         }
         Ok(listing)

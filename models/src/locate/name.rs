@@ -5,7 +5,7 @@ use crate::{Mix, files::is_plain_name};
 
 /// Each short name's repositories, in order of preference: Qwen's own where it has a Q4_K_M file. A name comes after
 /// any that it begins with.
-const SHORT_NAMES: [(&str, &[&str]); 22] = [
+const SHORT_NAMES: [(&str, &[&str]); 25] = [
     ("qwen3:0.6b", &["unsloth/Qwen3-0.6B-GGUF", "Qwen/Qwen3-0.6B-GGUF"]),
     ("qwen3:1.7b", &["unsloth/Qwen3-1.7B-GGUF", "Qwen/Qwen3-1.7B-GGUF"]),
     ("qwen3:4b", &["Qwen/Qwen3-4B-GGUF", "unsloth/Qwen3-4B-GGUF"]),
@@ -18,6 +18,9 @@ const SHORT_NAMES: [(&str, &[&str]); 22] = [
     ("qwen3:30b-instruct", &["unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF"]),
     ("qwen3:30b-thinking", &["unsloth/Qwen3-30B-A3B-Thinking-2507-GGUF"]),
     ("qwen3-coder:30b", &["unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF"]),
+    ("qwen3-embedding:0.6b", &["Qwen/Qwen3-Embedding-0.6B-GGUF"]),
+    ("qwen3-embedding:4b", &["Qwen/Qwen3-Embedding-4B-GGUF"]),
+    ("qwen3-embedding:8b", &["Qwen/Qwen3-Embedding-8B-GGUF"]),
     ("qwen3.5:0.8b", &["unsloth/Qwen3.5-0.8B-GGUF"]),
     ("qwen3.5:2b", &["unsloth/Qwen3.5-2B-GGUF"]),
     ("qwen3.5:4b", &["unsloth/Qwen3.5-4B-GGUF"]),
@@ -31,7 +34,11 @@ const SHORT_NAMES: [(&str, &[&str]); 22] = [
 ];
 
 /// The size that a family's name means alone, as in Ollama.
-const USUAL_SIZES: [(&str, &str); 3] = [("qwen3", "8b"), ("qwen3-coder", "30b"), ("qwen3.5", "9b")];
+const USUAL_SIZES: [(&str, &str); 4] =
+    [("qwen3", "8b"), ("qwen3-coder", "30b"), ("qwen3-embedding", "8b"), ("qwen3.5", "9b")];
+
+/// The one short name whose repository has no Q4_K_M file. It means Q8_0, as in Ollama.
+const ONLY_Q8_0: &str = "qwen3-embedding:0.6b";
 
 /// Parts of Ollama's longer tags, and what they are in ours.
 const LONG_TAGS: [(&str, &str); 4] = [("30b-a3b", "30b"), ("35b-a3b", "35b"), ("122b-a10b", "122b"), ("-2507", "")];
@@ -74,13 +81,17 @@ impl Wanted {
         let usual = USUAL_SIZES.iter().find(|(known, _)| *known == family);
         let name = usual.map_or(name.clone(), |(family, size)| format!("{family}:{size}"));
         SHORT_NAMES.iter().rev().find_map(|(short, repos)| {
-            let quant = if name == *short { "latest" } else { name.strip_prefix(short)?.strip_prefix('-')? };
+            let quant = match name.strip_prefix(short)? {
+                "" if *short == ONLY_Q8_0 => "Q8_0",
+                "" => "latest",
+                rest => rest.strip_prefix('-')?,
+            };
             Some(Self { repos: repos.iter().map(|&repo| repo.into()).collect(), quant: Quant::parse(quant)? })
         })
     }
 }
 
-/// The short name of a repository's Q4_K_M file.
+/// The short name of a repository's usual file.
 pub(super) fn short_name(repo: &str) -> Option<String> {
     SHORT_NAMES.iter().find(|(_, repos)| repos.contains(&repo)).map(|&(name, _)| name.into())
 }

@@ -116,6 +116,18 @@ fn a_sharded_repository_is_downloaded_and_converted() {
 }
 
 #[test]
+fn an_embedding_model_comes_with_its_pooling() {
+    let (setting, source) = (Setting::new(&[]), tempfile::tempdir().unwrap());
+    safetensors_folder(source.path(), "qwen3");
+    let files = fs::read_dir(source.path()).unwrap().flatten();
+    let files = files.map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap()));
+    let pooling = ("1_Pooling/config.json".into(), br#"{"pooling_mode_lasttoken": true}"#.to_vec());
+    setting.hub().files = files.chain([pooling]).collect();
+    let located = setting.stores.locate(REPO, &Fetch::default()).unwrap();
+    assert!(Model::open(&located.path).unwrap().config().embeds);
+}
+
+#[test]
 fn every_part_of_a_split_model_is_fetched_and_a_missing_one_is_named() {
     for folder in ["", "Q6_K/"] {
         let setting = Setting::new(&[]);

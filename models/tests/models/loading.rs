@@ -36,7 +36,7 @@ fn other_files_are_refused_for_what_they_are() {
     let (_folder, path) = tiny();
     let sound = fs::read(&path).unwrap();
     let mut unknown_type = sound.clone();
-    unknown_type[find(&sound, "token_embd.weight") + 17 + 4 + 16] = 23;
+    unknown_type[find(&sound, "token_embd.weight") + 17 + 4 + 16] = 34;
     let cases: [(&[u8], &str); 8] = [
         (b"", "empty"),
         (b"\n<!DOCTYPE html><html>", "HTML page"),
@@ -45,7 +45,7 @@ fn other_files_are_refused_for_what_they_are() {
         (b"GGUF\0\0\0\x03", "big-endian"),
         (&sound[..2000], "truncated"),
         (&sound[..sound.len() - 1], "truncated"),
-        (&unknown_type, "IQ4_XS"),
+        (&unknown_type, "TQ1_0"),
     ];
     for (bytes, words) in cases {
         put(&path, bytes);

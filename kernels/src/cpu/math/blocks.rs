@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::inputs::Int32;
-use super::planes::{BYTES, Planes, STEPS, Words, half, partial_is_full, words};
+use super::planes::{BYTES, Planes, STEPS, Words, half, nibbles, partial_is_full, words};
 use super::product::{Accumulators, Block, Factor, prefetch};
 use super::simd::{LANES, Portable, Simd};
 
@@ -97,11 +97,11 @@ impl<const BITS: usize, const MINS: usize> Block for Small<BITS, MINS> {
         if BITS == 8 {
             return self.quants.put(lane, words(stored));
         }
-        let ([fifth_bits], nibbles): ([u32; 1], [u32; 4]) = (words(stored), words(&stored[4 * BITS - 16..]));
+        let ([fifth_bits], nibbles) = (words(stored), nibbles(&stored[4 * BITS - 16..]));
         let quants: Words = std::array::from_fn(|step| {
             // The product moves bit `i` of four to the bottom of byte `i`.
             let fifth = if BITS == 5 { ((fifth_bits >> (4 * step) & 15) * 0x0020_4081) & BYTES } else { 0 };
-            (nibbles[step % 4] >> (step / 4 * 4)) & (15 * BYTES) | fifth << 4
+            nibbles[step] | fifth << 4
         });
         self.quants.put(lane, quants);
     }

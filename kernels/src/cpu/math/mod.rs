@@ -22,6 +22,7 @@ pub mod blocks;
 pub mod delta;
 pub mod floats;
 pub mod inputs;
+pub mod nonlinear;
 mod planes;
 pub mod product;
 pub mod rows;

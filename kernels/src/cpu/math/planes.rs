@@ -108,6 +108,13 @@ pub fn words<const N: usize>(bytes: &[u8]) -> [u32; N] {
     std::array::from_fn(|i| u32::from_le_bytes(bytes[i]))
 }
 
+/// The quants in the first 16 bytes: the low nibbles, and then the high ones.
+#[inline(always)]
+pub fn nibbles(bytes: &[u8]) -> Words {
+    let words: [u32; 4] = words(bytes);
+    std::array::from_fn(|step| (words[step % 4] >> (step / 4 * 4)) & (15 * BYTES))
+}
+
 /// The little-endian half at the start of `bytes`.
 #[inline(always)]
 pub fn half(bytes: &[u8]) -> half::f16 {

@@ -9,6 +9,7 @@ use super::blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
 use super::delta::{self, StripRow, Token};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
+use super::nonlinear::{Iq4Nl, Iq4Xs};
 use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
 use super::simd::{self, LANES, Portable, Simd};
 use super::superblocks::{Q2K, Q3K, Q4K, Q5K, Q6K};
@@ -141,7 +142,7 @@ fn products_equal_their_twin<S: Simd>(s: S) {
         };
     }
     each_type!(Q2K: 84, Q3K: 110, Q4K: 144, Q5K: 176, Q6K: 210);
-    each_type!(Q4_0: 18, Q4_1: 20, Q5_0: 22, Q5_1: 24, Q8_0: 34);
+    each_type!(Q4_0: 18, Q4_1: 20, Q5_0: 22, Q5_1: 24, Q8_0: 34, Iq4Nl: 18, Iq4Xs: 136);
     each_type!(Columns<f16>: 64, Columns<bf16>: 64, Columns<f32>: 128);
 }
 

@@ -8,7 +8,9 @@ use std::f32::consts::LOG2_E;
 use super::args::{self, Finish, Kernel, Launch, WARP};
 use super::card::{Address, CudaQueue};
 use super::driver::CudaDriver;
-use super::geometry::{ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize};
+use super::geometry::{
+    ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize,
+};
 use super::layout::GROUP;
 use crate::gpu::{Bucket, NextNorm, Op, PickLayout, Target};
 use crate::{Attention, MatrixId, RopePairs, VectorId};
@@ -113,7 +115,13 @@ impl<C: CudaQueue> CudaDriver<C> {
     }
 
     /// Completes `args`, which has the inputs and outputs, with the matrices and the division of the work.
-    fn product(&self, matrices: &[MatrixId], finish: Finish, mut args: args::Product, routing: Option<Routing>) -> Launch {
+    fn product(
+        &self,
+        matrices: &[MatrixId],
+        finish: Finish,
+        mut args: args::Product,
+        routing: Option<Routing>,
+    ) -> Launch {
         let (mut groups, experts) = (0, routing.map_or(1, |it| it.experts));
         for (i, &id) in matrices.iter().enumerate() {
             groups = self.weights.tiling(id).groups / experts + if finish == Finish::Gate { 0 } else { groups };
@@ -128,7 +136,8 @@ impl<C: CudaQueue> CudaDriver<C> {
             may_split: finish == Finish::Add,
         };
         let multiprocessors = self.card.multiprocessors();
-        let grid = routing.map_or_else(|| size.grid(multiprocessors), |it| size.routed_grid(it.tile_rows, multiprocessors));
+        let grid =
+            routing.map_or_else(|| size.grid(multiprocessors), |it| size.routed_grid(it.tile_rows, multiprocessors));
         let args = args::Product {
             finish: finish as u32,
             block_groups: grid.block_groups as u32,
@@ -169,7 +178,8 @@ impl<C: CudaQueue> CudaDriver<C> {
         let Self { memory, attention, .. } = self;
         let heads = self.heads(bucket, layer, kv_offset);
         let is_wide = AttentionGrid::is_wide(bucket, layer);
-        let [store, attend] = if is_wide { [Kernel::StoreCacheWide, Kernel::AttendWide] } else { [Kernel::StoreCache, Kernel::Attend] };
+        let [store, attend] =
+            if is_wide { [Kernel::StoreCacheWide, Kernel::AttendWide] } else { [Kernel::StoreCache, Kernel::Attend] };
         // The blocks for the strips of a wide head would each store its keys.
         let stores_cache = bucket.rows <= attention.tile_rows && !is_wide;
         let store_blocks = (bucket.rows * 2 * layer.heads.kv).div_ceil(STORE_HEADS);
@@ -184,8 +194,7 @@ impl<C: CudaQueue> CudaDriver<C> {
             stores_cache: stores_cache.into(),
             min_span: MIN_SPAN as u32,
         };
-        let attend =
-            Launch::new(attend, attention.grid(bucket, layer.heads), ATTENTION_WARPS, PARTIALS_BYTES, args);
+        let attend = Launch::new(attend, attention.grid(bucket, layer.heads), ATTENTION_WARPS, PARTIALS_BYTES, args);
         (!stores_cache).then_some(store).into_iter().chain([attend])
     }
 

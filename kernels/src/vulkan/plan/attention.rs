@@ -28,7 +28,8 @@ impl Planner {
             norm.map_or([self.at(Scratch::Qkv); 2], |norm| [norm.q, norm.k].map(|id| self.weights.vectors[id.0]));
         let sections = [0, Bucket::ROWS_AT, bucket.tiles_at(), bucket.rotations_at()].map(|word| self.step_at(word));
         let [qkv, asked, partials, inner, gates] =
-            [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner, Scratch::Side].map(|buffer| self.at(buffer));
+            [Scratch::Qkv, Scratch::Queries, Scratch::Partials, Scratch::Inner, Scratch::Side]
+                .map(|buffer| self.at(buffer));
         let addresses = [&sections[..], &[qkv, norms[0], norms[1], asked, partials, inner, gates]].concat();
         let dispatch = |kernel, threads, groups, first_tile| {
             let words =
@@ -47,7 +48,8 @@ impl Planner {
             let attend = dispatch(kernel, threads, [tiles, kv_heads * chunks, splits], first);
             plan.push(Dispatch { work: tiles as u64 * tile_work, ..attend });
         }
-        let merge = Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8), gated: gate.is_some() };
+        let merge =
+            Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8), gated: gate.is_some() };
         plan.push(dispatch(merge, 64, [sizes.q_width().div_ceil(4 * 64), rows, 1], 0));
         plan
     }

@@ -67,7 +67,8 @@ impl Planner {
         let epsilon = if is_gated { 1f32.to_bits() as usize } else { self.epsilon };
         let matrices: Vec<_> = ids.iter().map(|id| self.weights.matrices[id.0]).collect();
         let kinds = matrices.iter().fold(0, |kinds, matrix| kinds | matrix.format.bit());
-        let tiles_before = |index: usize| matrices.iter().take(index).map(|matrix| matrix.count / experts).sum::<usize>();
+        let tiles_before =
+            |index: usize| matrices.iter().take(index).map(|matrix| matrix.count / experts).sum::<usize>();
         let (blocks, all_tiles) = (matrices[0].blocks, tiles_before(3));
         // The matrices behind each output.
         let sharers = if mode == Epilogue::Gate { 2 } else { 1 };
@@ -77,11 +78,11 @@ impl Planner {
             Operand::Bytes { tokens, .. } => {
                 let (slices, depth) = self.tuning.slicing(tokens, rows / tokens * tiles, blocks, sharers);
                 let kernel = Kernel::Product { operand, kinds, mode, depth, routed };
-Dispatch::new(kernel, 32 * slices, [rows / tokens, tiles, 1])
+                Dispatch::new(kernel, 32 * slices, [rows / tokens, tiles, 1])
             }
             Operand::Halves => {
                 let together = routing.map_or(rows, |it| it.tile_rows);
-let (threads, tiling) = self.tuning.tiling(together, all_tiles * TILE_ROWS, blocks);
+                let (threads, tiling) = self.tuning.tiling(together, all_tiles * TILE_ROWS, blocks);
                 let groups = [rows.div_ceil(tiling.chunk), (all_tiles * TILE_ROWS).div_ceil(tiling.rows), 1];
                 Dispatch::new(Kernel::CooperativeProduct { kinds, mode, tiling, routed }, threads, groups)
             }
@@ -92,8 +93,7 @@ let (threads, tiling) = self.tuning.tiling(together, all_tiles * TILE_ROWS, bloc
         let [norm, mask, routes] = [norm, wanted, routing.map(|it| it.tiles)].map(|it| it.unwrap_or(floats));
         let addresses = [first.address, second.address, third.address, source, floats, next, norm, mask, routes];
         let kinds = [first, second, third].map(|matrix| matrix.format.bit());
-        let sizes =
-            [tiles_before(1), tiles_before(2), blocks, tiles * TILE_ROWS, epsilon, wanted.is_some().into()];
+        let sizes = [tiles_before(1), tiles_before(2), blocks, tiles * TILE_ROWS, epsilon, wanted.is_some().into()];
         let work = rows as u64 * (all_tiles * TILE_ROWS) as u64 * (32 * blocks) as u64;
         Dispatch { work, ..dispatch.parameters(&addresses, &[&kinds[..], &sizes].concat()) }
     }

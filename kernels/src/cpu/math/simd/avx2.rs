@@ -65,6 +65,9 @@ impl Simd for Avx2 {
         fn shr_signed(a: Int, bits: usize) -> Int {
             each!([0, 1] i => _mm256_srav_epi32(a[i], _mm256_set1_epi32(bits as i32)))
         }
+        fn look_up(table: [u8; 16], indices: Int) -> Int {
+            each!([0, 1] i => _mm256_shuffle_epi8(cast([table; 2]), indices[i]))
+        }
 
         fn dot(partial: Int, weights: Int, inputs: Int) -> Int {
             each!([0, 1] i => _mm256_add_epi16(partial[i], _mm256_maddubs_epi16(weights[i], inputs[i])))

@@ -60,6 +60,9 @@ impl Simd for Avx512 {
         fn shl(a: __m512i, bits: usize) -> __m512i { _mm512_sllv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shr(a: __m512i, bits: usize) -> __m512i { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shr_signed(a: __m512i, bits: usize) -> __m512i { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
+        fn look_up(table: [u8; 16], indices: __m512i) -> __m512i {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices)
+        }
 
         fn dot(partial: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(partial, weights, inputs)
@@ -73,6 +76,9 @@ impl Simd for Avx512 {
         fn scaled_total(total: __m512i) -> __m512 { _mm512_castsi512_ps(total) }
         fn dot_signed(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(total, _mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN)), inputs)
+        }
+        fn dot_biased(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(total, weights, inputs)
         }
         fn dot_pairs(total: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(total, a, b) }
         fn sum_bytes(bytes: [i8; LANES]) -> i32 { sum_bytes(bytes) }

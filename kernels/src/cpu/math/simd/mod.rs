@@ -62,6 +62,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shl(self, a: Self::Int, bits: usize) -> Self::Int;
     fn shr(self, a: Self::Int, bits: usize) -> Self::Int;
     fn shr_signed(self, a: Self::Int, bits: usize) -> Self::Int;
+    /// Replaces each byte, which is below 16, by that entry of `table`.
+    fn look_up(self, table: [u8; 16], indices: Self::Int) -> Self::Int;
 
     /// Adds the four products of `weights` (0 to 63) and `inputs` (-127 to 127) in each lane to a partial sum.
     fn dot(self, partial: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;
@@ -79,6 +81,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
     /// Adds the four products of signed `weights`, each plus [`SIGNED_BIAS`](Self::SIGNED_BIAS), and `inputs`.
     fn dot_signed(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;
+    /// The same for `weights` that already have the bias.
+    #[inline(always)]
+    fn dot_biased(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int {
+        self.dot_signed(total, weights, inputs)
+    }
     /// Adds the two products of signed 16-bit halves.
     fn dot_pairs(self, total: Self::Int, a: Self::Int, b: Self::Int) -> Self::Int;
     fn sum_bytes(self, bytes: [i8; LANES]) -> i32;

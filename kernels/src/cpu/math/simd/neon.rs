@@ -67,6 +67,9 @@ impl Simd for Neon {
         fn shr_signed(a: Int, bits: usize) -> Int {
             each!([0, 1, 2, 3] i => vshlq_s32(a[i], vdupq_n_s32(-(bits as i32))))
         }
+        fn look_up(table: [u8; 16], indices: Int) -> Int {
+            cast(each!([0, 1, 2, 3] i => vqtbl1q_u8(cast(table), vreinterpretq_u8_s32(indices[i]))))
+        }
 
         fn dot(partial: Int, weights: Int, inputs: Int) -> Int {
             each!([0, 1, 2, 3] i => sdot(partial[i], weights[i], inputs[i]))

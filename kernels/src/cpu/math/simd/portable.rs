@@ -92,6 +92,9 @@ impl Simd for Portable {
         fn shl(a: Int, bits: usize) -> Int { a[i] << bits }
         fn shr(a: Int, bits: usize) -> Int { (a[i] as u32 >> bits) as i32 }
         fn shr_signed(a: Int, bits: usize) -> Int { a[i] >> bits }
+        fn look_up(table: [u8; 16], indices: Int) -> Int {
+            i32::from_le_bytes(indices[i].to_le_bytes().map(|index| table[usize::from(index & 15)]))
+        }
         fn add_scaled(total: Int, partial: Int, factor: Int) -> Int { total[i] + partial[i] * factor[i] }
         fn dot_pairs(total: Int, a: Int, b: Int) -> Int {
             total[i] + (a[i] << 16 >> 16) * (b[i] << 16 >> 16) + (a[i] >> 16) * (b[i] >> 16)

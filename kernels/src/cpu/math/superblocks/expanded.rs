@@ -6,7 +6,7 @@ use super::super::inputs::Int256;
 use super::super::planes::STEPS;
 use super::super::product::{self, Rows, STRIP_TILES, Sums, Tiles, prefetch};
 use super::super::simd::{Floats, LANES, Simd};
-use super::{GROUPS, Parts};
+use super::{GROUPS, Parts, factor};
 
 /// Every part of a `P`, as the bits of a vector.
 #[repr(C, align(64))]
@@ -35,7 +35,7 @@ impl<P: Parts> Expanded<P> {
                 self.quants[group][step] = s.to_array(s.with_bits(block.quants(s, group, step)));
             });
             for half in 0..P::SCALES {
-                self.scales[group][half] = s.to_array(s.with_bits(s.factor(block.scale(s, group, half))));
+                self.scales[group][half] = s.to_array(s.with_bits(factor::<S, P>(s, block.scale(s, group, half))));
             }
         }
         for pair in 0..GROUPS * P::SCALES / 2 {

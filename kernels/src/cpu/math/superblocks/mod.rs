@@ -1,4 +1,4 @@
-//! The K types, whose blocks of 256 columns have integer scales and mins under two floats.
+//! The K types and IQ4_XS, whose blocks of 256 columns have integer scales and mins under two floats.
 //!
 //! A weight is `d * scale * quant - dmin * min`. Scales and quants multiply as whole numbers over the block,
 //! and mins meet the sums of the activations, so a block costs few operations on floats.
@@ -15,15 +15,16 @@ use super::product::{Accumulators, Block, Factor, Rows, Sums, Tiles, are_few, pr
 use super::simd::{Portable, Simd};
 
 /// The groups of 32 columns in a block.
-const GROUPS: usize = 8;
+pub(super) const GROUPS: usize = 8;
 
 /// The parts of a block, for each of its 16 rows.
 pub trait Parts: Sized {
-    /// The width of a quant.
+    /// The width of a quant. Those of 8 bits are signed, and have [`Simd::SIGNED_BIAS`] added. Their partial sums
+    /// are too large for [`Simd::add_scaled`], so their totals are floats on every processor.
     const BITS: usize;
     /// The scales, and the mins, in each group: 1 or 2.
     const SCALES: usize;
-    /// Whether the block is in the first-level cache, with each scale already a [`Simd::factor`].
+    /// Whether the block is in the first-level cache, with each scale already a [`factor`].
     const EXPANDED: bool = false;
 
     /// One step of a group.
@@ -75,12 +76,19 @@ impl<P: Parts> Factor for P {
                     for pair in 0..GROUPS * P::SCALES / 2 {
                         min = s.dot_pairs(min, mins[t][pair], s.int(quant_sums[pair]));
                     }
-                    let product = s.mul_add(s.to_float(min), minus_dmin, s.mul(s.scaled_total(totals[r][t]), d));
+                    let total = if P::BITS == 8 { s.with_bits(totals[r][t]) } else { s.scaled_total(totals[r][t]) };
+                    let product = s.mul_add(s.to_float(min), minus_dmin, s.mul(total, d));
                     sums.add_product(s, r, t, product, s.float(inputs[r].scale));
                 }
             }
         });
     }
+}
+
+/// Prepares a scale to multiply partial sums.
+#[inline(always)]
+fn factor<S: Simd, P: Parts>(s: S, scale: S::Int) -> S::Int {
+    if const { P::BITS == 8 } { s.bits(s.to_float(scale)) } else { s.factor(scale) }
 }
 
 /// The sum of `scale * quant * input` over a block.
@@ -109,15 +117,23 @@ fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
             for r in 0..ROWS {
                 let input = s.int(inputs[r].quants[group][step]);
                 for t in 0..TILES {
-                    partials[r][t] = s.dot(partials[r][t], weights[t], input);
+                    partials[r][t] = if const { P::BITS == 8 } {
+                        s.dot_biased(partials[r][t], weights[t], input)
+                    } else {
+                        s.dot(partials[r][t], weights[t], input)
+                    };
                 }
             }
-            if (step + 1).is_multiple_of(STEPS / P::SCALES) || partial_is_full::<S>(P::BITS, step) {
+            if (step + 1).is_multiple_of(STEPS / P::SCALES) || (P::BITS < 8 && partial_is_full::<S>(P::BITS, step)) {
                 for t in 0..TILES {
                     let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
-                    let scale = if P::EXPANDED { scale } else { s.factor(scale) };
+                    let scale = if P::EXPANDED { scale } else { factor::<S, P>(s, scale) };
                     for r in 0..ROWS {
-                        totals[r][t] = s.add_scaled(totals[r][t], partials[r][t], scale);
+                        totals[r][t] = if const { P::BITS == 8 } {
+                            s.bits(s.mul_add(s.to_float(partials[r][t]), s.with_bits(scale), s.with_bits(totals[r][t])))
+                        } else {
+                            s.add_scaled(totals[r][t], partials[r][t], scale)
+                        };
                         partials[r][t] = s.int(0);
                     }
                 }
@@ -142,7 +158,7 @@ impl<P: Packed> Block for P {
             let min = minus_dmin * f32::from((self.mins(s, part / 2)[lane] >> (part % 2 * 16)) as i16);
             let quants = self.quants(s, group, step)[lane].to_le_bytes();
             for i in 0..4 {
-                values[i] = scale * f32::from(quants[i]) + min;
+                values[i] = scale * f32::from(quants[i] as i8) + min;
             }
         }
     }
