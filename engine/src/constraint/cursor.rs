@@ -134,7 +134,7 @@ impl Probe<'_, '_> {
             bytes.iter().all(|&byte| {
                 let is_parsed = self.parser.try_push_byte(byte);
                 parsed += usize::from(is_parsed);
-                is_parsed && (self.keys == Keys::Declared || self.scan(&[byte]) || self.is_unquoted())
+                is_parsed && (self.keys == Keys::Declared || self.scan(&[byte]) || self.is_seeming_key())
             }) && (!self.may_run_out() || lookahead == 0 || self.is_unquoted() || self.has_unused_key(lookahead - 1));
         self.scanner.truncate(start);
         self.parser.pop_bytes(parsed);
@@ -159,6 +159,11 @@ impl Probe<'_, '_> {
     /// Whether this is in an unquoted value, which has no keys whatever it looks like.
     fn is_unquoted(&self) -> bool {
         self.scanner.is_in_parameter() && self.program.are_unquoted(self.parser).any(|is_unquoted| is_unquoted)
+    }
+
+    /// Whether the key that has just ended is mere text in such a value.
+    fn is_seeming_key(&self) -> bool {
+        self.scanner.place() == Place::BeforeColon && self.is_unquoted()
     }
 
     fn may_run_out(&self) -> bool {

@@ -256,12 +256,14 @@ impl Lowered {
         let plain = |id: RuleId| (symbols[id.index()], ParamExpr::Null);
 
         let has_required = ParamCond::EQ(required, count(members.required.len()));
-        let is_whole = ParamCond::And(has_required.into(), ParamCond::GE(others, count(least)).into());
+        let is_whole = ParamCond::And(has_required.clone().into(), ParamCond::GE(others, count(least)).into());
         let mut rules = vec![(rest, is_whole, vec![plain(members.close)])];
-        let not_required = [&members.optional[..], &members.additional].concat();
-        for (ids, counter, limit) in
-            [(&members.required, required, members.required.len()), (&not_required, others, most)]
-        {
+        let is_early = ParamCond::LT(others, count(members.optional.len() + Members::MAX_EARLY_ADDITIONAL));
+        for (ids, counter, limit, is_due) in [
+            (&members.required, required, members.required.len(), ParamCond::True),
+            (&members.optional, others, most, ParamCond::True),
+            (&members.additional, others, most, ParamCond::Or(has_required.into(), is_early.into())),
+        ] {
             if ids.is_empty() || limit == 0 {
                 continue;
             }
@@ -270,7 +272,7 @@ impl Lowered {
             let first = ParamExpr::Const(ParamValue(1 << counter.start()));
             rules.push((symbol, ParamCond::True, vec![(one, ParamExpr::Null), (rest, first)]));
             let another = vec![plain(members.comma), (one, ParamExpr::Null), (rest, ParamExpr::Incr(counter))];
-            rules.push((rest, ParamCond::LT(counter, count(limit)), another));
+            rules.push((rest, ParamCond::And(ParamCond::LT(counter, count(limit)).into(), is_due.into()), another));
         }
         let mut rules = rules.into_iter();
         rules.try_for_each(|(rule, when, parts)| self.grammar.add_rule_ext(rule, when, parts)).map_err(too_complex)

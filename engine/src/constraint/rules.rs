@@ -136,6 +136,9 @@ pub(crate) struct Members {
 impl Members {
     /// The cursor looks this far into a key, with its quotes, to see whether it can still be an unused one.
     pub const MAX_KEY_BYTES: usize = 200;
+    /// At least this many undeclared keys may come before the last required one. Without a limit, a model that wants to
+    /// close the object and may not could invent keys for ever.
+    pub const MAX_EARLY_ADDITIONAL: usize = 16;
 
     pub(super) fn all(&self) -> impl Iterator<Item = RuleId> {
         [&self.required, &self.optional, &self.additional].into_iter().flatten().copied()

@@ -3,7 +3,7 @@
 //! In a call that is written in [tags], each tag's line counts as a key. A parameter's value is followed as if it were
 //! JSON, because only the grammar knows whether it is.
 
-use super::tags::{self, PARAMETER, PARAMETER_END};
+use super::tags::{self, FUNCTION_END, PARAMETER, PARAMETER_END};
 use crate::pointer::child;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,11 +134,14 @@ impl Scanner {
         let next = match (state.tags, state.place, byte) {
             (Tags::Outside, Place::BeforeKey, b'<') => State { place: Place::InTag, key_start: here, ..state },
             (Tags::Outside, Place::InTag, b'\n') => {
-                match self.text[state.key_start as usize..].starts_with(PARAMETER.as_bytes()) {
-                    true => {
-                        State::top(Place::BeforeValue, Some(here), Tags::InParameter { key_end: here, line: here + 1 })
+                let line = &self.text[state.key_start as usize..];
+                if line.starts_with(PARAMETER.as_bytes()) {
+                    State::top(Place::BeforeValue, Some(here), Tags::InParameter { key_end: here, line: here + 1 })
+                } else {
+                    State {
+                        place: if line == FUNCTION_END.as_bytes() { Place::Prose } else { Place::BeforeKey },
+                        ..state
                     }
-                    false => State { place: Place::BeforeKey, ..state },
                 }
             }
             (Tags::Outside, ..) => state,

@@ -11,7 +11,9 @@ const SHAPES: [Shape; 3] = [Shape::TINY_EXPERTS, Shape::TINY_HYBRID, Shape::TINY
 fn record(engine: &Engine, number: usize) -> Request {
     let fields =
         json!({ "who": { "type": "string", "maxLength": 12 }, "kind": { "enum": ["food", "fuel", "hardware"] } });
-    let format = schema(json!({ "type": "object", "properties": fields, "required": ["who", "kind"] }));
+    let format = schema(
+        json!({ "type": "object", "properties": fields, "required": ["who", "kind"], "additionalProperties": false }),
+    );
     let request = engine.ask(format!("{number} Alice Moore bought {} tea.", "green ".repeat(number)));
     request
         .system("1".repeat(200))
@@ -19,6 +21,7 @@ fn record(engine: &Engine, number: usize) -> Request {
         .ground(true)
         .think(Think::Off)
         .seed(number as u64)
+        .max_tokens(80)
         .logprobs(1)
 }
 

@@ -15,6 +15,8 @@ fn tool(name: &str) -> Tool {
         "days": {"type": "array", "items": {"type": "integer"}},
         "note": {"type": "string"},
         "urgent": {"type": "boolean"},
+        // Without this the last key would be certain, and forced in other tokens than the script's.
+        "spare": {"type": "null"},
     });
     let required = ["zip", "days", "note", "urgent"];
     Tool::new(name, "Plans.", json!({"properties": properties, "required": required, "additionalProperties": false}))

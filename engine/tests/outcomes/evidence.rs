@@ -27,9 +27,10 @@ fn the_command_grounds_in_piped_input_or_a_file_as_it_was_written() {
     assert_eq!(report(&["--ground", "--report", "--source", "source.txt"], "Not 7.")["sources"], sources);
     assert_eq!(report(&["--ground", "--report", "--source", "source.txt"], "")["sources"], sources);
 
-    let ran = model.run(&with(&["--ground", "--review-below", "0.5", "--source", "source.txt"]));
+    let ran = model.run(&with(&["--ground", "--review-below", "0.6", "--source", "source.txt"]));
     assert_eq!((ran.code, ran.stdout.as_str()), (3, "{\"v\":8}\n"));
-    assert!(ran.stderr.contains("/v   confidence 0.30   from 9..10 \"8\"\n"), "{ran:?}");
+    // The only allowed token, of probability 0.3, gets the square root of that.
+    assert!(ran.stderr.contains("/v   confidence 0.55   from 9..10 \"8\"\n"), "{ran:?}");
 }
 
 #[test]
@@ -54,8 +55,8 @@ fn a_score_says_what_each_review_threshold_would_catch() {
         let words = ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
         for part in [
             "/v 75.0% (3/4)",
-            "0.5 50.0% (2/4) 100.0% (1/1) 100.0% (2/2)",
-            "0.8 100.0% (4/4) 100.0% (1/1) -",
+            "0.7 50.0% (2/4) 100.0% (1/1) 100.0% (2/2)",
+            "0.9 100.0% (4/4) 100.0% (1/1) -",
             "ones: 0.833",
         ] {
             assert!(words.contains(part), "{part}: {ran:?}");

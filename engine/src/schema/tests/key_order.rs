@@ -31,6 +31,16 @@ fn search() -> Value {
 }
 
 #[test]
+fn undeclared_keys_cannot_put_off_a_required_one_for_ever() {
+    let extras = |count| (0..count).map(|key| format!(r#""{key}":null"#)).collect::<Vec<_>>().join(",");
+    check(
+        &in_any_order(search(), false),
+        &format!(r#"{{{},"limit":1,"query":""}} ; {{"query":"",{}}}"#, extras(16), extras(40)),
+        &format!(r#"{{{},"query":""}}"#, extras(19)),
+    );
+}
+
+#[test]
 fn keys_come_in_any_order_at_every_depth_and_once() {
     let schema = in_any_order(search(), false);
     check(

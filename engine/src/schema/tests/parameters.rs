@@ -207,16 +207,16 @@ fn tags_are_drafted_and_listed_values_are_compared_whole() {
 fn every_walk_through_random_parameters_ends_in_a_valid_call() {
     let walk = |seed: u64| {
         let mut random = Rng::with_seed(seed);
-        let mut document = match seed % 8 {
-            0 => random::object_document(&mut random),
-            _ => random::document(&mut random),
+        let document = if seed.is_multiple_of(8) {
+            // A parameter's name cannot have a line break.
+            serde_json::from_str(&random::object_document(&mut random).to_string().replace(r#"q\"\n"#, "q<")).unwrap()
+        } else {
+            let mut value = random::document(&mut random);
+            let definitions = value.as_object_mut().and_then(|it| it.remove("$defs"));
+            let mut document = taking(&value);
+            document["$defs"] = definitions.unwrap_or(json!({}));
+            document
         };
-        if let Some(definitions) =
-            document.as_object_mut().filter(|_| !seed.is_multiple_of(8)).and_then(|it| it.remove("$defs"))
-        {
-            document = taking(&document);
-            document["$defs"] = definitions;
-        }
         let order = [KeyOrder::Any, KeyOrder::Schema][random.usize(..2)];
         let schema = Schema::new(document.clone()).ok()?;
         let format = calling(document.clone(), order, Literals::Python).ok()?;
@@ -235,7 +235,8 @@ fn every_walk_through_an_unquoted_format_or_a_long_string_is_valid() {
     let mut random = Rng::with_seed(seeds().start);
     let formats = DEFINED.into_iter().map(|name| json!({ "type": "string", "format": name }));
     for schema in formats.chain([json!({ "type": "string", "minLength": 500, "maxLength": 100_000 })]) {
-        Walk::through(&format(taking(&schema)), false, &mut random, 50)
+        let is_unenforced = !Schema::new(schema.clone()).unwrap().unenforced().is_empty();
+        Walk::through(&format(taking(&schema)), is_unenforced, &mut random, 50)
             .unwrap_or_else(|fault| panic!("{schema}: {fault}"));
     }
 }
