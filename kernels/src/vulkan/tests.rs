@@ -7,7 +7,7 @@ use super::weights::{TiledMatrix, VulkanWeights};
 use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
-use crate::check::{Comparison, Sample, assert_passed, relative_error};
+use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
 use crate::{
     DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random,
 };
@@ -78,11 +78,36 @@ fn the_validation_layer_notices_a_missing_barrier() {
     });
 }
 
-#[test]
-fn the_shared_checks_pass() {
+/// Runs some of the shared checks. Compiling for a software driver takes nearly all their time, so they are apart.
+fn check(checks: impl Fn(&Comparison) -> Result<Vec<Finding>>) {
     for options in [PLAIN, COOPERATIVE] {
-        with_gpu(options, |gpu| assert_passed(&Comparison { device: &gpu, oracle: &Candle::cpu() }.all().unwrap()));
+        with_gpu(options, |gpu| assert_passed(&checks(&Comparison { device: &gpu, oracle: &Candle::cpu() }).unwrap()));
     }
+}
+
+#[test]
+fn products_agree_with_candle() {
+    check(|comparison| comparison.products(&[&TUNED_TYPES[..], &OTHER_TYPES].concat()));
+}
+
+#[test]
+fn attention_agrees_with_candle() {
+    check(|comparison| comparison.attention());
+}
+
+#[test]
+fn experts_agree_with_candle() {
+    check(|comparison| comparison.experts());
+}
+
+#[test]
+fn recurrences_agree_with_candle() {
+    check(|comparison| comparison.recurrence());
+}
+
+#[test]
+fn a_whole_model_agrees_with_candle() {
+    check(|comparison| comparison.model(&Sample::qwen3()?));
 }
 
 /// F16 matrices meet activations that are not rounded to 8 bits, so this bound is far tighter than the shared one.
@@ -92,16 +117,6 @@ fn split_attention_is_nearly_exact_as_the_cache_grows() {
     let graph = sample.attention(F16, F16, true).unwrap().graph;
     for options in [PLAIN, COOPERATIVE] {
         with_gpu(options, |gpu| assert_near_exact(&as_if_discrete(gpu), &graph, &[1, 1020, 3, 1, 30, 1], 0.005));
-    }
-}
-
-#[test]
-fn experts_and_recurrences_pass_in_the_shapes_of_a_large_gpu() {
-    for options in [PLAIN, COOPERATIVE] {
-        with_gpu(options, |gpu| {
-            let comparison = Comparison { device: &as_if_discrete(gpu), oracle: &Candle::cpu() };
-            assert_passed(&[comparison.experts().unwrap(), comparison.recurrence().unwrap()].concat());
-        });
     }
 }
 
@@ -144,6 +159,8 @@ fn products_that_load_ahead_agree_with_exact_ones() {
             let sample = Sample::new(table, hidden, ffn, [1, 1, 32], RopePairs::Halves).unwrap();
             assert_near_exact(&gpu, &sample.feed_forward(up, down).unwrap().graph, &[1], 0.03);
         }
+        let sample = Sample::new(Q8_0, 256, 256, [1, 1, 32], RopePairs::Halves).unwrap();
+        assert_near_exact(&gpu, &sample.experts(Q4K, Q4K, [8, 40], false).unwrap().graph, &[1], 0.03);
     });
 }
 
