@@ -116,6 +116,8 @@ def test_grounding_and_review_through_extra_body(openai_client):
 def test_embeddings_are_those_that_ollamas_client_gets(openai_client, ollama_client):
     asked = {"model": "embedder", "input": ["tea", "森"], "dimensions": 16}
     expected = ollama_client.embed(**asked).embeddings
-    assert [item.embedding for item in openai_client.embeddings.create(**asked, encoding_format="float").data] == expected
+    assert [
+        item.embedding for item in openai_client.embeddings.create(**asked, encoding_format="float").data
+    ] == expected
     assert len(expected[1]) == 16
     assert len(ollama_client.embeddings(model="embedder", prompt="tea").embedding) == 256
