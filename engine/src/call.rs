@@ -58,6 +58,12 @@ impl CallSyntax {
             let Some(grammar) = program.language.grammar() else { continue };
             calls.push([literal(&mut rules, head), rules.include(grammar)].into_iter().chain(end).collect());
         }
+        // A function fails on an argument that it does not know, which is mostly a wrong name for one that it needs.
+        for rule in rules.iter_mut() {
+            if let Rule::Members(members) = rule {
+                members.defers_additional = true;
+            }
+        }
         let start = rules.choice(calls);
         let grammar = rules.finish(start).ok_or_else(|| FormatError::grammar("a tool call needs at least one tool"))?;
         Ok(if self == Self::Json { Language::Json(grammar.into()) } else { Language::Xml(grammar.into()) })

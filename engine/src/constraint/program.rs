@@ -258,11 +258,13 @@ impl Lowered {
         let has_required = ParamCond::EQ(required, count(members.required.len()));
         let is_whole = ParamCond::And(has_required.clone().into(), ParamCond::GE(others, count(least)).into());
         let mut rules = vec![(rest, is_whole, vec![plain(members.close)])];
+        let waits = members.defers_additional && !members.required.is_empty();
         let is_early = ParamCond::LT(others, count(members.optional.len() + Members::MAX_EARLY_ADDITIONAL));
-        for (ids, counter, limit, is_due) in [
-            (&members.required, required, members.required.len(), ParamCond::True),
-            (&members.optional, others, most, ParamCond::True),
-            (&members.additional, others, most, ParamCond::Or(has_required.into(), is_early.into())),
+        let may_add = if waits { has_required } else { ParamCond::Or(has_required.into(), is_early.into()) };
+        for (ids, counter, limit, may_lead, is_due) in [
+            (&members.required, required, members.required.len(), true, ParamCond::True),
+            (&members.optional, others, most, true, ParamCond::True),
+            (&members.additional, others, most, !waits, may_add),
         ] {
             if ids.is_empty() || limit == 0 {
                 continue;
@@ -270,7 +272,7 @@ impl Lowered {
             let one = self.symbol();
             ids.iter().try_for_each(|id| self.add_rule(one, vec![symbols[id.index()]]))?;
             let first = ParamExpr::Const(ParamValue(1 << counter.start()));
-            rules.push((symbol, ParamCond::True, vec![(one, ParamExpr::Null), (rest, first)]));
+            rules.extend(may_lead.then(|| (symbol, ParamCond::True, vec![(one, ParamExpr::Null), (rest, first)])));
             let another = vec![plain(members.comma), (one, ParamExpr::Null), (rest, ParamExpr::Incr(counter))];
             rules.push((rest, ParamCond::And(ParamCond::LT(counter, count(limit)).into(), is_due.into()), another));
         }

@@ -126,6 +126,8 @@ pub(crate) struct Members {
     pub optional: Vec<RuleId>,
     /// Members with undeclared keys, each of which may come many times.
     pub additional: Vec<RuleId>,
+    /// Whether those wait until every required member has come.
+    pub defers_additional: bool,
     pub comma: RuleId,
     pub close: RuleId,
     /// Of all members together; at least 1.
@@ -136,8 +138,8 @@ pub(crate) struct Members {
 impl Members {
     /// The cursor looks this far into a key, with its quotes, to see whether it can still be an unused one.
     pub const MAX_KEY_BYTES: usize = 200;
-    /// At least this many undeclared keys may come before the last required one. Without a limit, a model that wants to
-    /// close the object and may not could invent keys for ever.
+    /// Unless they are deferred, at least this many undeclared keys may come before the last required one. Without a
+    /// limit, a model that wants to close the object and may not could invent keys for ever.
     pub const MAX_EARLY_ADDITIONAL: usize = 16;
 
     pub(super) fn all(&self) -> impl Iterator<Item = RuleId> {

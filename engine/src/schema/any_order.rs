@@ -142,7 +142,8 @@ impl Builder<'_> {
         let may_be_empty = required.is_empty() && min == 0;
         let (min, max) = (min.max(1) as usize, max.map_or(usize::MAX, |max| max as usize));
         let (comma, close) = (self.braces.comma, self.braces.close(Occupancy::Begun));
-        *self.rules.get_mut(rule) = Rule::Members(Members { required, optional, additional, comma, close, min, max });
+        *self.rules.get_mut(rule) =
+            Rule::Members(Members { required, optional, additional, defers_additional: false, comma, close, min, max });
         if !may_be_empty {
             return rule;
         }

@@ -136,7 +136,9 @@ fn parameters_come_once_in_any_order_unless_the_schemas_is_asked_for() {
     for (keys, in_any, in_order) in [
         ("a ab c", true, true),
         ("ab c 他", true, true),
-        ("c z ab a", true, false),
+        ("c ab z a", true, false),
+        ("c z ab", false, false),
+        ("z ab c", false, false),
         ("c c", false, false),
         ("ab c z z", false, false),
         ("a c", false, false),
