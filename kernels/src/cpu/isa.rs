@@ -11,8 +11,12 @@ use crate::{Error, Result};
 pub enum Isa {
     /// AVX-512 with VNNI.
     Avx512,
+    /// AVX2 with the 256-bit form of VNNI.
+    AvxVnni,
     /// AVX2 with FMA and F16C.
     Avx2,
+    /// NEON with the 8-bit matrix product.
+    NeonI8mm,
     /// NEON with the dot product extension.
     Neon,
     /// Plain Rust, for any processor.
@@ -33,7 +37,7 @@ impl WithSimd for () {
 }
 
 impl Isa {
-    const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+    const ALL: [Self; 6] = [Self::Avx512, Self::AvxVnni, Self::Avx2, Self::NeonI8mm, Self::Neon, Self::Portable];
 
     /// Those that this processor has, fastest first. The last is always [`Isa::Portable`].
     pub fn available() -> Vec<Self> {
@@ -45,7 +49,11 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => simd::Avx512::detect().map(|s| work.run(s)),
             #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni => simd::AvxVnni::detect().map(|s| work.run(s)),
+            #[cfg(target_arch = "x86_64")]
             Self::Avx2 => simd::Avx2::detect().map(|s| work.run(s)),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => simd::NeonI8mm::detect().map(|s| work.run(s)),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => simd::Neon::detect().map(|s| work.run(s)),
             Self::Portable => simd::Portable::detect().map(|s| work.run(s)),
@@ -67,7 +75,9 @@ impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Avx512 => "avx512",
+            Self::AvxVnni => "avx-vnni",
             Self::Avx2 => "avx2",
+            Self::NeonI8mm => "neon-i8mm",
             Self::Neon => "neon",
             Self::Portable => "portable",
         })

@@ -24,7 +24,11 @@ macro_rules! on_every_isa {
                     #[cfg(target_arch = "x86_64")]
                     simd::Avx512::detect().map(super::$body);
                     #[cfg(target_arch = "x86_64")]
+                    simd::AvxVnni::detect().map(super::$body);
+                    #[cfg(target_arch = "x86_64")]
                     simd::Avx2::detect().map(super::$body);
+                    #[cfg(target_arch = "aarch64")]
+                    simd::NeonI8mm::detect().map(super::$body);
                     #[cfg(target_arch = "aarch64")]
                     simd::Neon::detect().map(super::$body);
                     super::$body(Portable);

@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C: a vector is two registers.
+//! AVX2 with FMA and F16C, and with or without AVX-VNNI: a vector is two registers.
 
 use std::arch::x86_64::*;
 
@@ -7,9 +7,12 @@ use half::f16;
 
 use super::{Floats, LANES, Line, Simd, each, intrinsics};
 
-/// Proof of AVX2, FMA and F16C.
+/// Proof of AVX2, FMA and F16C, and of AVX-VNNI if `VNNI`.
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx<const VNNI: bool>(());
+
+pub type Avx2 = Avx<false>;
+pub type AvxVnni = Avx<true>;
 
 type Int = [__m256i; 2];
 type Float = [__m256; 2];
@@ -21,18 +24,19 @@ pub(super) fn sum_bytes(bytes: [i8; LANES]) -> i32 {
     _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 128 * LANES as i32
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx<VNNI> {
     type Int = Int;
     type Float = Float;
 
     const TILES: usize = 1;
-    const ROWS: usize = 4;
-    const NARROW_DOT: bool = true;
+    const ROWS: usize = if VNNI { 6 } else { 4 };
+    const NARROW_DOT: bool = !VNNI;
+    const SIGNED_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     fn detect() -> Option<Self> {
         let present =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        present.then_some(Self(()))
+        (present && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
     }
 
     #[inline(always)]
@@ -41,8 +45,12 @@ impl Simd for Avx2 {
         fn enabled<T>(body: impl FnOnce() -> T) -> T {
             body()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn enabled_with_vnni<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
         // SAFETY: `self` proves that the processor has these features.
-        unsafe { enabled(body) }
+        unsafe { if const { VNNI } { enabled_with_vnni(body) } else { enabled(body) } }
     }
 
     intrinsics! {
@@ -70,22 +78,45 @@ impl Simd for Avx2 {
         }
 
         fn dot(partial: Int, weights: Int, inputs: Int) -> Int {
-            each!([0, 1] i => _mm256_add_epi16(partial[i], _mm256_maddubs_epi16(weights[i], inputs[i])))
+            each!([0, 1] i => if const { VNNI } {
+                _mm256_dpbusd_avx_epi32(partial[i], weights[i], inputs[i])
+            } else {
+                _mm256_add_epi16(partial[i], _mm256_maddubs_epi16(weights[i], inputs[i]))
+            })
         }
+        // With VNNI, totals are floats: Intel's cores take twice as long to multiply 32-bit integers.
         fn factor(scale: Int) -> Int {
-            each!([0, 1] i => _mm256_blend_epi16::<0xAA>(scale[i], _mm256_slli_epi32::<16>(scale[i])))
+            each!([0, 1] i => if const { VNNI } {
+                _mm256_castps_si256(_mm256_cvtepi32_ps(scale[i]))
+            } else {
+                _mm256_blend_epi16::<0xAA>(scale[i], _mm256_slli_epi32::<16>(scale[i]))
+            })
         }
         fn add_scaled(total: Int, partial: Int, factor: Int) -> Int {
-            each!([0, 1] i => _mm256_add_epi32(total[i], _mm256_madd_epi16(partial[i], factor[i])))
+            each!([0, 1] i => if const { VNNI } {
+                let (total, factor) = (_mm256_castsi256_ps(total[i]), _mm256_castsi256_ps(factor[i]));
+                _mm256_castps_si256(_mm256_fmadd_ps(_mm256_cvtepi32_ps(partial[i]), factor, total))
+            } else {
+                _mm256_add_epi32(total[i], _mm256_madd_epi16(partial[i], factor[i]))
+            })
         }
-        fn dot_signed(total: Int, weights: Int, inputs: Int) -> Int {
-            each!([0, 1] i => {
+        fn scaled_total(total: Int) -> Float {
+            each!([0, 1] i => if const { VNNI } { _mm256_castsi256_ps(total[i]) } else { _mm256_cvtepi32_ps(total[i]) })
+        }
+        fn dot_biased(total: Int, weights: Int, inputs: Int) -> Int {
+            each!([0, 1] i => if const { VNNI } {
+                _mm256_dpbusd_avx_epi32(total[i], weights[i], inputs[i])
+            } else {
                 let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights[i]), _mm256_sign_epi8(inputs[i], weights[i]));
                 _mm256_add_epi32(total[i], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
             })
         }
         fn dot_pairs(total: Int, a: Int, b: Int) -> Int {
-            each!([0, 1] i => _mm256_add_epi32(total[i], _mm256_madd_epi16(a[i], b[i])))
+            each!([0, 1] i => if const { VNNI } {
+                _mm256_dpwssd_avx_epi32(total[i], a[i], b[i])
+            } else {
+                _mm256_add_epi32(total[i], _mm256_madd_epi16(a[i], b[i]))
+            })
         }
         fn sum_bytes(bytes: [i8; LANES]) -> i32 { sum_bytes(bytes) }
 

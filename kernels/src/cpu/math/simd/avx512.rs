@@ -74,9 +74,6 @@ impl Simd for Avx512 {
             _mm512_castps_si512(_mm512_fmadd_ps(_mm512_cvtepi32_ps(partial), factor, total))
         }
         fn scaled_total(total: __m512i) -> __m512 { _mm512_castsi512_ps(total) }
-        fn dot_signed(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(total, _mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN)), inputs)
-        }
         fn dot_biased(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(total, weights, inputs)
         }

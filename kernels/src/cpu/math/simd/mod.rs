@@ -11,10 +11,13 @@ mod portable;
 use half::f16;
 
 #[cfg(target_arch = "aarch64")]
-pub use self::neon::Neon;
+pub use self::neon::{Neon, NeonI8mm};
 pub use self::portable::Portable;
 #[cfg(target_arch = "x86_64")]
-pub use self::{avx2::Avx2, avx512::Avx512};
+pub use self::{
+    avx2::{Avx2, AvxVnni},
+    avx512::Avx512,
+};
 
 /// The lanes of a vector, and the rows of a tile.
 pub const LANES: usize = 16;
@@ -42,6 +45,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const ROW_COST: f32 = 0.3;
     /// Whether [`dot`](Self::dot) sums into the two 16-bit halves of a lane, two products to each.
     const NARROW_DOT: bool = false;
+    /// Whether [`dot_square`](Self::dot_square) takes fewer instructions than its four dots.
+    const SQUARE_DOT: bool = false;
     /// What [`dot_signed`](Self::dot_signed) adds to each weight: 0 or 128.
     const SIGNED_BIAS: i32 = 0;
 
@@ -80,11 +85,31 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.to_float(total)
     }
     /// Adds the four products of signed `weights`, each plus [`SIGNED_BIAS`](Self::SIGNED_BIAS), and `inputs`.
-    fn dot_signed(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;
-    /// The same for `weights` that already have the bias.
     #[inline(always)]
-    fn dot_biased(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int {
-        self.dot_signed(total, weights, inputs)
+    fn dot_signed(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int {
+        self.dot_biased(total, self.xor(weights, self.int(Self::SIGNED_BIAS.wrapping_mul(0x0101_0101))), inputs)
+    }
+    /// The same for `weights` that already have the bias.
+    fn dot_biased(self, total: Self::Int, weights: Self::Int, inputs: Self::Int) -> Self::Int;
+    /// Arranges the weights of two steps for [`dot_square`](Self::dot_square).
+    #[inline(always)]
+    fn zip_steps(self, steps: [Self::Int; 2]) -> [Self::Int; 2] {
+        steps
+    }
+    /// [`dot_biased`](Self::dot_biased) of two steps and two rows, whose inputs are `inputs[row][step]`. The totals
+    /// start as zero, and only [`unzip_rows`](Self::unzip_rows) can read them.
+    #[inline(always)]
+    fn dot_square(self, mut totals: [Self::Int; 2], steps: [Self::Int; 2], inputs: [[i32; 2]; 2]) -> [Self::Int; 2] {
+        for row in 0..2 {
+            for step in 0..2 {
+                totals[row] = self.dot_biased(totals[row], steps[step], self.int(inputs[row][step]));
+            }
+        }
+        totals
+    }
+    #[inline(always)]
+    fn unzip_rows(self, totals: [Self::Int; 2]) -> [Self::Int; 2] {
+        totals
     }
     /// Adds the two products of signed 16-bit halves.
     fn dot_pairs(self, total: Self::Int, a: Self::Int, b: Self::Int) -> Self::Int;

@@ -1,4 +1,4 @@
-//! NEON with the dot product extension: a vector is four registers.
+//! NEON with the dot product extension, and with or without i8mm: a vector is four registers.
 
 use std::arch::{aarch64::*, asm, is_aarch64_feature_detected};
 
@@ -7,9 +7,12 @@ use half::f16;
 
 use super::{Floats, LANES, Line, Simd, each, intrinsics};
 
-/// Proof of NEON and its dot product.
+/// Proof of NEON and its dot product, and of the 8-bit matrix product if `I8MM`.
 #[derive(Clone, Copy, Debug)]
-pub struct Neon(());
+pub struct Arm<const I8MM: bool>(());
+
+pub type Neon = Arm<false>;
+pub type NeonI8mm = Arm<true>;
 
 type Int = [int32x4_t; 4];
 type Float = [float32x4_t; 4];
@@ -26,15 +29,30 @@ fn sdot(mut total: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
     total
 }
 
-impl Simd for Neon {
+/// `smmla`, whose intrinsic is not stable. `a` and `b` are two rows of eight bytes each, and lane `2 * i + j` gets the
+/// product of row `i` of `a` and row `j` of `b`.
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn smmla(mut total: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
+    // SAFETY: the instruction belongs to the enabled features, and touches only its operands.
+    unsafe {
+        asm!("smmla {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) total, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    total
+}
+
+impl<const I8MM: bool> Simd for Arm<I8MM> {
     type Int = Int;
     type Float = Float;
 
     const TILES: usize = 1;
     const ROWS: usize = 4;
+    const SQUARE_DOT: bool = I8MM;
 
     fn detect() -> Option<Self> {
-        (is_aarch64_feature_detected!("neon") && is_aarch64_feature_detected!("dotprod")).then_some(Self(()))
+        let present = is_aarch64_feature_detected!("neon") && is_aarch64_feature_detected!("dotprod");
+        (present && (!I8MM || is_aarch64_feature_detected!("i8mm"))).then_some(Self(()))
     }
 
     #[inline(always)]
@@ -43,8 +61,12 @@ impl Simd for Neon {
         fn enabled<T>(body: impl FnOnce() -> T) -> T {
             body()
         }
+        #[target_feature(enable = "neon,dotprod,i8mm")]
+        fn enabled_with_i8mm<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
         // SAFETY: `self` proves that the processor has these features.
-        unsafe { enabled(body) }
+        unsafe { if const { I8MM } { enabled_with_i8mm(body) } else { enabled(body) } }
     }
 
     intrinsics! {
@@ -77,8 +99,20 @@ impl Simd for Neon {
         fn add_scaled(total: Int, partial: Int, factor: Int) -> Int {
             each!([0, 1, 2, 3] i => vmlaq_s32(total[i], partial[i], factor[i]))
         }
-        fn dot_signed(total: Int, weights: Int, inputs: Int) -> Int {
+        fn dot_biased(total: Int, weights: Int, inputs: Int) -> Int {
             each!([0, 1, 2, 3] i => sdot(total[i], weights[i], inputs[i]))
+        }
+        fn zip_steps(steps: [Int; 2]) -> [Int; 2] {
+            let [a, b] = steps;
+            [each!([0, 1, 2, 3] i => vzip1q_s32(a[i], b[i])), each!([0, 1, 2, 3] i => vzip2q_s32(a[i], b[i]))]
+        }
+        fn dot_square(totals: [Int; 2], steps: [Int; 2], inputs: [[i32; 2]; 2]) -> [Int; 2] {
+            assert!(I8MM, "only i8mm has this instruction");
+            each!([0, 1] half => each!([0, 1, 2, 3] i => smmla(totals[half][i], steps[half][i], cast(inputs))))
+        }
+        fn unzip_rows(totals: [Int; 2]) -> [Int; 2] {
+            let [a, b] = totals;
+            [each!([0, 1, 2, 3] i => vuzp1q_s32(a[i], b[i])), each!([0, 1, 2, 3] i => vuzp2q_s32(a[i], b[i]))]
         }
         fn dot_pairs(total: Int, a: Int, b: Int) -> Int {
             each!([0, 1, 2, 3] i => {

@@ -58,11 +58,11 @@ impl Simd for Portable {
 
     #[inline]
     fn dot(self, partial: Int, weights: Int, inputs: Int) -> Int {
-        self.dot_signed(partial, weights, inputs)
+        self.dot_biased(partial, weights, inputs)
     }
 
     #[inline(never)]
-    fn dot_signed(self, total: Int, weights: Int, inputs: Int) -> Int {
+    fn dot_biased(self, total: Int, weights: Int, inputs: Int) -> Int {
         // Bytes are taken apart in 16-bit lanes, which every vector unit can multiply.
         let (weights, inputs): ([i16; 2 * LANES], [i16; 2 * LANES]) = (cast(weights), cast(inputs));
         let pairs: [i16; 2 * LANES] =

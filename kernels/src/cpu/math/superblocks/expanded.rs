@@ -6,9 +6,9 @@ use super::super::inputs::Int256;
 use super::super::planes::STEPS;
 use super::super::product::{self, Rows, STRIP_TILES, Sums, Tiles, prefetch};
 use super::super::simd::{Floats, LANES, Simd};
-use super::{GROUPS, Parts, factor};
+use super::{GROUPS, Parts, add_scaled, factor};
 
-/// Every part of a `P`, as the bits of a vector.
+/// Every part of a `P`, as the bits of a vector. Under [`Simd::SQUARE_DOT`], each two steps are zipped.
 #[repr(C, align(64))]
 struct Expanded<P> {
     quants: [[Floats; STEPS]; GROUPS],
@@ -34,6 +34,12 @@ impl<P: Parts> Expanded<P> {
                 prefetch::<S, P, GROUPS, STEPS>(s, in_order, ahead, group, step);
                 self.quants[group][step] = s.to_array(s.with_bits(block.quants(s, group, step)));
             });
+            if const { S::SQUARE_DOT } {
+                for pair in self.quants[group].as_chunks_mut::<2>().0 {
+                    let [first, second] = s.zip_steps([s.bits(s.load(&pair[0])), s.bits(s.load(&pair[1]))]);
+                    *pair = [s.to_array(s.with_bits(first)), s.to_array(s.with_bits(second))];
+                }
+            }
             for half in 0..P::SCALES {
                 self.scales[group][half] = s.to_array(s.with_bits(factor::<S, P>(s, block.scale(s, group, half))));
             }
@@ -70,6 +76,38 @@ impl<P: Parts> Parts for Expanded<P> {
     fn floats<S: Simd>(&self, s: S) -> [S::Float; 2] {
         [s.load(&self.floats[0]), s.load(&self.floats[1])]
     }
+}
+
+/// [`scaled_dots`](super::scaled_dots) for expanded blocks whose steps are zipped. An odd row is paired with itself.
+#[inline(always)]
+pub fn square_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
+    s: S,
+    blocks: [&P; TILES],
+    inputs: &[Int256; ROWS],
+) -> [[S::Int; TILES]; ROWS] {
+    let mut totals = [[s.int(0); TILES]; ROWS];
+    for t in 0..TILES {
+        for part in 0..GROUPS * P::SCALES {
+            let (group, half) = (part / P::SCALES, part % P::SCALES);
+            // Only the entry of each pair's first row is used.
+            let mut partials = [[s.int(0); 2]; ROWS];
+            unroll!(pair in [0, 1, 2, 3] {
+                if 2 * pair < STEPS / P::SCALES {
+                    let step = half * STEPS / P::SCALES + 2 * pair;
+                    let steps = [blocks[t].quants(s, group, step), blocks[t].quants(s, group, step + 1)];
+                    for r in (0..ROWS).step_by(2) {
+                        let [a, b] = [&inputs[r].quants[group], &inputs[(r + 1).min(ROWS - 1)].quants[group]];
+                        partials[r] = s.dot_square(partials[r], steps, [[a[step], a[step + 1]], [b[step], b[step + 1]]]);
+                    }
+                }
+            });
+            let scale = blocks[t].scale(s, group, half);
+            for r in 0..ROWS {
+                totals[r][t] = add_scaled::<S, P>(s, totals[r][t], s.unzip_rows(partials[r - r % 2])[r % 2], scale);
+            }
+        }
+    }
+    totals
 }
 
 /// [`product::multiply`] on a strip, one column of blocks at a time.

@@ -59,7 +59,11 @@ impl<P: Parts> Factor for P {
         sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
-        let totals = scaled_dots(s, blocks, inputs, ahead);
+        let totals = if const { P::EXPANDED && S::SQUARE_DOT } {
+            expanded::square_dots(s, blocks, inputs)
+        } else {
+            scaled_dots(s, blocks, inputs, ahead)
+        };
         let mut floats = [[s.float(0.0); 2]; TILES];
         let mut mins = [[s.int(0); GROUPS]; TILES];
         for t in 0..TILES {
@@ -89,6 +93,16 @@ impl<P: Parts> Factor for P {
 #[inline(always)]
 fn factor<S: Simd, P: Parts>(s: S, scale: S::Int) -> S::Int {
     if const { P::BITS == 8 } { s.bits(s.to_float(scale)) } else { s.factor(scale) }
+}
+
+/// `total + partial * factor`
+#[inline(always)]
+fn add_scaled<S: Simd, P: Parts>(s: S, total: S::Int, partial: S::Int, factor: S::Int) -> S::Int {
+    if const { P::BITS == 8 } {
+        s.bits(s.mul_add(s.to_float(partial), s.with_bits(factor), s.with_bits(total)))
+    } else {
+        s.add_scaled(total, partial, factor)
+    }
 }
 
 /// The sum of `scale * quant * input` over a block.
@@ -129,11 +143,7 @@ fn scaled_dots<S: Simd, P: Parts, const TILES: usize, const ROWS: usize>(
                     let scale = blocks[t].scale(s, group, step * P::SCALES / STEPS);
                     let scale = if P::EXPANDED { scale } else { factor::<S, P>(s, scale) };
                     for r in 0..ROWS {
-                        totals[r][t] = if const { P::BITS == 8 } {
-                            s.bits(s.mul_add(s.to_float(partials[r][t]), s.with_bits(scale), s.with_bits(totals[r][t])))
-                        } else {
-                            s.add_scaled(totals[r][t], partials[r][t], scale)
-                        };
+                        totals[r][t] = add_scaled::<S, P>(s, totals[r][t], partials[r][t], scale);
                         partials[r][t] = s.int(0);
                     }
                 }
