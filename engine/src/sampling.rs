@@ -70,32 +70,56 @@ impl Sampling {
 
     /// Draws the reply's token at `position` from `candidates`, which are best first.
     pub(crate) fn choose(&self, candidates: &[Candidate], position: usize) -> Option<TokenId> {
+        self.noise(position).draw(self.nucleus(candidates))
+    }
+
+    /// The tokens that can be drawn from `candidates`, each with the logarithm of its odds against the best.
+    pub(crate) fn nucleus<'a>(&self, candidates: &'a [Candidate]) -> impl Iterator<Item = (TokenId, f32)> + use<'a> {
         let candidates = &candidates[..candidates.len().min(self.candidates())];
-        let best = candidates.first()?;
-        if self.temperature == 0.0 {
-            return Some(best.token);
-        }
-        let weight =
-            |candidate: &Candidate| (f64::from(candidate.logit - best.logit) / f64::from(self.temperature)).exp();
-        let nucleus = f64::from(self.top_p) * candidates.iter().map(weight).sum::<f64>();
-        let mut totals = vec![1.0];
-        for weight in candidates[1..].iter().map(weight) {
-            let total = totals[totals.len() - 1];
-            if total >= nucleus || weight < f64::from(self.min_p) {
-                break;
-            }
-            totals.push(total + weight);
-        }
-        let draw = uniform(self.seed, position) * totals[totals.len() - 1];
-        Some(candidates[totals.partition_point(|&total| total <= draw).min(totals.len() - 1)].token)
+        let (best, temperature) = (candidates.first().map_or(0.0, |best| best.logit), self.temperature);
+        let log_odds = move |it: &Candidate| if it.logit == best { 0.0 } else { (it.logit - best) / temperature };
+        let odds = |candidate| f64::from(log_odds(candidate)).exp();
+        let wanted = f64::from(self.top_p) * candidates.iter().map(odds).sum::<f64>();
+        let mut total = 0.0;
+        let kept = candidates.iter().map(odds).take_while(|&odds| {
+            let before = total;
+            total += odds;
+            before == 0.0 || (before < wanted && odds >= f64::from(self.min_p))
+        });
+        candidates[..kept.count()].iter().map(move |candidate| (candidate.token, log_odds(candidate)))
+    }
+
+    pub(crate) fn noise(&self, position: usize) -> Noise {
+        Noise(mix(mix(self.seed).wrapping_add(position as u64)))
     }
 }
 
-/// A number in `[0, 1)` that depends on the seed and the position alone, so that drafting cannot shift it.
-fn uniform(seed: u64, position: usize) -> f64 {
-    use sha2::{Digest, Sha256};
-    let hash = Sha256::new().chain_update(seed.to_le_bytes()).chain_update((position as u64).to_le_bytes()).finalize();
-    f64::from(u32::from_le_bytes([hash[0], hash[1], hash[2], hash[3]])) / (f64::from(u32::MAX) + 1.0)
+/// The random numbers of one position of a reply: one for each token.
+///
+/// A draw takes the token with the largest sum of its log odds and its noise, which is Gumbel's way to sample. The
+/// noise depends on the seed, the position and the token alone. So drafting cannot shift it, and a drafter that draws
+/// from nearly the same odds nearly always gets the same token.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Noise(u64);
+
+impl Noise {
+    pub fn of(self, token: TokenId) -> f32 {
+        let uniform = ((mix(self.0 ^ u64::from(token.0)) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+        -(-uniform.ln()).ln() as f32
+    }
+
+    pub fn draw(self, odds: impl IntoIterator<Item = (TokenId, f32)>) -> Option<TokenId> {
+        let scores = odds.into_iter().map(|(token, log_odds)| (token, log_odds + self.of(token)));
+        scores.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(token, _)| token)
+    }
+}
+
+/// SplitMix64. It is written out so that no update of a dependency can change what a seed gives.
+fn mix(value: u64) -> u64 {
+    let value = value.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let value = (value ^ value >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let value = (value ^ value >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    value ^ value >> 31
 }
 
 #[cfg(test)]
