@@ -61,7 +61,8 @@ impl Prepared {
             return Err(Error::Options(message));
         }
 
-        let think = if options.leaves_no_thought() { Think::Off } else { options.think };
+        let think =
+            if options.leaves_no_thought() || options.think == Think::WhenUnsure { Think::Off } else { options.think };
         let (prompt, phase) = model.prompter.render(&whole, &options, think)?;
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
@@ -150,7 +151,7 @@ fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
         return Err(lacks_template(name));
     }
     let fault = match input {
-        _ if options.think == Think::On && !model.info.can_think => {
+        _ if options.must_think() && !model.info.can_think => {
             format!("{name} cannot think; set thinking to auto or off")
         }
         _ if !options.tools.is_empty() && !model.info.can_call_tools => {

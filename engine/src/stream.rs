@@ -6,12 +6,12 @@ use std::sync::mpsc::{self, Receiver};
 use crate::generate::{Generated, Update};
 use crate::outcome::{Judge, Retries};
 use crate::prepare::{Prepared, Resolved};
-use crate::{Answer, Attempt, Cancel, Error, Request, Result, TokenLogprob};
+use crate::{Answer, Attempt, Cancel, Error, Request, Result, Think, TokenLogprob};
 
 /// A piece of a reply. Text comes in whole characters.
 ///
-/// With rules, retries or grounding, or without the mask, `Content` and `Logprob` are held back until the answer is final. So
-/// the pieces of content always add up to [`Answer::content`].
+/// With rules, retries, grounding or [`Think::WhenUnsure`], or without the mask, `Content` and `Logprob` are held back
+/// until the answer is final. So the pieces of content always add up to [`Answer::content`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -73,7 +73,8 @@ impl Stream {
     fn holds_back(&self) -> bool {
         let options = &self.request.options;
         let can_fail = options.format.is_some() || !options.tools.is_empty();
-        !options.rules.is_empty() || options.grounds() || !options.mask || (options.retries > 0 && can_fail)
+        let tries_again = options.retries > 0 || options.think == Think::WhenUnsure;
+        !options.rules.is_empty() || options.grounds() || !options.mask || (tries_again && can_fail)
     }
 
     /// Judges an attempt, and begins another or ends the stream.

@@ -12,6 +12,7 @@ mod retry;
 mod rule;
 mod type_schema;
 mod typed;
+mod unsure;
 mod verdict;
 
 pub use answer::Answer;

@@ -74,6 +74,8 @@ pub enum Action {
     Review,
     /// Nothing more was tried.
     Stop,
+    /// The model answered again, this time with thinking.
+    Think,
 }
 
 /// A check that was made on the final attempt.

@@ -1,12 +1,15 @@
 //! Decides whether a failed attempt is followed by another, and what that one is asked.
 //!
 //! A retry is the request's own conversation, the latest failed answer, and the reason. So it starts from the cached
-//! prompt, and does not grow with the attempts.
+//! prompt, and does not grow with the attempts. An attempt that only adds thinking is shown nothing of the one before.
 
+use super::unsure;
 use crate::engine::Loaded;
 use crate::prepare::Prepared;
 use crate::prompt::Input;
-use crate::{Action, Answer, Attempt, Error, Failure, Finish, Message, Options, Result, Role, Status, Timings, Usage};
+use crate::{
+    Action, Answer, Attempt, Error, Failure, Finish, Message, Options, Result, Role, Status, Think, Timings, Usage,
+};
 
 /// The attempts of one request that have been given up.
 #[derive(Default)]
@@ -16,6 +19,8 @@ pub struct Retries {
     attempts: Vec<Attempt>,
     usage: Usage,
     timings: Timings,
+    /// The answer that was given at once, before the model was made to think.
+    quick: Option<Answer>,
 }
 
 impl Retries {
@@ -27,6 +32,24 @@ impl Retries {
         input: &Input,
         options: &Options,
     ) -> Result<Option<(Prepared, Attempt)>> {
+        if options.think == Think::WhenUnsure
+            && self.quick.is_none()
+            && self.shown.is_empty()
+            && !options.leaves_no_thought()
+            && let Some(fault) = unsure::reason_to_think(answer, options)
+        {
+            self.quick = Some(answer.clone());
+            let prepared = match Prepared::new(model, input, &[], &self.next_options(options)) {
+                Err(Error::PromptTooLong { .. }) => {
+                    answer.warnings.push("the model did not think, as the context has no room for that".into());
+                    self.quick = None;
+                    return Ok(None);
+                }
+                prepared => prepared?,
+            };
+            self.give_up(answer, &fault);
+            return Ok(Some((prepared, fault)));
+        }
         let Some(fault) = answer.fault().filter(|_| self.shown.len() < options.retries).cloned() else {
             return Ok(None);
         };
@@ -42,39 +65,58 @@ impl Retries {
             Message::new(Role::User, correction(&fault, answer.finish)),
         ];
         let is_new = matches!(input, Input::Chat(_)) && !self.shown.contains(&shown);
-        let mut give_up = |why: &str| {
+        let mut stop = |why: &str| {
             answer.warnings.push(format!("no further attempt was made, as {why}"));
             Ok(None)
         };
         let sampling = answer.sampling;
         if !is_new && (sampling.candidates() == 1 || sampling.top_p == 0.0) {
-            return give_up("it would repeat an earlier one; raise the temperature for different answers");
+            return stop("it would repeat an earlier one; raise the temperature for different answers");
         }
         let seed = options.seed.map(|seed| seed.wrapping_add(self.shown.len() as u64 + 1));
-        let prepared = match Prepared::new(model, input, &shown, &Options { seed, ..options.clone() }) {
-            Err(Error::PromptTooLong { .. }) => return give_up("the context has no room for one"),
+        let prepared = match Prepared::new(model, input, &shown, &Options { seed, ..self.next_options(options) }) {
+            Err(Error::PromptTooLong { .. }) => return stop("the context has no room for one"),
             prepared => prepared?,
         };
 
         let retried = Attempt { action: Action::Retry, content: Some(answer.content.clone()), ..fault };
-        let faults = answer.attempts.as_deref().unwrap_or_default();
-        self.attempts.extend(faults[..faults.len() - 1].iter().chain([&retried]).cloned());
+        self.give_up(answer, &retried);
         self.shown.push(shown);
-        self.add_cost(answer);
         Ok(Some((prepared, retried)))
     }
 
     /// Adds the earlier attempts, and what they cost, to the final one.
     pub fn conclude(&mut self, answer: &mut Answer) {
-        if self.shown.is_empty() {
+        if self.attempts.is_empty() {
             return;
         }
         self.add_cost(answer);
-        (answer.usage, answer.timings) = (self.usage, self.timings);
-        answer.attempts.get_or_insert_default().splice(..0, self.attempts.drain(..));
-        if answer.status == Some(Status::Valid) {
-            answer.set_status(Status::RetriedValid);
+        let quick = self.quick.take().filter(|quick| quick.usable);
+        if let Some((mut quick, reason)) = quick.zip(unsure::reason_to_go_back(answer)) {
+            quick.warnings.push(format!("this doubtful answer was kept, as the one after thinking failed: {reason}"));
+            *answer = quick;
+        } else {
+            answer.attempts.get_or_insert_default().splice(..0, self.attempts.drain(..));
+            if answer.status == Some(Status::Valid) {
+                answer.set_status(Status::RetriedValid);
+            }
         }
+        (answer.usage, answer.timings) = (self.usage, self.timings);
+    }
+
+    /// Once the model has had to think, it does so in every further attempt.
+    fn next_options(&self, options: &Options) -> Options {
+        match self.quick {
+            Some(_) => Options { think: Think::On, confidence: options.wants_confidence(), ..options.clone() },
+            None => options.clone(),
+        }
+    }
+
+    /// Notes what was repaired in `answer`, the fault for which it is replaced, and its cost.
+    fn give_up(&mut self, answer: &Answer, fault: &Attempt) {
+        let repairs = answer.attempts.iter().flatten().filter(|attempt| attempt.action == Action::Repair);
+        self.attempts.extend(repairs.chain([fault]).cloned());
+        self.add_cost(answer);
     }
 
     fn add_cost(&mut self, Answer { usage, timings, .. }: &Answer) {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::answer::describe_loop;
-use super::{confidence, repair};
+use super::{confidence, repair, unsure};
 use crate::generate::Generated;
 use crate::ground::{self, Grounding, Missing};
 use crate::pointer::places;
@@ -104,11 +104,9 @@ impl Judge<'_> {
     /// Holds an answer that has passed all else, if one of its values is doubtful.
     fn check_confidence(&self, answer: &mut Answer) {
         let Some(threshold) = self.options.review_below.filter(|_| answer.usable) else { return };
-        let doubtful = answer.confidence.iter().flatten().filter(|(_, confidence)| **confidence < threshold);
-        let doubtful: Vec<String> = doubtful.map(|(pointer, _)| pointer.clone()).collect();
-        answer.note_check(CONFIDENCE_CHECK, doubtful.is_empty());
-        if !doubtful.is_empty() {
-            let reason = format!("the confidence is below {threshold} at {}", places(&doubtful));
+        let doubt = unsure::doubt(answer, threshold);
+        answer.note_check(CONFIDENCE_CHECK, doubt.is_none());
+        if let Some(reason) = doubt {
             answer.note_fault(Failure::Confidence, Action::Review, reason);
         }
     }

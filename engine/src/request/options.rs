@@ -23,6 +23,10 @@ pub enum Think {
     /// Never, even where the template opens a thought.
     #[serde(rename = "off")]
     Off,
+    /// Only in a second attempt, if the answer without thinking fails a check or has a value whose confidence is below
+    /// [`Options::think_below`]. It is an error for a model that cannot think.
+    #[serde(rename = "when-unsure")]
+    WhenUnsure,
 }
 
 /// What becomes of a constrained answer that reaches the token limit.
@@ -37,6 +41,8 @@ pub enum OnLimit {
     #[serde(rename = "close")]
     Close,
 }
+
+const THINK_BELOW: f32 = 0.5;
 
 const FORMAT: &str = "Format";
 const GROUNDING: &str = "Grounding";
@@ -97,7 +103,11 @@ options! {
         Offer::flag(GENERATION, "The system prompt").value("TEXT").no_server_field();
     /// Whether the model thinks.
     think(Think): Think = Think::Auto =>
-        Offer::flag(GENERATION, "Whether the model thinks first; auto follows its template").value("WHEN");
+        Offer::flag(GENERATION, "Whether the model thinks first; auto follows its template, and when-unsure answers at \
+            once and thinks only if that answer fails a check or is doubtful").value("WHEN");
+    /// With [`Think::WhenUnsure`], an answer is doubtful if the confidence of one of its fields is below this.
+    think_below(f32): f32 = THINK_BELOW =>
+        Offer::flag(GENERATION, "With --think when-unsure, think if a field's confidence is below P").value("P");
     /// The most tokens of thinking, after which the engine closes the thought.
     think_budget(usize): Option<usize> = None =>
         Offer::flag(GENERATION, "Close the thought after this many tokens").value("N");
@@ -192,6 +202,8 @@ impl Options {
             "a refusal can be allowed only within a format; give a schema or another constraint".to_owned()
         } else if let Some(threshold) = self.review_below.filter(|threshold| !(0.0..=1.0).contains(threshold)) {
             format!("the review threshold must be from 0 to 1, not {threshold}")
+        } else if !(0.0..=1.0).contains(&self.think_below) {
+            format!("the threshold for thinking must be from 0 to 1, not {}", self.think_below)
         } else if self.ground && self.format.as_ref().is_some_and(|it| !it.is_json() && it.choices().is_none()) {
             "only JSON can be grounded; give a schema, such as a string with this pattern".to_owned()
         } else if self.retries > MAX_RETRIES {
@@ -232,7 +244,15 @@ impl Options {
                 !free && !self.mask && (schema.is_none() || !self.schema_prompt),
                 "without the mask, only your prompt tells the model the format",
             ),
-            (self.think == Think::On && self.leaves_no_thought(), "the token limits leave no room to think"),
+            (self.must_think() && self.leaves_no_thought(), "the token limits leave no room to think"),
+            (
+                self.think == Think::WhenUnsure && unchecked && self.rules.is_empty(),
+                "without a format or a rule no answer is doubtful, so the model will not think",
+            ),
+            (
+                self.think != Think::WhenUnsure && self.think_below != THINK_BELOW,
+                "the threshold for thinking has no effect unless thinking is set to when-unsure",
+            ),
         ];
         warnings.extend(pitfalls.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.to_owned()));
         warnings
@@ -244,7 +264,12 @@ impl Options {
     }
 
     pub(crate) fn wants_confidence(&self) -> bool {
-        self.confidence || self.review_below.is_some()
+        self.confidence || self.review_below.is_some() || (self.think == Think::WhenUnsure && self.format.is_some())
+    }
+
+    /// Whether it takes a model that can think.
+    pub(crate) fn must_think(&self) -> bool {
+        matches!(self.think, Think::On | Think::WhenUnsure)
     }
 
     pub(crate) fn leaves_no_thought(&self) -> bool {

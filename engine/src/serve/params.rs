@@ -101,9 +101,13 @@ pub fn think(field: &BodyField) -> Result<Option<Think>> {
         Value::Bool(false) => Think::Off,
         level => match level.as_str().unwrap_or_default().to_ascii_lowercase().as_str() {
             "auto" => Think::Auto,
+            "when-unsure" | "when_unsure" => Think::WhenUnsure,
             "none" | "off" => Think::Off,
             "on" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" => Think::On,
-            _ => return Err(field.fault("it must be true, false, \"auto\", \"none\" or a level such as \"high\"")),
+            _ => {
+                return Err(field
+                    .fault("it must be true, false, \"auto\", \"when-unsure\", \"none\" or a level such as \"high\""));
+            }
         },
     }))
 }

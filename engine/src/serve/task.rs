@@ -53,7 +53,7 @@ impl Task {
         let caps = [options.context.or(stored.map(|tokens| tokens as usize)), server.context];
         options.context = Some(caps.into_iter().flatten().fold(engine.info().context, usize::min));
         options.think = think.unwrap_or(match server.defaults.options.think {
-            Think::On if !engine.info().can_think => Think::Auto,
+            Think::On | Think::WhenUnsure if !engine.info().can_think => Think::Auto,
             default => default,
         });
         let request = Request::new(engine.clone(), prompt).options(options);

@@ -13,6 +13,7 @@ mod resume;
 mod retries;
 mod score;
 mod typed;
+mod unsure;
 #[cfg(unix)]
 mod validate;
 

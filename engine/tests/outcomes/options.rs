@@ -17,6 +17,8 @@ fn every_flag_that_can_change_an_answer_is_stored_and_guards_the_journal() {
             Kind::Switch => "",
             Kind::Count => "=9",
             Kind::Number => "=0.7",
+            // This model cannot think.
+            Kind::Word(_) if option.flag_name() == "think" => "=OFF",
             Kind::Word(words) => &format!("={}", words[words.len() - 1].to_uppercase()),
             Kind::Text | Kind::Texts => "=a",
             Kind::Pairs => "=a=b",

@@ -10,9 +10,9 @@ use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 use crate::{interrupt, reply, terminal};
 
 const HELP: &str = "\
-/clear              forget the conversation
-/think auto|on|off  whether the model thinks first
-/bye                leave, as Ctrl-D does
+/clear       forget the conversation
+/think WHEN  whether the model thinks first: auto, on, off or when-unsure
+/bye         leave, as Ctrl-D does
 Ctrl-C stops an answer. End a line with \\ to go on with another.
 ";
 
@@ -41,6 +41,7 @@ pub fn run(engine: &Engine, mut options: Options) -> Result<ExitCode> {
             ["/think", "auto"] => options.think = Think::Auto,
             ["/think", "on"] => options.think = Think::On,
             ["/think", "off"] => options.think = Think::Off,
+            ["/think", "when-unsure"] => options.think = Think::WhenUnsure,
             ["/think", ..] => terminal::to_stderr(HELP),
             [word] if word.rfind('/') == Some(0) => terminal::to_stderr(HELP),
             _ => take_turn(engine, &options, &mut messages, text)?,

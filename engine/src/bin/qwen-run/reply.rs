@@ -29,6 +29,9 @@ pub fn stream(request: &Request) -> Result<Answer> {
                 out.write_all(shown.as_bytes())?;
                 out.flush()?;
             }
+            Event::Retry(attempt) if attempt.action == qwen_run::Action::Think => {
+                terminal::note(format_args!("thinking it over: {}", attempt.reason));
+            }
             Event::Retry(attempt) => terminal::note(format_args!("trying again: {}", attempt.reason)),
             Event::Done(answer) => {
                 if !answer.content.is_empty() && !answer.content.ends_with('\n') {

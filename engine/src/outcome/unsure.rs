@@ -1,0 +1,32 @@
+//! [`Think::WhenUnsure`](crate::Think::WhenUnsure): which quick answers are worth a thought.
+
+use crate::pointer::places;
+use crate::{Action, Answer, Attempt, Failure, Finish, Options};
+
+/// Why the model should answer again with thinking, if it should.
+pub fn reason_to_think(quick: &Answer, options: &Options) -> Option<Attempt> {
+    let (failure, reason) = match quick.fault() {
+        _ if quick.finish == Finish::Cancelled => return None,
+        // A refusal is an answer, and a rule that calls for a person would call for one again.
+        Some(Attempt { failure: Failure::Refusal, .. })
+        | Some(Attempt { failure: Failure::Rule, action: Action::Review, .. }) => return None,
+        Some(fault) => (fault.failure, fault.reason.clone()),
+        None => (Failure::Confidence, doubt(quick, options.think_below)?),
+    };
+    Some(Attempt { failure, action: Action::Think, reason, content: Some(quick.content.clone()) })
+}
+
+/// Names the values whose confidence is below `threshold`, if there are any.
+pub fn doubt(answer: &Answer, threshold: f32) -> Option<String> {
+    let doubtful = answer.confidence.iter().flatten().filter(|(_, confidence)| **confidence < threshold);
+    let doubtful: Vec<String> = doubtful.map(|(pointer, _)| pointer.clone()).collect();
+    (!doubtful.is_empty()).then(|| format!("the confidence is below {threshold} at {}", places(&doubtful)))
+}
+
+/// Why the answer after thinking is worse than a usable quick one, if it is. One that declines, finds that the source
+/// lacks a value, or is held for review has said something of its own, and stands.
+pub fn reason_to_go_back(considered: &Answer) -> Option<&str> {
+    let fault = considered.fault().filter(|_| considered.finish != Finish::Cancelled)?;
+    let stands = fault.action == Action::Review || matches!(fault.failure, Failure::Refusal | Failure::Source);
+    (!stands).then_some(&fault.reason)
+}
