@@ -47,6 +47,9 @@ pub struct Args {
     /// A llama-bench binary with its own arguments; may be repeated
     #[arg(long, value_name = "NAME=PROGRAM [ARGUMENTS]", default_value = "llama.cpp=llama-bench -fa 1")]
     pub llama_bench: Vec<String>,
+    /// llama.cpp's server with its own arguments, for the extraction suite
+    #[arg(long, value_name = "PROGRAM [ARGUMENTS]", default_value = "llama-server -fa on --spec-default")]
+    pub llama_server: String,
     /// Peers to leave out, by name
     #[arg(long, value_delimiter = ',')]
     skip: Vec<String>,

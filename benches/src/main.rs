@@ -3,6 +3,7 @@
 mod chart;
 mod compare;
 mod extraction;
+mod llama_server;
 mod masks;
 mod ollama;
 mod process;

@@ -2,6 +2,7 @@
 
 use std::fmt::{Result, Write};
 
+use crate::extraction::Named;
 use crate::results::{OURS, Results};
 use crate::stats::{median, spread};
 use crate::throughput::plan::Metric;
@@ -51,12 +52,12 @@ fn throughput(results: &Results, model: &String, out: &mut String) -> Result {
 fn extraction(results: &Results, out: &mut String) -> Result {
     writeln!(
         out,
-        "\n| Model | Mode | Engine | Parse | Valid | Exact | Exact fields | Runs agree | Seconds a call | \
-         Right answers a minute | Steps a token | Same without shortcuts |\n|---|---|---|{}",
-        "--:|".repeat(9)
+        "\n| Model | Mode | Thinking | Engine | Parse | Valid | Exact | Exact fields | Runs agree | Seconds a call | \
+         Right answers a minute | Bytes of thought | Steps a token | Same without shortcuts |\n|---|---|---|---|{}",
+        "--:|".repeat(10)
     )?;
     for score in &results.extraction {
-        let mode = score.mode.name() + if score.thinking { ", thinking" } else { "" };
+        let mode = format!("{} | {}", score.mode.name(), score.thinking.name());
         let of = |count: usize| format!("{count}/{}", score.cases);
         let cells = [
             of(score.parsed),
@@ -66,6 +67,7 @@ fn extraction(results: &Results, out: &mut String) -> Result {
             if score.seconds_a_call.len() > 1 { of(score.agreeing) } else { String::new() },
             figure(&score.seconds_a_call),
             if score.exact == 0 { "0".into() } else { figure(&score.right_a_minute()) },
+            score.thought_bytes.to_string(),
             score.steps_a_token.map(|steps| format!("{steps:.2}")).unwrap_or_default(),
             score.same_without_shortcuts.map(of).unwrap_or_default(),
         ];

@@ -1,6 +1,7 @@
-//! Extraction from sentences with known answers, beside Ollama: how right, and how fast.
+//! Extraction from sentences with known answers, beside its peers: how right, and how fast.
 
 mod cases;
+mod peers;
 
 use std::path::Path;
 use std::time::Instant;
@@ -9,12 +10,13 @@ use anyhow::Result;
 use clap::ValueEnum;
 use qwen_run::{Engine, Finish, Format, Request, Schema, Think};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::cases::COUNT as CASES;
 use self::cases::Case;
+use self::peers::Peer;
+use crate::compare::Args;
 use crate::results::{OURS, Results, model_name};
-use crate::{compare::Args, ollama::Ollama};
 
 const SYSTEM: &str = "You extract facts from text.";
 const INSTRUCTION: &str = "Answer with JSON that has the keys person (who paid or ordered, without an honorific), date \
@@ -36,14 +38,17 @@ pub enum Mode {
     SchemaBare,
     /// The same, with the schema shown to the model
     SchemaShown,
-    /// As `schema`, and held to the sentence too. Ollama cannot do that, and runs `schema` beside it
+    /// As `schema`, and held to the sentence too. The peers cannot do that, and run `schema` beside it
     Grounded,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Thinking {
     Off,
     On,
+    /// qwen-run alone
+    WhenUnsure,
 }
 
 /// How one engine did in one mode.
@@ -52,7 +57,7 @@ pub struct Score {
     pub model: String,
     pub engine: String,
     pub mode: Mode,
-    pub thinking: bool,
+    pub thinking: Thinking,
     pub cases: usize,
     /// Of the first run: the answers that parse, that satisfy the schema, and that are right in every field.
     pub parsed: usize,
@@ -63,6 +68,8 @@ pub struct Score {
     pub agreeing: usize,
     /// The mean of each run.
     pub seconds_a_call: Vec<f64>,
+    /// The mean of the first run. Engines round differently, so their thoughts part ways and differ in length.
+    pub thought_bytes: usize,
     /// qwen-run alone: forward passes after the prompt for each token, in the replies that were not cut.
     pub steps_a_token: Option<f64>,
     /// qwen-run alone: the cases whose answer is the same with the shortcuts off.
@@ -82,7 +89,7 @@ impl Score {
 #[derive(Clone, Copy)]
 struct Setting<'a> {
     mode: Mode,
-    thinking: bool,
+    thinking: Thinking,
     schema: &'a Schema,
 }
 
@@ -95,11 +102,16 @@ impl Setting<'_> {
             Mode::SchemaShown => format!("{SYSTEM}\n\n{}", self.schema.prompt()),
         };
         let request = engine.ask(&case.text).system(system).schema_prompt(false).temperature(0.0);
-        request.think(if self.thinking { Think::On } else { Think::Off }).max_tokens(self.max_tokens())
+        let think = match self.thinking {
+            Thinking::Off => Think::Off,
+            Thinking::On => Think::On,
+            Thinking::WhenUnsure => Think::WhenUnsure,
+        };
+        request.think(think).max_tokens(self.max_tokens())
     }
 
     fn max_tokens(&self) -> usize {
-        if self.thinking { THINKING_TOKENS } else { ANSWER_TOKENS }
+        if self.thinking == Thinking::Off { ANSWER_TOKENS } else { THINKING_TOKENS }
     }
 }
 
@@ -107,6 +119,7 @@ impl Setting<'_> {
 struct Run {
     answers: Vec<String>,
     seconds: f64,
+    thought_bytes: usize,
     steps_a_token: Option<f64>,
 }
 
@@ -114,30 +127,26 @@ pub fn run(args: &Args, model: &Path, results: &mut Results) -> Result<()> {
     let (cases, schema) = (&cases::all()[..args.cases], Schema::new(cases::schema())?);
     let builder = Engine::builder(model.to_string_lossy()).device(args.device.parse()?).threads(args.threads);
     let can_think = builder.load()?.info().can_think;
-    let ollama = (!args.skips("Ollama")).then(|| -> Result<_> {
-        let ollama = Ollama::open(args.ollama.as_deref(), args.threads)?;
-        ollama.import(model)?;
-        results.versions.insert("Ollama".into(), ollama.version.clone());
-        Ok(ollama)
-    });
-    let ollama = ollama.and_then(|opened| opened.map_err(|reason| results.note_absent("Ollama", model, &reason)).ok());
+    let peers = Peer::all(args, model, results);
 
-    let thinkings = args.thinking.iter().map(|&thinking| thinking == Thinking::On);
-    for thinking in thinkings.filter(|&thinking| can_think || !thinking) {
+    for &thinking in args.thinking.iter().filter(|&&thinking| can_think || thinking == Thinking::Off) {
         for &mode in &args.modes {
             let setting = Setting { mode, thinking, schema: &schema };
             let their_setting = Setting { mode: if mode == Mode::Grounded { Mode::Schema } else { mode }, ..setting };
-            let ollama = ollama.as_ref().filter(|_| mode != Mode::Grounded || !args.modes.contains(&Mode::Schema));
-            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            let is_repeat = mode == Mode::Grounded && args.modes.contains(&Mode::Schema);
+            let peers = if is_repeat || thinking == Thinking::WhenUnsure { &[] } else { &peers[..] };
+            let (mut ours, mut theirs) = (Vec::new(), Vec::from_iter(peers.iter().map(|_| Vec::new())));
             for number in 1..=args.runs {
-                eprintln!("{}, {}, thinking {thinking}, run {number}", model.display(), mode.name());
+                eprintln!("{}, {}, thinking {}, run {number}", model.display(), mode.name(), thinking.name());
                 // Each run has an engine of its own, so that it cannot draft from the answers of the run before.
                 let engine = builder.load()?;
                 ours.push(in_qwen_run(&engine, setting, cases, true)?);
                 let render = |case| Ok(setting.request(&engine, case).render()?.text);
                 let prompts = cases.iter().map(render).collect::<Result<Vec<_>>>()?;
                 drop(engine);
-                theirs.extend(ollama.map(|ollama| in_ollama(ollama, their_setting, &prompts)).transpose()?);
+                for ((_, peer), runs) in peers.iter().zip(&mut theirs) {
+                    runs.push(peer.run(model, args.threads, their_setting, &prompts)?);
+                }
             }
             let mut our_score = score(model, OURS, setting, cases, &ours);
             if !args.no_shortcut_check {
@@ -146,21 +155,26 @@ pub fn run(args: &Args, model: &Path, results: &mut Results) -> Result<()> {
                 our_score.same_without_shortcuts = Some(same);
             }
             results.extraction.push(our_score);
-            results.extraction.extend(ollama.map(|_| score(model, "Ollama", their_setting, cases, &theirs)));
+            for ((name, _), runs) in peers.iter().zip(&theirs) {
+                results.extraction.push(score(model, name, their_setting, cases, runs));
+            }
         }
     }
     Ok(())
 }
 
-impl Mode {
-    pub fn name(self) -> String {
+/// The name of a value on the command line.
+pub trait Named: ValueEnum {
+    fn name(&self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 }
 
+impl<T: ValueEnum> Named for T {}
+
 fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: bool) -> Result<Run> {
     let start = Instant::now();
-    let (mut answers, mut steps, mut tokens) = (Vec::new(), 0, 0);
+    let (mut answers, mut steps, mut tokens, mut thought_bytes) = (Vec::new(), 0, 0, 0);
     for case in cases {
         let request = setting.request(engine, case).shortcuts(shortcuts).ground(setting.mode == Mode::Grounded);
         let answer = match setting.mode {
@@ -174,43 +188,15 @@ fn in_qwen_run(engine: &Engine, setting: Setting, cases: &[Case], shortcuts: boo
             steps += answer.usage.steps;
             tokens += answer.usage.thinking_tokens + answer.usage.answer_tokens;
         }
+        thought_bytes += answer.thinking.len();
         answers.push(answer.content);
     }
     Ok(Run {
         answers,
         seconds: start.elapsed().as_secs_f64(),
+        thought_bytes,
         steps_a_token: (tokens > 0).then(|| steps as f64 / tokens as f64),
     })
-}
-
-/// Ollama gets the prompts as the model's own template renders them, so both engines read the same tokens.
-fn in_ollama(ollama: &Ollama, setting: Setting, prompts: &[String]) -> Result<Run> {
-    let options = |tokens: usize, stop: &[&str]| json!({ "temperature": 0, "repeat_penalty": 1, "num_predict": tokens, "num_ctx": 4096, "stop": stop });
-    let format = match setting.mode {
-        Mode::PromptOnly => Value::Null,
-        Mode::Json => "json".into(),
-        _ => cases::schema(),
-    };
-    let generate = |prompt: &str, format: &Value, options: Value| -> Result<String> {
-        let reply =
-            ollama.post("generate", json!({ "prompt": prompt, "raw": true, "format": format, "options": options }))?;
-        Ok(reply["response"].as_str().unwrap_or_default().to_owned())
-    };
-    let answer = |prompt: &String| {
-        if !setting.thinking {
-            return generate(prompt, &format, options(setting.max_tokens(), &[]));
-        }
-        // Ollama's chat route also takes two passes: the thought, and then the answer under its format.
-        let half = setting.max_tokens() / 2;
-        let prompt = if prompt.trim_end().ends_with("<think>") { prompt.clone() } else { format!("{prompt}<think>") };
-        let thought = generate(&prompt, &Value::Null, options(half, &["</think>"]))?;
-        generate(&format!("{prompt}{thought}</think>\n\n"), &format, options(half, &[]))
-    };
-    // Loading is not timed, for either engine.
-    ollama.post("generate", json!({ "options": options(1, &[]) }))?;
-    let start = Instant::now();
-    let answers = prompts.iter().map(answer).collect::<Result<_>>()?;
-    Ok(Run { answers, seconds: start.elapsed().as_secs_f64(), steps_a_token: None })
 }
 
 fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[Run]) -> Score {
@@ -233,6 +219,7 @@ fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[R
         exact_fields: values.iter().zip(cases).map(right_fields).sum(),
         agreeing: (0..cases.len()).filter(|&i| runs.iter().all(|run| run.answers[i] == runs[0].answers[i])).count(),
         seconds_a_call: runs.iter().map(|run| run.seconds / cases.len() as f64).collect(),
+        thought_bytes: runs[0].thought_bytes / cases.len(),
         steps_a_token: runs[0].steps_a_token,
         same_without_shortcuts: None,
         mistakes: wrong.map(|index| (cases[index].text.clone(), runs[0].answers[index].clone())).collect(),
@@ -249,10 +236,20 @@ mod tests {
         let mut wrong = cases[1].expected.clone();
         wrong["amount"] = 0.into();
         let answers = vec![cases[0].expected.to_string(), wrong.to_string(), "{}".into(), "```json".into()];
-        let other = Run { answers: [&answers[..3], &["{".into()]].concat(), seconds: 4.0, steps_a_token: None };
-        let runs = [Run { answers, seconds: 2.0, steps_a_token: None }, other];
-        let found =
-            score(Path::new("m"), "e", Setting { mode: Mode::Json, thinking: false, schema: &schema }, cases, &runs);
+        let other = Run {
+            answers: [&answers[..3], &["{".into()]].concat(),
+            seconds: 4.0,
+            thought_bytes: 0,
+            steps_a_token: None,
+        };
+        let runs = [Run { answers, seconds: 2.0, thought_bytes: 0, steps_a_token: None }, other];
+        let found = score(
+            Path::new("m"),
+            "e",
+            Setting { mode: Mode::Json, thinking: Thinking::Off, schema: &schema },
+            cases,
+            &runs,
+        );
         assert_eq!((found.parsed, found.valid, found.exact, found.exact_fields, found.agreeing), (3, 2, 1, 5, 3));
         assert_eq!(found.seconds_a_call, [0.5, 1.0]);
         assert_eq!((found.right_a_minute(), found.mistakes.len()), (vec![30.0, 15.0], 3));

@@ -1,0 +1,60 @@
+//! llama.cpp's server, started for one run on a free loopback port.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+/// How often, and how many times, it is asked whether the model has loaded.
+const POLL: Duration = Duration::from_millis(100);
+const POLLS: usize = 3000;
+
+pub struct LlamaServer {
+    agent: ureq::Agent,
+    url: String,
+    process: Child,
+}
+
+impl LlamaServer {
+    /// Starts `command`, a program and its own arguments, and waits until it has loaded `model`.
+    pub fn start(command: &str, model: &Path, threads: usize, context: usize) -> Result<Self> {
+        let mut words = command.split_whitespace();
+        let program = words.next().context("no program is named")?;
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let settings = format!("--host 127.0.0.1 --port {port} --parallel 1 --threads {threads} --ctx-size {context}");
+        let mut command = Command::new(program);
+        command.arg("-m").arg(model).args(settings.split(' ')).args(words).stdout(Stdio::null()).stderr(Stdio::null());
+        let process = command.spawn().with_context(|| format!("cannot start {program}"))?;
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let mut server = Self { agent, url: format!("http://127.0.0.1:{port}"), process };
+        for _ in 0..POLLS {
+            if server.agent.get(format!("{}/health", server.url)).call().is_ok_and(|it| it.status().is_success()) {
+                return Ok(server);
+            }
+            if let Some(status) = server.process.try_wait()? {
+                bail!("{program} ended with {status}; run it by hand to see why");
+            }
+            std::thread::sleep(POLL);
+        }
+        bail!("{program} did not load the model in time")
+    }
+
+    /// Calls `/completion`.
+    pub fn complete(&self, body: Value) -> Result<Value> {
+        let reply: Value =
+            self.agent.post(format!("{}/completion", self.url)).send_json(body)?.body_mut().read_json()?;
+        if let Some(error) = reply["error"]["message"].as_str() {
+            bail!("llama-server: {error}");
+        }
+        Ok(reply)
+    }
+}
+
+impl Drop for LlamaServer {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
