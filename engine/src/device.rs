@@ -160,6 +160,11 @@ fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu) -> Result<Placed> {
     Ok(Placed { runner, device, passed_over })
 }
 
+/// Loads `graph` on a device that has been chosen.
+pub(crate) fn load_on(graph: &Graph, device: &dyn kernels::Device, threads: Option<usize>) -> Result<Runner> {
+    check_and_load(graph, device, &Cpu::new(threads).map_err(Error::from_device)?)
+}
+
 fn check_and_load(graph: &Graph, device: &dyn kernels::Device, cpu: &Cpu) -> Result<Runner> {
     let DeviceInfo { id, kind, .. } = device.info();
     if kind != DeviceKind::Cpu {

@@ -9,7 +9,7 @@ use qwen_run_models::{Fetch, Located, Model};
 use crate::device::{self, Placed};
 use crate::embed::Embedder;
 use crate::engine::{Loaded, Worker};
-use crate::generate::{Scheduler, Vocabulary};
+use crate::generate::{DraftModel, Scheduler, Vocabulary};
 use crate::prompt::Prompter;
 use crate::{Device, Engine, Error, ModelInfo, Progress, Result};
 
@@ -25,6 +25,7 @@ type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 #[must_use = "nothing is loaded until `load` is called"]
 pub struct EngineBuilder {
     model: String,
+    draft: Option<String>,
     device: Device,
     threads: Option<usize>,
     pub(crate) context: Option<usize>,
@@ -38,6 +39,7 @@ impl EngineBuilder {
     pub(crate) fn new(model: String) -> Self {
         Self {
             model,
+            draft: None,
             device: Device::Auto,
             threads: None,
             context: None,
@@ -46,6 +48,12 @@ impl EngineBuilder {
             offline: false,
             progress: None,
         }
+    }
+
+    /// A smaller model with the same vocabulary, which guesses tokens for this one to check. It is named as the model
+    /// is, and runs on the same device. It changes how fast a reply comes, and never what it says.
+    pub fn draft(self, model: impl Into<String>) -> Self {
+        Self { draft: Some(model.into()), ..self }
     }
 
     /// Where the model runs. The default is [`Device::Auto`].
@@ -95,7 +103,14 @@ impl EngineBuilder {
         qwen_run_models::locate(model, &Fetch { offline: self.offline, progress }).map_err(Error::from_model)
     }
 
+    /// Finds the draft model, if there is one, downloading it if need be.
+    pub(crate) fn open_draft(&self) -> Result<Option<Model>> {
+        let open = |name| Model::open(&self.locate_model(name)?.path).map_err(Error::from_model);
+        self.draft.as_deref().map(open).transpose()
+    }
+
     pub(crate) fn load_located(&self, located: Located) -> Result<Engine> {
+        let draft = self.open_draft()?;
         let start = Instant::now();
         let model = Model::open(&located.path).map_err(Error::from_model)?;
         let limit = model.config().context;
@@ -106,6 +121,8 @@ impl EngineBuilder {
             )));
         }
         let graph = model.graph();
+        let draft = draft.filter(|_| !model.config().embeds);
+        draft.iter().try_for_each(|draft| check_draft(draft, &model, &located.name))?;
 
         // Building a tokenizer aborts the process if memory runs out.
         let text_bytes = model.config().dims.vocab as u64 * TEXT_BYTES_PER_TOKEN;
@@ -119,6 +136,12 @@ impl EngineBuilder {
             Ok::<_, Error>((text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed))
         })?;
         let ((vocabulary, prompter), Placed { runner, device, passed_over }) = (text?, placed?);
+        let load_draft = |draft: Model| {
+            let runner = device::load_on(&draft.graph(), &*device, self.threads)?;
+            let size = draft.graph().step_bytes() as f32 / graph.step_bytes() as f32;
+            Ok::<_, Error>(DraftModel::new(runner, draft.config().context, size))
+        };
+        let draft = draft.map(load_draft).transpose()?;
 
         let info = ModelInfo {
             name: located.name,
@@ -136,7 +159,7 @@ impl EngineBuilder {
         };
         let worker = match info.embedding_width {
             Some(_) => Worker::Embedding(Embedder::new(runner, self.max_cache_bytes).into()),
-            None => Worker::Generating(Scheduler::new(runner, self.parallel, self.max_cache_bytes).into()),
+            None => Worker::Generating(Scheduler::new(runner, draft, self.parallel, self.max_cache_bytes).into()),
         };
         Engine::start(Loaded { info, vocabulary, prompter, defaults: located.defaults }, worker)
     }
@@ -156,6 +179,20 @@ impl EngineBuilder {
         };
         Err(Error::Options(fault))
     }
+}
+
+fn check_draft(draft: &Model, model: &Model, name: &str) -> Result<()> {
+    let fault = if draft.config().embeds {
+        "it is an embedding model"
+    } else if !draft.has_tokens_of(model).map_err(Error::from_model)? {
+        "their vocabularies differ"
+    } else if draft.graph().step_bytes() >= model.graph().step_bytes() {
+        "it reads no fewer weights for a token"
+    } else {
+        return Ok(());
+    };
+    let draft = draft.path().display();
+    Err(Error::Options(format!("{draft} cannot draft for {name}, as {fault}; use a smaller model of the same line")))
 }
 
 fn read_text_parts(model: &Model) -> Result<(Arc<Vocabulary>, Prompter)> {

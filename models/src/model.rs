@@ -97,6 +97,13 @@ impl Model {
         Tokenizer::read(&self.header.metadata, self.config.dims.vocab)
     }
 
+    /// Whether each of its logits stands for the same token as in `other`.
+    pub fn has_tokens_of(&self, other: &Self) -> Result<bool> {
+        let (own, others) =
+            (Tokenizer::spellings(&self.header.metadata)?, Tokenizer::spellings(&other.header.metadata)?);
+        Ok(self.config.dims.vocab == other.config.dims.vocab && own.iter().eq(others.iter()))
+    }
+
     /// Compiles the chat template, if the file has one.
     pub fn template(&self) -> Result<Option<ChatTemplate>> {
         let Some(source) = self.header.metadata.text(template::KEY)? else { return Ok(None) };

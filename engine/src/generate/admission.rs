@@ -26,7 +26,7 @@ pub struct Jobs {
     waiting: VecDeque<Job>,
     /// Oldest first.
     pub running: Vec<Job>,
-    memory: CacheMemory,
+    pub memory: CacheMemory,
     /// The jobs that have started ahead of the one that has waited longest for memory.
     overtakers: usize,
     /// Whether the device has refused memory since a job last ended. What it says is free cannot be trusted then.
@@ -105,13 +105,18 @@ impl Jobs {
         start
     }
 
-    /// Makes room for the rows that the running jobs have planned. False if a job had to go for that.
+    /// Whether the rows that the running jobs have planned fit, once enough prefixes have gone.
+    pub fn has_room(&mut self, runner: &Runner) -> bool {
+        self.memory.make_room(|| planned_bytes(&self.running, runner), runner)
+    }
+
+    /// Makes room for those rows. False if a job had to go for that.
     pub fn make_room(&mut self, runner: &Runner) -> bool {
-        let needed = || self.running.iter().map(|job| runner.growth_bytes(job.sequence(), job.width().0)).sum();
-        if self.memory.make_room(needed, runner) {
+        if self.has_room(runner) {
             return true;
         }
-        let (needed, available) = (runner.bytes_in_use() + needed(), self.memory.capacity(runner));
+        let needed = runner.bytes_in_use() + planned_bytes(&self.running, runner);
+        let available = self.memory.capacity(runner);
         self.shed(Error::TooLarge { needed, available });
         false
     }
@@ -153,4 +158,8 @@ impl Jobs {
             self.memory.keep(job.retire(history), runner);
         }
     }
+}
+
+fn planned_bytes(jobs: &[Job], runner: &Runner) -> u64 {
+    jobs.iter().map(|job| runner.growth_bytes(job.sequence(), job.width().0)).sum()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use qwen_run_kernels::TokenId;
 
 use super::report::{Finish, Part};
-use super::vocabulary::{Vocabulary, set};
+use super::vocabulary::{Vocabulary, allows, set};
 use crate::constraint::{Constraint, OpenValue};
 use crate::{Format, Result};
 
@@ -220,10 +220,15 @@ impl Guide {
         Ok(())
     }
 
-    /// Whether a text token may come next, without the cost of a mask.
-    pub fn allows_text(&mut self, token: TokenId) -> bool {
-        matches!(self.at.phase, Phase::Thinking | Phase::Answer | Phase::Call)
-            && self.constraint().is_none_or(|constraint| constraint.allows(token))
+    /// Whether `token` is known to be allowed next, without the cost of a mask.
+    pub fn allows(&mut self, token: TokenId) -> bool {
+        match self.at.phase {
+            Phase::Thinking => allows(&self.vocabulary.anything, token),
+            Phase::Answer | Phase::Call if allows(&self.vocabulary.text, token) => {
+                self.constraint().is_none_or(|constraint| constraint.allows(token))
+            }
+            _ => false,
+        }
     }
 
     /// Takes an allowed token and says where it belongs. An end of turn belongs nowhere, and is never read.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use qwen_run_kernels::{Candidate, Feed, Pick, Sequence, TokenId};
 
-use super::draft::{DraftBudget, DraftHistory};
+use super::draft::{DraftBudget, DraftHistory, DraftSources, Subject};
 use super::guide::{Checkpoint, Next};
 use super::logprobs::Distribution;
 use super::reply::Reply;
@@ -35,6 +35,7 @@ struct Output {
     /// How many of the best allowed tokens it needs, if any.
     candidates: Option<usize>,
     needs_logits: bool,
+    is_free_text: bool,
 }
 
 pub struct Job {
@@ -167,7 +168,13 @@ impl Job {
     /// Gives up its cache. The reply stays, and is read again like a prompt.
     pub fn preempt(&mut self) {
         (self.sequence, self.is_decoding) = (Sequence::default(), false);
+        self.leave_draft_model();
         self.sit_out();
+    }
+
+    /// Gives up what the draft model has read for it, and does without that model from now on.
+    pub fn leave_draft_model(&mut self) {
+        self.reply.drafter.reading.close();
     }
 
     /// Goes back to before a step that has failed.
@@ -185,19 +192,16 @@ impl Job {
     }
 
     /// Chooses up to `rows` rows: the tokens not yet read and, if that is all of them, a draft.
-    pub fn plan(&mut self, rows: usize, budget: DraftBudget, history: &DraftHistory) -> Result<()> {
+    pub fn plan(&mut self, rows: usize, budget: DraftBudget, sources: &mut DraftSources) -> Result<()> {
         self.sequence.commit_ahead(self.reusable().len());
+        let settled = self.reply.settled();
         let Reply { tokens, drafter, guide, vocabulary, decoding, .. } = &mut self.reply;
         let unread = &tokens[self.sequence.len()..];
         self.rows.extend(unread.iter().take(rows));
         if let Some(spare) = rows.checked_sub(unread.len()) {
             if decoding.shortcuts {
-                drafter.draft(
-                    guide,
-                    &vocabulary.tokenizer,
-                    history,
-                    DraftBudget { tokens: budget.tokens.min(spare), ..budget },
-                )?;
+                let subject = Subject { tokens, settled, guide, vocabulary, sampling: decoding.sampling };
+                drafter.draft(subject, sources, DraftBudget { tokens: budget.tokens.min(spare), ..budget })?;
             }
             self.rows.extend(&drafter.tokens);
             self.wanted = 1 + drafter.tokens.len();
@@ -232,6 +236,7 @@ impl Job {
                 penalized: seen.iter().copied().collect(),
                 candidates: is_picked.then(|| reply.candidates(reply.guide.open_value())),
                 needs_logits: reply.guide.needs_logits(),
+                is_free_text: forced.is_none() && reply.guide.constraint().is_none(),
             });
             if let Some(&token) = reply.drafter.tokens.get(position) {
                 reply.guide.push(token)?;
@@ -251,7 +256,7 @@ impl Job {
 
     /// Samples at each output for as long as the draft agrees. `selected` answers its picks, and `logits` holds its
     /// outputs if it needs them.
-    pub fn accept(&mut self, selected: &[Vec<Candidate>], logits: &[f32], history: &mut DraftHistory) -> Result<()> {
+    pub fn accept(&mut self, selected: &[Vec<Candidate>], logits: &[f32], sources: &mut DraftSources) -> Result<()> {
         self.usage.steps += usize::from(self.is_decoding && !self.rows.is_empty());
         if self.wanted == 0 || self.error.is_some() {
             return Ok(());
@@ -259,23 +264,27 @@ impl Job {
         self.is_decoding = true;
         self.prefilled.get_or_insert_with(Instant::now);
         let (reply, outputs) = (&mut self.reply, std::mem::take(&mut self.outputs));
-        let (mut selected, vocab) = (selected.iter(), logits.len() / outputs.len());
         let (read, settled, first) = (self.sequence.tokens(), reply.settled(), reply.tokens.len());
+        let (mut selected, vocab) = (selected.iter(), logits.len() / outputs.len());
+        let mut next_pick = || selected.next().map_or(&[][..], Vec::as_slice);
+        let picked: Vec<_> = outputs.iter().map(|it| if it.candidates.is_some() { next_pick() } else { &[] }).collect();
+        for (position, _) in outputs.iter().enumerate().filter(|(_, output)| output.is_free_text) {
+            sources.observe(&read[..first + position], &reply.decoding.sampling, picked[position]);
+        }
         // The guide stands at the end of the draft, and must be walked from its start to sort each token.
         reply.guide.restore(outputs[0].before)?;
-        for (position, output) in outputs.iter().enumerate() {
+        for (position, (output, candidates)) in outputs.iter().zip(picked).enumerate() {
             let is_foreseen = reply.tokens[settled..] == read[settled..first + position]
                 && reply.finish.is_none()
                 && reply.guide.next() == output.forced.map_or(Next::Free, Next::Forced);
             if !is_foreseen {
                 break;
             }
-            let candidates = output.candidates.and_then(|_| selected.next()).map_or(&[][..], Vec::as_slice);
             let sampled = || reply.decoding.sampling.choose(candidates, output.before.tokens);
             let token = output.forced.or_else(sampled).ok_or_else(|| {
                 Error::Model("no allowed token has a finite logit; the model's weights may be damaged".into())
             })?;
-            reply.drafter.score(position, token, &reply.vocabulary.tokenizer, history);
+            reply.drafter.score(position, token, &reply.vocabulary.tokenizer, sources);
             let distribution = output.needs_logits.then(|| {
                 let logits = &logits[position * vocab..][..vocab];
                 Distribution::new(&reply.vocabulary, logits, &output.mask, self.options.top_logprobs)

@@ -67,7 +67,7 @@ impl LoopCheck {
     pub fn before(&mut self, token: TokenId, context: Context) {
         let Some(repetition) = self.repetition() else { return };
         let (expected, _) = self.tokens[self.tokens.len() - repetition.period];
-        if token != expected && !context.guide.allows_text(expected) {
+        if token != expected && !context.guide.allows(expected) {
             self.cut_short(context);
         }
     }

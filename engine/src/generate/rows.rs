@@ -6,11 +6,8 @@
 
 use qwen_run_kernels::{MAX_OUTPUTS, Widths};
 
-use super::draft::{DraftBudget, DraftHistory};
+use super::draft::{DraftBudget, DraftSources};
 use super::job::Job;
-
-/// What a drafted token costs beyond its row, in steps: mostly its mask.
-const DRAFT_OVERHEAD: f32 = 0.03;
 
 #[derive(Default)]
 pub struct RowPlanner {
@@ -20,7 +17,7 @@ pub struct RowPlanner {
 
 impl RowPlanner {
     /// `jobs` are oldest first.
-    pub fn plan(&mut self, jobs: &mut [Job], widths: Widths, history: &DraftHistory) {
+    pub fn plan(&mut self, jobs: &mut [Job], widths: Widths, sources: &mut DraftSources) {
         let cost = |rows: usize| 1.0 + widths.row_cost * rows as f32;
         // One that came first is only slowed by a long prompt, not stopped, so the prompt must be longer to count.
         let (longest, mut longest_ahead) = (jobs.iter().map(Job::unread).max().unwrap_or(0), 0);
@@ -34,16 +31,17 @@ impl RowPlanner {
 
         let count = jobs.len().max(1);
         // A row delays every job in the step, but saves steps for one.
-        let row_cost = widths.row_cost * count as f32 / cost(count - 1) + DRAFT_OVERHEAD;
+        let step_scale = count as f32 / cost(count - 1);
+        let row_cost = widths.row_cost * step_scale;
         let share = (widths.decode.min(MAX_OUTPUTS) / count).max(1);
         let mut rows = widths.prompt;
         jobs.iter_mut().for_each(Job::sit_out);
         for decoding in [true, false] {
             for (job, &is_short) in jobs.iter_mut().zip(&is_short) {
                 if job.is_decoding() == decoding && (decoding || is_short || !overtakes) {
-                    let budget =
-                        DraftBudget { tokens: share.saturating_sub(if decoding { job.unread() } else { 1 }), row_cost };
-                    job.attempt(|job| job.plan(rows, budget, history));
+                    let tokens = share.saturating_sub(if decoding { job.unread() } else { 1 });
+                    let budget = DraftBudget { tokens, row_cost, step_scale };
+                    job.attempt(|job| job.plan(rows, budget, sources));
                     rows -= job.width().0;
                 }
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use qwen_run_kernels::{self as kernels, HeadRows, Runner};
 
 use super::admission::Jobs;
-use super::draft::DraftHistory;
+use super::draft::{DraftModel, DraftSources};
 use super::job::Job;
 use super::memory::CacheMemory;
 use super::rows::RowPlanner;
@@ -19,14 +19,14 @@ pub struct Scheduler {
     runner: Runner,
     jobs: Jobs,
     rows: RowPlanner,
-    history: DraftHistory,
+    drafts: DraftSources,
 }
 
 impl Scheduler {
     /// Runs up to `parallel` jobs at once, whose KV cache may have up to `cache_limit` bytes.
-    pub fn new(runner: Runner, parallel: usize, cache_limit: Option<u64>) -> Self {
+    pub fn new(runner: Runner, draft_model: Option<DraftModel>, parallel: usize, cache_limit: Option<u64>) -> Self {
         let jobs = Jobs::new(parallel, CacheMemory::new(cache_limit));
-        Self { runner, jobs, rows: RowPlanner::default(), history: DraftHistory::default() }
+        Self { runner, jobs, rows: RowPlanner::default(), drafts: DraftSources::new(draft_model) }
     }
 
     /// Serves jobs until no more can come.
@@ -38,9 +38,12 @@ impl Scheduler {
             }
             inbox.try_iter().for_each(|job| self.jobs.add(job, &self.runner));
             self.retire();
-            self.jobs.admit(&self.runner, &self.history);
+            self.jobs.admit(&self.runner, &self.drafts.history);
             self.retire();
-            self.rows.plan(&mut self.jobs.running, self.runner.widths(), &self.history);
+            self.rows.plan(&mut self.jobs.running, self.runner.widths(), &mut self.drafts);
+            if self.drafts.model.is_some() && !self.jobs.has_room(&self.runner) {
+                self.release_draft_model();
+            }
             if self.jobs.make_room(&self.runner)
                 && let Err(error) = self.step()
             {
@@ -55,6 +58,7 @@ impl Scheduler {
             Err(RecvTimeoutError::Timeout) => {
                 // A device that is lost says so in the next step.
                 let _ = self.runner.shrink_cache();
+                self.drafts.model.iter_mut().for_each(DraftModel::shrink);
                 inbox.recv().ok()
             }
             received => received.ok(),
@@ -89,7 +93,7 @@ impl Scheduler {
         let logits = if running.iter().any(Job::needs_logits) { self.runner.logits()? } else { &[] };
         for (job, (picks, outputs)) in running.iter_mut().zip(ranges) {
             let logits = logits.get(outputs.start * vocab..outputs.end * vocab).unwrap_or_default();
-            job.attempt(|job| job.accept(&selected[picks], logits, &mut self.history));
+            job.attempt(|job| job.accept(&selected[picks], logits, &mut self.drafts));
         }
         Ok(())
     }
@@ -100,11 +104,21 @@ impl Scheduler {
             return self.jobs.fail_running(&Error::from_device(error));
         }
         self.jobs.running.iter_mut().for_each(|job| job.attempt(Job::undo_step));
+        self.release_draft_model();
         self.jobs.relieve(Error::OutOfMemory(error.to_string()), &self.runner);
         let _ = self.runner.shrink_cache();
     }
 
+    /// The draft model's cache is the first to go when memory is short.
+    fn release_draft_model(&mut self) {
+        if let Some(model) = &mut self.drafts.model {
+            self.jobs.running.iter_mut().for_each(Job::leave_draft_model);
+            model.release();
+            self.jobs.memory.measure(&self.runner);
+        }
+    }
+
     fn retire(&mut self) {
-        self.jobs.retire(&self.runner, &mut self.history);
+        self.jobs.retire(&self.runner, &mut self.drafts.history);
     }
 }

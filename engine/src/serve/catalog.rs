@@ -39,6 +39,7 @@ impl Listing {
 impl Catalog {
     /// Finds each of `models`, downloading it if need be, and checks that it can be run.
     pub fn new(models: &[String], loader: &EngineBuilder, log: &Log) -> crate::Result<Self> {
+        loader.open_draft()?;
         let mut given = Vec::<Located>::new();
         for model in models {
             let located = loader.locate_model(model)?;

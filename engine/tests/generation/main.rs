@@ -4,6 +4,7 @@
 mod common;
 
 mod command;
+mod drafts;
 mod embeddings;
 mod families;
 mod grounding;

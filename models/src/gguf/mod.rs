@@ -11,7 +11,7 @@ mod types;
 mod write;
 
 pub(crate) use file::OpenFile;
-pub(crate) use metadata::Metadata;
+pub(crate) use metadata::{Metadata, Strings};
 pub(crate) use read::{Header, Tensor};
 pub(crate) use split::read_parts;
 pub(crate) use types::{file_type_name, tensor_type_name};

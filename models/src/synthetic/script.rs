@@ -36,6 +36,7 @@ pub struct Script {
     extra: Vec<Piece>,
     template: TemplateKind,
     context: Option<usize>,
+    ballast: usize,
 }
 
 impl Script {
@@ -76,6 +77,11 @@ impl Script {
     /// Sets the context limit, which is otherwise Qwen3's.
     pub fn context(self, tokens: usize) -> Self {
         Self { context: Some(tokens), ..self }
+    }
+
+    /// Adds about so many megabytes of weights that change nothing, so that a step costs more.
+    pub fn ballast(self, megabytes: usize) -> Self {
+        Self { ballast: megabytes, ..self }
     }
 
     /// Thinks `Okay [ maybe𩸽?` (𩸽 is four tokens), then prefers a code fence (76%) to `{"` (23%), and closes
@@ -155,7 +161,8 @@ impl Script {
             next.iter().for_each(|(follower, probability)| set(follower, axis, CERTAIN + probability.ln()));
         }
 
-        let dims = Dims { layers: 1, hidden, ffn: 256, heads: 2, kv_heads: 1, vocab, ..Shape::TINY.dims };
+        let ffn = ((self.ballast << 20) / (3 * hidden * size_of::<f16>())).max(1).next_multiple_of(256);
+        let dims = Dims { layers: 1, hidden, ffn, heads: 2, kv_heads: 1, vocab, ..Shape::TINY.dims };
         let usual = Shape { dims, tied: false }.hyperparameters();
         let hyperparameters = Hyperparameters { context: self.context.unwrap_or(usual.context), ..usual };
         super::write(path, hyperparameters, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })

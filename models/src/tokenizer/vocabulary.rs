@@ -10,7 +10,7 @@ use super::{PreTokenizer, TokenKind, Tokenizer, alphabet, split::Splitter};
 use crate::{
     Result,
     error::quoted,
-    gguf::{Entries, Metadata},
+    gguf::{Entries, Metadata, Strings},
 };
 
 const MODEL: &str = "tokenizer.ggml.model";
@@ -76,7 +76,7 @@ impl Tokenizer {
         let scheme = Self::scheme(metadata)?;
         let damaged = |fault: String| metadata.fault(format!("{fault}; the file is damaged, so get it again"));
         let types = metadata.required(TYPES, Metadata::integers)?;
-        let tokens = metadata.required(TOKENS, Metadata::strings)?;
+        let tokens = Self::spellings(metadata)?;
         let count = tokens.iter().count();
         if count != types.len() || count > logits {
             return Err(damaged(format!("it has {count} tokens, {} token types and {logits} logits", types.len())));
@@ -154,9 +154,14 @@ impl Tokenizer {
         })
     }
 
+    /// The tokens as the file spells them, in the order of their ids.
+    pub(crate) fn spellings(metadata: &Metadata) -> Result<Strings> {
+        metadata.required(TOKENS, Metadata::strings)
+    }
+
     /// The texts that a chat template knows as `bos_token` and `eos_token`.
     pub(crate) fn bos_and_eos(metadata: &Metadata) -> Result<[Option<String>; 2]> {
-        let tokens = metadata.required(TOKENS, Metadata::strings)?;
+        let tokens = Self::spellings(metadata)?;
         let text = |id| tokens.iter().nth(id).map(|token| String::from_utf8_lossy(token).into_owned());
         Ok([metadata.index(BOS)?.and_then(text), metadata.index(EOS)?.and_then(text)])
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use qwen_run::{Finish, Options};
 
 use crate::exit::{self, BadInput};
-use crate::flags::{self, ModelFlags, ReplyFlags};
+use crate::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
 use crate::{chat, explain, input, interrupt, reply, terminal};
 
 #[derive(clap::Args)]
@@ -19,6 +19,8 @@ pub struct Args {
     report: bool,
     #[command(flatten)]
     model: ModelFlags,
+    #[command(flatten)]
+    draft: DraftFlag,
     #[command(flatten)]
     reply: ReplyFlags,
 }
@@ -33,7 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let chatting = args.prompt.is_none() && io::stdin().is_terminal() && !is_one_reply;
     let prompt = if chatting { None } else { Some(Prompt::read(args.prompt, args.reply.raw, &options)?) };
     interrupt::install()?;
-    let engine = args.model.builder().load()?;
+    let engine = args.draft.apply(args.model.builder()).load()?;
     flags::announce(&engine);
     let Some(prompt) = prompt else { return chat::run(&engine, options) };
 

@@ -63,6 +63,21 @@ impl ModelFlags {
     }
 }
 
+/// The model that drafts, for commands that generate.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct DraftFlag {
+    /// A smaller model with the same vocabulary, which guesses tokens to speed the reply without changing it
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<String>,
+}
+
+impl DraftFlag {
+    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
+        self.draft.iter().fold(builder, EngineBuilder::draft)
+    }
+}
+
 /// Says which file was loaded on which device, and why on no other.
 pub fn announce(engine: &Engine) {
     qwen_run::internals::card::placement(engine.info()).iter().for_each(terminal::note);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use qwen_run::serve::{KeepAlive, Level, Server, Shutdown};
 
 use crate::exit::BadInput;
-use crate::flags::MachineFlags;
+use crate::flags::{DraftFlag, MachineFlags};
 use crate::option_flags::OptionFlags;
 use crate::terminal;
 
@@ -36,6 +36,8 @@ pub struct Args {
     keep_alive: KeepAlive,
     #[command(flatten)]
     machine: MachineFlags,
+    #[command(flatten)]
+    draft: DraftFlag,
     #[command(flatten)]
     access: AccessFlags,
     #[command(flatten)]
@@ -70,11 +72,11 @@ struct DefaultFlags {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { host, models, parallel, max_queue, max_models, keep_alive, machine, access, defaults } = args;
+    let Args { host, models, parallel, max_queue, max_models, keep_alive, machine, draft, access, defaults } = args;
     let mut options = defaults.declared.options()?;
     options.schema_prompt = defaults.schema_prompt;
     let mut builder = Server::builder()
-        .engine(|engine| machine.apply(engine).parallel(parallel))
+        .engine(|engine| draft.apply(machine.apply(engine)).parallel(parallel))
         .max_queue(max_queue)
         .max_models(max_models)
         .keep_alive(keep_alive)

@@ -21,37 +21,37 @@ pub enum Origin {
     /// Two earlier answers that agree.
     TwoAnswers,
     OneAnswer,
-    /// The prompt or the reply, for a constrained answer, which mostly copies.
-    TextInAnswer,
-    /// The same for thinking and free text.
+    /// The prompt or the reply.
     Text,
+    /// The draft model.
+    Model,
 }
 
 /// The reason for a guess.
 #[derive(Clone, Copy, Debug)]
 pub struct Evidence {
     pub origin: Origin,
-    /// The bytes of the origin that have matched so far.
-    pub matched: usize,
+    /// The bytes of the origin that have matched so far, or the draft model's lead in quarters of a logit.
+    pub strength: usize,
 }
 
 impl Evidence {
-    /// Guesses share a record when their matches have the same number of binary digits.
+    /// Guesses share a record when their strengths have the same number of binary digits.
     fn class(self) -> (Origin, u32) {
-        (self.origin, (usize::BITS - self.matched.leading_zeros()).min(5))
+        (self.origin, (usize::BITS - self.strength.leading_zeros()).min(5))
     }
 
     /// What to expect before anything has been learned.
     fn prior(self) -> f32 {
         let (origin, digits) = self.class();
-        let by_length = match origin {
+        let by_strength = match origin {
             Origin::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
             Origin::TwoAnswers => [0.9; 6],
             Origin::OneAnswer => [0.6; 6],
-            Origin::TextInAnswer => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
-            Origin::Text => [0.0, 0.0, 0.03, 0.1, 0.3, 0.6],
+            Origin::Text => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
+            Origin::Model => [0.35, 0.45, 0.55, 0.7, 0.85, 0.97],
         };
-        by_length[digits as usize]
+        by_strength[digits as usize]
     }
 }
 

@@ -11,13 +11,13 @@ const MAX_MATCH: usize = 24;
 const MAX_ANSWER_MATCH: usize = 8;
 const MAX_CONTINUATION: usize = 48;
 
-/// The length of the longest earlier occurrence of the end of `text`, and what followed the latest such.
-pub fn continuation(text: &[u8]) -> Option<(usize, &[u8])> {
+/// The length of the longest occurrence in `text` of the end of `tail`, and what followed the latest such.
+pub fn continuation<'a>(text: &'a [u8], tail: &[u8]) -> Option<(usize, &'a [u8])> {
     let in_word = |text: &[u8]| text.last().is_some_and(u8::is_ascii_alphanumeric);
     let mut best = None;
-    for (end, matched) in occurrences(&text[..text.len().checked_sub(1)?], text, MAX_MATCH) {
+    for (end, matched) in occurrences(&text[..text.len().checked_sub(1)?], tail, MAX_MATCH) {
         // Of equal matches, one that begins a word in both places is the likelier source of a copy.
-        let score = (matched, !in_word(&text[..end - matched]) && !in_word(&text[..text.len() - matched]));
+        let score = (matched, !in_word(&text[..end - matched]) && !in_word(&tail[..tail.len() - matched]));
         if best.is_none_or(|(best, _)| score > best) {
             best = Some((score, end));
         }
@@ -61,6 +61,7 @@ mod tests {
 
     #[test]
     fn the_longest_match_wins_and_then_the_start_of_a_word() {
+        let continuation = |text| continuation(text, text);
         assert_eq!(continuation(b"Mori, Mary: Mo"), Some((2, &b"ri, Mary: Mo"[..])));
         assert_eq!(continuation(b"30 of 1300: \"3"), Some((1, &b"0 of 1300: \"3"[..])));
         assert_eq!(continuation(b"abc"), None);

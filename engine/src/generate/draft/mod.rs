@@ -1,19 +1,33 @@
 //! Speculative decoding: guesses the next tokens, so that one step can check several.
 //!
 //! A guess is only ever compared with what the sampler chose, so it decides how many steps an answer takes and never
-//! what it says.
+//! what it says. An answer with a format is guessed by [`copying`], and other text by a [`vote`] among [`precedents`].
+//! A draft [`model`] is asked where it is likely to do better.
 
+mod copying;
 mod history;
 mod lookup;
+mod model;
+mod precedents;
+mod vote;
 
-use qwen_run_kernels::TokenId;
+use qwen_run_kernels::{Candidate, TokenId};
 use qwen_run_models::Tokenizer;
 
+use self::copying::{Copied, Following};
 pub use self::history::DraftHistory;
-use self::history::{Evidence, Origin};
+use self::history::Evidence;
+pub use self::model::DraftModel;
+use self::model::{Question, Reading};
+use self::precedents::Precedents;
+use self::vote::{Ballot, Weights};
 use super::guide::{Guide, Next};
 use super::report::Part;
-use crate::Result;
+use super::vocabulary::Vocabulary;
+use crate::{Result, Sampling};
+
+/// What a drafted token costs beyond its row if it needs a mask from a grammar, in steps.
+const MASK_COST: f32 = 0.03;
 
 /// How much a job may draft in a step.
 #[derive(Clone, Copy, Debug)]
@@ -21,15 +35,51 @@ pub struct DraftBudget {
     pub tokens: usize,
     /// What one more row costs, in the job's steps.
     pub row_cost: f32,
+    /// What it costs to make every job wait for as long as a step with one row takes, in the job's steps.
+    pub step_scale: f32,
 }
 
-/// Bytes that may come next, and the reason to think so.
-struct Guess {
-    evidence: Evidence,
-    bytes: Vec<u8>,
+/// What the jobs of an engine draft from together. Its size is bounded.
+#[derive(Default)]
+pub struct DraftSources {
+    pub history: DraftHistory,
+    pub model: Option<DraftModel>,
+    precedents: Precedents,
+    weights: Weights,
+}
+
+impl DraftSources {
+    pub fn new(model: Option<DraftModel>) -> Self {
+        Self { model, ..Self::default() }
+    }
+
+    /// Notes what the model thought of the token after `tokens`, whether or not those are kept.
+    pub fn observe(&mut self, tokens: &[TokenId], sampling: &Sampling, candidates: &[Candidate]) {
+        self.precedents.add(tokens, sampling.nucleus(candidates));
+    }
+}
+
+/// The reply that a draft continues.
+pub struct Subject<'a> {
+    /// The prompt and the reply, of which the first `settled` are final. Drafting leaves them as they were.
+    pub tokens: &'a mut Vec<TokenId>,
+    pub settled: usize,
+    pub guide: &'a mut Guide,
+    pub vocabulary: &'a Vocabulary,
+    pub sampling: Sampling,
+}
+
+/// All that was guessed at one position. Each is scored whether or not it was used, so that an origin that has fallen
+/// out of use can come back.
+#[derive(Default)]
+struct Guesses {
+    copied: Option<Copied>,
+    ballot: Option<Ballot>,
+    proposed: Option<(TokenId, Evidence)>,
 }
 
 /// One job's material for guessing, and its latest draft.
+#[derive(Default)]
 pub struct Drafter {
     /// The prompt and the reply so far.
     text: Vec<u8>,
@@ -38,16 +88,15 @@ pub struct Drafter {
     answer_start: usize,
     /// Earlier answers in the same format.
     earlier: Vec<u8>,
+    pub reading: Reading,
     pub tokens: Vec<TokenId>,
-    /// The guess at each position of the draft and at the one after it; none where the token is forced. The last is
-    /// scored although it was not worth a row, so that an origin that has fallen out of use can come back.
-    guesses: Vec<Option<Guess>>,
+    /// For each position of the draft, and for the one after it.
+    guesses: Vec<Guesses>,
 }
 
 impl Drafter {
     pub fn new(prompt: Vec<u8>) -> Self {
-        let (prompt_len, (earlier, tokens, guesses)) = (prompt.len(), Default::default());
-        Self { text: prompt, prompt_len, answer_start: prompt_len, earlier, tokens, guesses }
+        Self { prompt_len: prompt.len(), answer_start: prompt.len(), text: prompt, ..Self::default() }
     }
 
     pub fn prompt(&self) -> &[u8] {
@@ -86,138 +135,97 @@ impl Drafter {
         self.guesses.clear();
     }
 
-    /// Drafts as many tokens as are expected to save time, leaving `guide` as it was.
-    pub fn draft(
-        &mut self,
-        guide: &mut Guide,
-        tokenizer: &Tokenizer,
-        history: &DraftHistory,
-        budget: DraftBudget,
-    ) -> Result<()> {
-        let (checkpoint, mark) = (guide.checkpoint(), self.mark());
+    /// Drafts as many tokens as are expected to save time, leaving `subject` as it was.
+    pub fn draft(&mut self, mut subject: Subject, sources: &mut DraftSources, budget: DraftBudget) -> Result<()> {
+        let (checkpoint, mark, len) = (subject.guide.checkpoint(), self.mark(), subject.tokens.len());
+        let row_cost = budget.row_cost + if subject.guide.constraint().is_some() { MASK_COST } else { 0.0 };
+        let worthwhile = self.extend(&mut subject, sources, DraftBudget { row_cost, ..budget });
+        self.tokens.extend(subject.tokens.drain(len..).take(*worthwhile.as_ref().unwrap_or(&0)));
+        self.rewind(mark);
+        worthwhile.and_then(|_| subject.guide.restore(checkpoint))
+    }
+
+    /// Adds guesses to `subject`, and returns how many of them are worth their rows.
+    fn extend(&mut self, subject: &mut Subject, sources: &mut DraftSources, budget: DraftBudget) -> Result<usize> {
+        let tokenizer = &subject.vocabulary.tokenizer;
         // The chance that the whole draft is accepted, and the steps that it is expected to save.
         let (mut chance, mut saving) = (1.0, 0.0);
         let mut best = (0, 0.0);
         let mut following = Following::default();
-        let mut next = guide.next();
-        while self.tokens.len() < budget.tokens {
-            let token = match next {
-                Next::Done(_) => break,
-                Next::Forced(token) => {
-                    self.guesses.push(None);
-                    token
-                }
-                Next::Free => {
-                    let least = budget.row_cost / chance;
-                    let Some((token, likelihood)) = self.guess(&mut following, guide, tokenizer, history, least) else {
-                        break;
-                    };
-                    chance *= likelihood;
-                    token
-                }
+        let mut next = subject.guide.next();
+        for len in 1..=budget.tokens {
+            let mut guesses = Guesses::default();
+            let guess = match next {
+                Next::Done(_) => None,
+                Next::Forced(token) => Some((token, 1.0)),
+                Next::Free => self.guess(&mut guesses, &mut following, subject, sources, chance, budget)?,
             };
-            let Some(part) = guide.push(token)? else { break };
+            self.guesses.push(guesses);
+            let Some((token, likelihood)) = guess else { break };
+            let Some(part) = subject.guide.push(token)? else { break };
             following.advance(token, tokenizer);
             self.push(part, tokenizer.bytes(token));
-            self.tokens.push(token);
-            next = guide.next();
-            let saves_a_step = next == Next::Free || (next.forced().is_some() && guide.needs_logits());
+            subject.tokens.push(token);
+            next = subject.guide.next();
+            chance *= likelihood;
+            let saves_a_step = next == Next::Free || (next.forced().is_some() && subject.guide.needs_logits());
             saving += if saves_a_step { chance } else { 0.0 } - budget.row_cost;
             if saving > best.1 {
-                best = (self.tokens.len(), saving);
+                best = (len, saving);
             }
         }
-        self.tokens.truncate(best.0);
-        self.rewind(mark);
-        guide.restore(checkpoint)
+        Ok(best.0)
     }
 
-    /// Scores the guess at a position of the draft against the token that was sampled there.
-    pub fn score(&self, position: usize, sampled: TokenId, tokenizer: &Tokenizer, history: &mut DraftHistory) {
-        if let Some(Some(guess)) = self.guesses.get(position) {
-            let right = match self.tokens.get(position) {
-                Some(&drafted) => drafted == sampled,
-                None => guess.bytes.starts_with(tokenizer.bytes(sampled)),
-            };
-            history.learn(guess.evidence, right);
-        }
-    }
-
-    /// The likeliest allowed token and its likelihood, if that is at least `least`.
+    /// The likeliest allowed token and its likelihood, if it is worth a row after a draft that is right with `chance`.
     fn guess(
         &mut self,
+        guesses: &mut Guesses,
         following: &mut Following,
-        guide: &mut Guide,
-        tokenizer: &Tokenizer,
-        history: &DraftHistory,
-        least: f32,
-    ) -> Option<(TokenId, f32)> {
-        if let (Some(evidence), Some(&token)) = (following.evidence, following.tokens.first())
-            && history.likelihood(evidence) >= least
-            && guide.allows_text(token)
-        {
-            self.guesses.push(Some(Guess { evidence, bytes: tokenizer.bytes(token).to_vec() }));
-            return Some((token, history.likelihood(evidence)));
-        }
-        let mut guesses = self.continuations(guide, tokenizer);
-        guesses.sort_by(|a, b| history.likelihood(b.evidence).total_cmp(&history.likelihood(a.evidence)));
-        for guess in guesses {
-            let (evidence, likelihood) = (guess.evidence, history.likelihood(guess.evidence));
-            if likelihood < least {
-                self.guesses.push(Some(guess));
-                break;
-            }
-            let tokens = tokenizer.encode_bytes(&guess.bytes);
-            if let Some(&token) = tokens.first().filter(|&&token| guide.allows_text(token)) {
-                self.guesses.push(Some(guess));
-                *following = Following { evidence: Some(evidence), tokens };
-                return Some((token, likelihood));
-            }
-        }
-        None
-    }
-
-    /// What each origin expects next.
-    fn continuations(&self, guide: &mut Guide, tokenizer: &Tokenizer) -> Vec<Guess> {
-        let mut guesses = Vec::new();
-        let mut offer = |origin, matched, bytes: &[u8]| {
-            guesses.extend(
-                (!bytes.is_empty()).then(|| Guess { evidence: Evidence { origin, matched }, bytes: bytes.to_vec() }),
-            );
+        subject: &mut Subject,
+        sources: &mut DraftSources,
+        chance: f32,
+        budget: DraftBudget,
+    ) -> Result<Option<(TokenId, f32)>> {
+        let Subject { tokens, settled, guide, vocabulary, sampling } = subject;
+        let (least, position) = (budget.row_cost / chance, guide.checkpoint().tokens);
+        let mut best = if guide.constraint().is_some() {
+            let texts = copying::Texts { all: &self.text, answer: self.answer(), earlier: &self.earlier };
+            guesses.copied = following.guess(texts, guide, &vocabulary.tokenizer, &sources.history, least);
+            guesses.copied.as_ref().and_then(|it| Some((it.token?, sources.history.likelihood(it.evidence))))
+        } else {
+            let noise = (sampling.candidates() > 1).then(|| sampling.noise(position));
+            let mut ballot = sources.precedents.vote(tokens, noise);
+            ballot.add_copies(&self.text, self.prompt_len, &vocabulary.tokenizer);
+            guesses.ballot.insert(ballot).winner(&sources.weights).filter(|&(token, _)| guide.allows(token))
         };
-        let constraint = guide.constraint();
-        if let Some((matched, bytes)) = lookup::continuation(&self.text) {
-            offer(if constraint.is_some() { Origin::TextInAnswer } else { Origin::Text }, matched, bytes);
+
+        let rival = best.map_or(0.0, |(_, likelihood)| likelihood);
+        if let Some(model) = &mut sources.model
+            && model.pays(&mut self.reading, (tokens, *settled), (chance, rival), budget)
+        {
+            let mut mask = vec![0; vocabulary.text.len()];
+            guide.mask(&mut mask)?;
+            let question = Question { tokens, settled: *settled, mask: &mask, sampling: *sampling, position };
+            guesses.proposed = model.ask(&mut self.reading, &question);
+            let proposed = guesses.proposed.map(|(token, evidence)| (token, sources.history.likelihood(evidence)));
+            best = proposed.filter(|&(_, likelihood)| likelihood > rival).or(best);
         }
-        if let Some(constraint) = constraint {
-            let likely = constraint.likely(self.answer());
-            offer(
-                Origin::Grammar,
-                0,
-                &likely.iter().flat_map(|&token| tokenizer.bytes(token)).copied().collect::<Vec<_>>(),
-            );
-            if let Some((agreed, bytes)) = lookup::in_answers(&self.earlier, self.answer()) {
-                offer(if agreed { Origin::TwoAnswers } else { Origin::OneAnswer }, 0, bytes);
-            }
-        }
-        guesses
+        Ok(best.filter(|&(_, likelihood)| likelihood >= least))
     }
-}
 
-/// The rest of the continuation that the draft is following.
-#[derive(Default)]
-struct Following {
-    evidence: Option<Evidence>,
-    tokens: Vec<TokenId>,
-}
-
-impl Following {
-    fn advance(&mut self, token: TokenId, tokenizer: &Tokenizer) {
-        match &mut self.evidence {
-            Some(evidence) if self.tokens.first() == Some(&token) => {
-                evidence.matched += tokenizer.bytes(self.tokens.remove(0)).len();
-            }
-            _ => *self = Self::default(),
+    /// Scores the guesses at a position of the draft against the token that was sampled there.
+    pub fn score(&self, position: usize, sampled: TokenId, tokenizer: &Tokenizer, sources: &mut DraftSources) {
+        let Some(Guesses { copied, ballot, proposed }) = self.guesses.get(position) else { return };
+        if let Some(copied) = copied {
+            sources.history.learn(copied.evidence, copied.foresaw(sampled, tokenizer));
+        }
+        if let Some(ballot) = ballot {
+            sources.weights.learn(ballot, sampled);
+        }
+        if let (Some((token, evidence)), Some(model)) = (*proposed, &mut sources.model) {
+            sources.history.learn(evidence, token == sampled);
+            model.learn(token == sampled);
         }
     }
 }

@@ -13,7 +13,7 @@ use qwen_run::Cancel;
 use qwen_run::batch::{Batch, InputFormat, Shard, Template};
 
 use self::progress::ProgressDisplay;
-use crate::flags::{self, ModelFlags, ReplyFlags};
+use crate::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
 use crate::{exit, interrupt, terminal};
 
 #[derive(clap::Args)]
@@ -41,6 +41,8 @@ pub struct Args {
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
+    draft: DraftFlag,
+    #[command(flatten)]
     reply: ReplyFlags,
 }
 
@@ -62,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     batch.warnings().iter().for_each(terminal::warning);
     interrupt::install()?;
-    let engine = args.model.builder().parallel(args.parallel).load()?;
+    let engine = args.draft.apply(args.model.builder()).parallel(args.parallel).load()?;
     flags::announce(&engine);
 
     let mut display = None;

@@ -30,6 +30,7 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
 
     const TILES: usize = 1;
     const ROWS: usize = if VNNI { 6 } else { 4 };
+    const ROW_COST: f32 = if VNNI { 0.2 } else { 0.3 };
     const NARROW_DOT: bool = !VNNI;
     const SIGNED_BIAS: i32 = if VNNI { 128 } else { 0 };
 

@@ -26,7 +26,7 @@ impl Simd for Avx512 {
     const TILES: usize = 2;
     const ROWS: usize = 6;
     const STREAM_ROWS: usize = 8;
-    const ROW_COST: f32 = 0.1;
+    const ROW_COST: f32 = 0.07;
     const SIGNED_BIAS: i32 = 128;
 
     fn detect() -> Option<Self> {
