@@ -167,6 +167,9 @@ pub(crate) fn load_on(graph: &Graph, device: &dyn kernels::Device, threads: Opti
 
 fn check_and_load(graph: &Graph, device: &dyn kernels::Device, cpu: &Cpu) -> Result<Runner> {
     let DeviceInfo { id, kind, .. } = device.info();
+    if !device.has_kv(graph.kv) {
+        return Err(Error::Options(format!("{id} has only the f16 KV cache; use --kv f16, or --device cpu")));
+    }
     if kind != DeviceKind::Cpu {
         let findings = Comparison { device, oracle: cpu }.quick(graph).map_err(Error::from_device)?;
         if let Some(finding) = findings.iter().find(|finding| !finding.passed()) {

@@ -10,7 +10,7 @@ use qwen_run_models::Defaults;
 use crate::embed::{EmbedJob, Embedder};
 use crate::generate::{Job, Scheduler, Vocabulary};
 use crate::prompt::{Input, Prompter};
-use crate::{EngineBuilder, Error, Message, Request, Result, Role};
+use crate::{EngineBuilder, Error, KvType, Message, Request, Result, Role};
 
 /// A loaded model. Clones are cheap and share it; requests from any of them, on any thread, share its steps.
 ///
@@ -32,6 +32,8 @@ pub struct ModelInfo {
     pub context: usize,
     /// The most requests that share a step.
     pub parallel: usize,
+    /// How its KV cache stores keys and values.
+    pub kv: KvType,
     /// Whether it can think.
     pub can_think: bool,
     /// Whether it can call tools.

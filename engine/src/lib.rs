@@ -59,6 +59,7 @@ pub use ground::Span;
 pub use load::EngineBuilder;
 pub use order::{DateOrder, KeyOrder};
 pub use outcome::{Action, Answer, Attempt, Check, Decision, Failure, Field, FormatId, Outcome, Rule, Ruling, Status};
+pub use qwen_run_kernels::KvType;
 pub use qwen_run_models::{Message, Progress, Role, ToolCall};
 pub use request::{OnLimit, Options, Rendered, Request, Think, Tool, ToolChoice};
 pub use sampling::Sampling;

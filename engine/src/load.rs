@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use qwen_run_kernels::{MAX_OUTPUTS, memory, threads};
+use qwen_run_kernels::{Graph, KvType, MAX_OUTPUTS, memory, threads};
 use qwen_run_models::{Fetch, Located, Model};
 
 use crate::device::{self, Placed};
@@ -30,6 +30,7 @@ pub struct EngineBuilder {
     threads: Option<usize>,
     pub(crate) context: Option<usize>,
     parallel: usize,
+    kv: KvType,
     max_cache_bytes: Option<u64>,
     pub(crate) offline: bool,
     progress: Option<OnProgress>,
@@ -44,6 +45,7 @@ impl EngineBuilder {
             threads: None,
             context: None,
             parallel: DEFAULT_PARALLEL,
+            kv: KvType::F16,
             max_cache_bytes: None,
             offline: false,
             progress: None,
@@ -80,6 +82,12 @@ impl EngineBuilder {
     /// the device has free. Requests wait for their share, and one that cannot fit alone is [`Error::TooLarge`].
     pub fn max_cache_bytes(self, bytes: u64) -> Self {
         Self { max_cache_bytes: Some(bytes), ..self }
+    }
+
+    /// How the KV cache stores keys and values. [`KvType::Q8`] saves memory and decodes faster deep in a context, but
+    /// rounds more, so it can change an answer.
+    pub fn kv(self, kv: KvType) -> Self {
+        Self { kv, ..self }
     }
 
     /// Forbids the network, as `HF_HUB_OFFLINE=1` does.
@@ -120,7 +128,7 @@ impl EngineBuilder {
                 "a context of {context} tokens is beyond the model's {limit}; lower it"
             )));
         }
-        let graph = model.graph();
+        let graph = Graph { kv: self.kv, ..model.graph() };
         let draft = draft.filter(|_| !model.config().embeds);
         draft.iter().try_for_each(|draft| check_draft(draft, &model, &located.name))?;
 
@@ -149,6 +157,7 @@ impl EngineBuilder {
             digest: model.digest().map_err(Error::from_model)?,
             context,
             parallel: self.parallel,
+            kv: self.kv,
             can_think: prompter.can_think && !model.config().embeds,
             can_call_tools: prompter.can_call_tools() && !model.config().embeds,
             embedding_width: model.config().embeds.then_some(graph.hidden),

@@ -36,6 +36,11 @@ pub trait Device: Send + Sync {
     /// Validates the graph and loads its weights. Weights that cannot fit are refused before any is read.
     fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>>;
 
+    /// Whether it can load a graph with this type of KV cache.
+    fn has_kv(&self, kv: crate::KvType) -> bool {
+        kv == crate::KvType::F16
+    }
+
     /// Measures how many bytes a second it reads from a buffer much larger than its caches.
     fn bandwidth(&self) -> Result<f64>;
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Index;
 
-use crate::{DeltaHeads, Error, Experts, Heads, Layer, Matrix, Result, Rope};
+use crate::{DeltaHeads, Error, Experts, Heads, KvType, Layer, Matrix, Result, Rope};
 
 /// An index into [`Graph::matrices`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,8 @@ pub struct Graph {
     pub layers: Vec<Layer>,
     /// The output head.
     pub head: OutputHead,
+    /// How attention layers store keys and values.
+    pub kv: KvType,
 }
 
 impl Graph {

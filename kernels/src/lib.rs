@@ -42,6 +42,6 @@ pub use matrix::{Matrix, ReadAt};
 pub use rope::{Rope, RopePairs};
 pub use runner::{Feed, Runner};
 pub use select::{Candidate, MAX_TOP_K, Penalties, Pick};
-pub use state::{BLOCK_POSITIONS, BlockId, BlockKind, Sequence, StateLayout};
+pub use state::{BLOCK_POSITIONS, BlockId, BlockKind, KvType, Sequence, StateLayout};
 pub use step::{MAX_OUTPUTS, MAX_ROWS, Recurrence, Run, Step, TokenId};
 pub use tensor_type::TensorType;

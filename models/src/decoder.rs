@@ -59,7 +59,18 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
     };
     let vocab = builder.matrices[head.matrix.0].rows;
     let (LayerBuilder { matrices, vectors, .. }, rope) = (builder, config.rope.clone());
-    Ok(Graph { hidden, vocab, norm_eps: config.norm_eps, rope, matrices, vectors, embedding, layers, head })
+    Ok(Graph {
+        hidden,
+        vocab,
+        norm_eps: config.norm_eps,
+        rope,
+        matrices,
+        vectors,
+        embedding,
+        layers,
+        head,
+        kv: Default::default(),
+    })
 }
 
 /// What a [`Family`](crate::Family) builds a layer with. A converted file has its tensors in the order of these calls.

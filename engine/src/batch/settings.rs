@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::BatchBuilder;
 use crate::request::{DECLARATIONS, Declaration, Kind};
-use crate::{Engine, Options, Tool, ToolChoice};
+use crate::{Engine, KvType, Options, Tool, ToolChoice};
 
 /// The hexadecimal digits that are kept of a digest.
 const DIGITS: usize = 16;
@@ -26,6 +26,7 @@ impl Settings {
         let of_batch = [
             ("model", json!(engine.info().digest[..DIGITS])),
             ("modelfile", json!(modelfile.map(|defaults| digest(&(&defaults.system, &defaults.options))))),
+            ("kv", json!((engine.info().kv == KvType::Q8).then_some("q8"))),
             ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
             ("tools", json!(tools(options))),
             ("raw", json!(raw.then_some(true))),

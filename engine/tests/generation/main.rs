@@ -9,6 +9,7 @@ mod embeddings;
 mod families;
 mod grounding;
 mod key_order;
+mod kv;
 mod labels;
 mod loops;
 mod memory;

@@ -25,6 +25,7 @@ impl Sample {
         let [queries, kv, width] = heads;
         let mut rng = fastrand::Rng::with_seed(7);
         let graph = Graph {
+            kv: crate::KvType::F16,
             hidden,
             vocab: VOCAB,
             norm_eps: 1e-6,

@@ -7,11 +7,12 @@ use bytemuck::cast_slice_mut;
 use super::buffer::{MappedBuffer, SharedSlice, piece};
 use super::encoded::Norm;
 use super::kv::{HeadLayout, KvCache, LayerLayout};
-use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT, store_key, store_value};
+use super::math::attention::{MAX_HEAD, PAGE, Partial, QUERIES, Queries, SEGMENT};
+use super::math::cache::{self, Bytes, Halves};
 use super::math::rows::{rms_norm, rotate_adjacent, rotate_halves};
 use super::math::{Floats, LANES, Simd};
 use super::pool::ThreadPool;
-use crate::{MAX_ROWS, Result, Rope, RopePairs, Step};
+use crate::{KvType, MAX_ROWS, Result, Rope, RopePairs, Step};
 
 /// The most results of single segments that wait to be merged, at a kilobyte each.
 const MAX_PARTIALS: usize = 1 << 15;
@@ -168,13 +169,12 @@ impl<S: Simd> Attender<S> {
                     let mut room = [0.0; MAX_HEAD];
                     for (row, slot) in rows.zip(position % PAGE..) {
                         let range = piece(row * heads.kv + head, heads.width, usize::MAX);
-                        store_key(
-                            s,
-                            key_page,
-                            slot,
-                            positions.prepare(s, row, &keys[range.clone()], preparation, &mut room),
-                        );
-                        store_value(s, value_page, slot, &values[range]);
+                        let key = positions.prepare(s, row, &keys[range.clone()], preparation, &mut room);
+                        let page = [&mut *key_page, &mut *value_page];
+                        match layer.kind {
+                            KvType::F16 => cache::store::<S, Halves>(s, page, slot, key, &values[range]),
+                            KvType::Q8 => cache::store::<S, Bytes>(s, page, slot, key, &values[range]),
+                        }
                     }
                 },
             );
@@ -289,7 +289,10 @@ impl<S: Simd> AttentionTasks<'_, S> {
         let lengths = &lengths[..group.queries.len()];
         self.s.enter(
             #[inline(always)]
-            || scratch.attend(self.s, &pages, self.layer.heads.width, lengths, segment),
+            || match self.layer.kind {
+                KvType::F16 => scratch.attend::<S, Halves>(self.s, &pages, self.layer.heads.width, lengths, segment),
+                KvType::Q8 => scratch.attend::<S, Bytes>(self.s, &pages, self.layer.heads.width, lengths, segment),
+            },
         );
     }
 

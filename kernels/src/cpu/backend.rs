@@ -158,7 +158,7 @@ impl<S: Simd> CpuBackend<S> {
         }
         let (q_norm, k_norm) = qk_norm.map(|ids| (self.vectors.norm(ids.q), self.vectors.norm(ids.k))).unzip();
         let [of_queries, of_keys] = [q_norm, k_norm].map(|norm| Preparation { norm, rotates });
-        let layer = LayerLayout { heads, offset: self.layout.offset(BlockKind::Kv, layer) };
+        let layer = LayerLayout { heads, kind: self.layout.kv, offset: self.layout.offset(BlockKind::Kv, layer) };
         self.attender.store(&mut self.pool, step, layer, [&self.keys, &self.values], of_keys);
         if self.rows > 0 {
             self.attender.attend(&mut self.pool, step, layer, &self.queries, of_queries, &mut self.inner);

@@ -3,14 +3,14 @@
 //! Within a block, layer by layer and head by head, lie the keys of each page and then the values of each page.
 
 use super::blocks::Blocks;
-use super::math::LANES;
-use super::math::attention::{CacheBlock, PAGE, Pages};
-use crate::{BLOCK_POSITIONS, BlockId, Heads};
+use super::math::attention::{PAGE, Pages};
+use super::math::simd::Line;
+use crate::{BLOCK_POSITIONS, BlockId, Heads, KvType};
 
 /// The pages in a block.
 const PAGES: usize = BLOCK_POSITIONS / PAGE;
 
-pub type KvCache = Blocks<CacheBlock>;
+pub type KvCache = Blocks<Line>;
 
 impl KvCache {
     /// Lets several threads write.
@@ -33,7 +33,7 @@ impl KvWriter<'_> {
     /// # Safety
     /// Nothing else may be using the same head of the same page.
     #[expect(clippy::mut_from_ref)]
-    pub unsafe fn page(&self, block: BlockId, head: HeadLayout, page: usize) -> [&mut [CacheBlock]; 2] {
+    pub unsafe fn page(&self, block: BlockId, head: HeadLayout, page: usize) -> [&mut [Line]; 2] {
         let block = &self.0[block];
         // SAFETY: the cache is borrowed mutably for this writer, and the caller keeps the page to itself.
         head.page(page).map(|start| unsafe { block.part(start, head.page_len) })
@@ -44,6 +44,7 @@ impl KvWriter<'_> {
 #[derive(Clone, Copy)]
 pub struct LayerLayout {
     pub heads: Heads,
+    pub kind: KvType,
     /// In bytes.
     pub offset: usize,
 }
@@ -58,8 +59,8 @@ pub struct HeadLayout {
 
 impl HeadLayout {
     pub fn new(layer: LayerLayout, head: usize) -> Self {
-        let page_len = layer.heads.width / LANES;
-        Self { start: layer.offset / size_of::<CacheBlock>() + head * 2 * PAGES * page_len, page_len }
+        let page_len = layer.kind.bytes(PAGE * layer.heads.width) / size_of::<Line>();
+        Self { start: layer.offset / size_of::<Line>() + head * 2 * PAGES * page_len, page_len }
     }
 
     /// Where in its block the keys and the values of a sequence's page begin.
@@ -75,7 +76,7 @@ pub struct HeadPages<'a> {
 }
 
 impl Pages for HeadPages<'_> {
-    fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
+    fn page(&self, index: usize) -> [&[Line]; 2] {
         let block = self.table[(index / PAGES).min(self.table.len() - 1)];
         let block = &self.cache[block];
         self.place.page(index).map(|start| &block[start..][..self.place.page_len])

@@ -101,6 +101,10 @@ impl Device for Cpu {
         self.isa.run(backend::Load { graph, pool: ThreadPool::new(self.threads)? })?
     }
 
+    fn has_kv(&self, _: crate::KvType) -> bool {
+        true
+    }
+
     fn bandwidth(&self) -> Result<f64> {
         self.isa.run(bandwidth::Measure(ThreadPool::new(self.threads)?))?
     }

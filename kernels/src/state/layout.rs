@@ -2,10 +2,32 @@
 
 use crate::{BLOCK_POSITIONS, BlockKind, Graph, Mixer};
 
-/// A block holds the state of one layer after another: keys and values as f16, and recurrent state as f32. The order
+/// How the KV cache stores keys and values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvType {
+    /// Half-precision floats.
+    #[default]
+    F16,
+    /// Bytes with scales, in 56% of the memory. Only the CPU has it.
+    Q8,
+}
+
+impl KvType {
+    /// The size of so many values, which are a multiple of 8.
+    pub(crate) fn bytes(self, values: usize) -> usize {
+        match self {
+            Self::F16 => 2 * values,
+            Self::Q8 => values + values / 8,
+        }
+    }
+}
+
+/// A block holds the state of one layer after another: keys and values as a [`KvType`], and recurrent state as f32. The order
 /// within a layer is each back end's own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StateLayout {
+    pub(crate) kv: KvType,
     /// By layer, and one more for the end; then by kind.
     offsets: Vec<[usize; 3]>,
 }
@@ -17,7 +39,7 @@ impl StateLayout {
         for layer in &graph.layers {
             let [kv, snapshot, input] = &mut ends;
             match layer.mixer {
-                Some(Mixer::Attention(it)) => *kv += BLOCK_POSITIONS * 2 * it.heads.kv_width() * size_of::<half::f16>(),
+                Some(Mixer::Attention(it)) => *kv += graph.kv.bytes(BLOCK_POSITIONS * 2 * it.heads.kv_width()),
                 Some(Mixer::DeltaNet(it)) => {
                     *snapshot += it.heads.snapshot_len() * size_of::<f32>();
                     *input += it.heads.input_len() * size_of::<f32>();
@@ -26,7 +48,7 @@ impl StateLayout {
             }
             offsets.push(ends);
         }
-        Self { offsets }
+        Self { kv: graph.kv, offsets }
     }
 
     /// The bytes in a block before those of `layer`.

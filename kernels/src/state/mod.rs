@@ -7,5 +7,5 @@ mod sequence;
 
 pub(crate) use blocks::BlockAllocator;
 pub use blocks::{BLOCK_POSITIONS, BlockId, BlockKind};
-pub use layout::StateLayout;
+pub use layout::{KvType, StateLayout};
 pub use sequence::Sequence;

@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             BadInput(format!("the measurements reach {longest} tokens, beyond --ctx {context}; raise it")).into()
         );
     }
-    let (model, graph) = match args.synthetic.as_deref().and_then(|size| Some((size, Shape::named(size)?))) {
+    let (model, mut graph) = match args.synthetic.as_deref().and_then(|size| Some((size, Shape::named(size)?))) {
         Some((size, shape)) => (format!("synthetic {size}"), shape.graph()?),
         None => {
             let fetch = Fetch { offline: machine.offline, progress: Some(&progress::bars()) };
@@ -104,6 +104,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             (located.name, Model::open(&located.path)?.graph())
         }
     };
+    graph.kv = machine.kv();
     let Placed { mut runner, device, passed_over } = place(&graph, machine.device, machine.threads)?;
     passed_over.iter().for_each(|reason| terminal::note(format_args!("passed over {reason}")));
 

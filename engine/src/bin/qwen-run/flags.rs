@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use qwen_run::{Device, Engine, EngineBuilder, Format, Options, SchemaOptions};
+use qwen_run::{Device, Engine, EngineBuilder, Format, KvType, Options, SchemaOptions};
 
 use crate::exit::BadInput;
 use crate::option_flags::OptionFlags;
@@ -36,14 +36,31 @@ pub struct MachineFlags {
     /// The most tokens of prompt and reply together [default: the model's limit]
     #[arg(long, value_name = "N")]
     pub ctx: Option<usize>,
+    /// How the KV cache stores keys and values; q8 takes 56% of the memory, and runs on the CPU only
+    #[arg(long, value_name = "TYPE", default_value = "f16", ignore_case = true)]
+    kv: KvName,
     /// Never use the network, as HF_HUB_OFFLINE=1 does
     #[arg(long)]
     pub offline: bool,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum KvName {
+    F16,
+    #[value(alias = "q8_0")]
+    Q8,
+}
+
 impl MachineFlags {
+    pub fn kv(&self) -> KvType {
+        match self.kv {
+            KvName::F16 => KvType::F16,
+            KvName::Q8 => KvType::Q8,
+        }
+    }
+
     pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
-        let mut builder = builder.device(self.device).offline(self.offline).on_progress(progress::bars());
+        let mut builder = builder.device(self.device).kv(self.kv()).offline(self.offline).on_progress(progress::bars());
         if let Some(threads) = self.threads {
             if self.device == Device::CandleCpu {
                 terminal::warning("--threads does not reach candle; set CANDLE_NUM_THREADS and RAYON_NUM_THREADS");

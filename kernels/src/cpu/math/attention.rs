@@ -4,13 +4,12 @@
 //! makes no difference which thread takes which segment. A position that a query may not see gets a weight of
 //! exactly zero, and the cache holds only finite values, so what lies there makes no difference either.
 
-use bytemuck::{Pod, Zeroable};
-use half::f16;
+use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::floats::Columns;
+use super::cache::CacheForm;
 use super::inputs::Float32;
 use super::product::{Rows, Sums, Tiles, multiply};
-use super::simd::{Floats, LANES, Simd};
+use super::simd::{Floats, LANES, Line, Simd};
 
 /// The positions in a page.
 pub const PAGE: usize = 32;
@@ -23,36 +22,6 @@ pub const QUERIES: usize = 24;
 
 /// The widest head.
 pub const MAX_HEAD: usize = 256;
-
-/// A part of a page. The keys of a page are two tiles of 16 positions by the head's width, and its values a tile of
-/// 16 dimensions by 32 positions for each 16 of that width: `head_dim / 16` blocks either way.
-pub type CacheBlock = Columns<f16>;
-
-/// Rounds to the nearest finite f16.
-#[inline(always)]
-fn narrow<S: Simd>(s: S, values: &Floats) -> [f16; LANES] {
-    let limit = f16::MAX.to_f32_const();
-    s.to_f16(s.min(s.max(s.load(values), s.float(-limit)), s.float(limit)))
-}
-
-/// Writes the key of position `slot` of a page.
-#[inline(always)]
-pub fn store_key<S: Simd>(s: S, page: &mut [CacheBlock], slot: usize, key: &[f32]) {
-    let tile = &mut page[slot / LANES * key.len() / 32..];
-    for (i, key) in key.as_chunks().0.iter().enumerate() {
-        for (column, value) in tile[i / 2].0[i % 2 * LANES..].iter_mut().zip(narrow(s, key)) {
-            column[slot % LANES] = value;
-        }
-    }
-}
-
-/// Writes the value of position `slot` of a page.
-#[inline(always)]
-pub fn store_value<S: Simd>(s: S, page: &mut [CacheBlock], slot: usize, value: &[f32]) {
-    for (tile, value) in page.iter_mut().zip(value.as_chunks().0) {
-        tile.0[slot] = narrow(s, value);
-    }
-}
 
 /// One query's attention to some positions, before division by the total weight.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -91,7 +60,7 @@ impl Partial {
 /// The keys and values of one head of a sequence.
 pub trait Pages {
     /// The keys and the values of a page. An index past the last page gives any page.
-    fn page(&self, index: usize) -> [&[CacheBlock]; 2];
+    fn page(&self, index: usize) -> [&[Line]; 2];
 }
 
 /// Some queries, and room for their attention to one segment.
@@ -124,7 +93,14 @@ impl Queries {
     /// Attends to one segment. Query `i` sees the first `lengths[i]` positions of the sequence; lengths ascend, and
     /// the last reaches into the segment.
     #[inline(always)]
-    pub fn attend<S: Simd>(&mut self, s: S, pages: &impl Pages, head_dim: usize, lengths: &[usize], segment: usize) {
+    pub fn attend<S: Simd, F: CacheForm>(
+        &mut self,
+        s: S,
+        pages: &impl Pages,
+        head_dim: usize,
+        lengths: &[usize],
+        segment: usize,
+    ) {
         let (start, count) = (segment * SEGMENT, lengths.len());
         let used = (lengths[count - 1] - start).min(SEGMENT).div_ceil(PAGE);
         // The pages in the order of their use, keys and then values, and how far off the next of them is.
@@ -138,7 +114,13 @@ impl Queries {
         }
         for page in 0..used {
             let depth = head_dim / 32;
-            let keys = Tiles { blocks: source(page), count: 2, depth, stride: depth, ahead: ahead(page) };
+            let keys = Tiles {
+                blocks: cast_slice::<_, F::Keys>(source(page)),
+                count: 2,
+                depth,
+                stride: depth,
+                ahead: ahead(page),
+            };
             let queries = Rows { blocks: self.queries.as_flattened(), count, stride: QUERIES };
             let scores = Sums { vectors: &mut self.scores.as_flattened_mut()[2 * page..], stride: SEGMENT / LANES };
             multiply(s, keys, queries, scores);
@@ -148,8 +130,8 @@ impl Queries {
         }
         for page in 0..used {
             let turn = used + page;
-            let values =
-                Tiles { blocks: source(turn), count: head_dim / LANES, depth: 1, stride: 1, ahead: ahead(turn) };
+            let blocks = cast_slice::<_, F::Values>(source(turn));
+            let values = Tiles { blocks, count: head_dim / LANES, depth: 1, stride: 1, ahead: ahead(turn) };
             let weights = Rows { blocks: &self.weights[page], count, stride: QUERIES };
             multiply(s, values, weights, Sums { vectors: self.values.as_flattened_mut(), stride: MAX_HEAD / LANES });
         }

@@ -19,6 +19,7 @@ macro_rules! unroll {
 
 pub mod attention;
 pub mod blocks;
+pub mod cache;
 pub mod delta;
 pub mod floats;
 pub mod inputs;

@@ -4,14 +4,15 @@ use bytemuck::Zeroable;
 use fastrand::Rng;
 use half::{bf16, f16};
 
-use super::attention::{CacheBlock, PAGE, Pages, Partial, Queries, SEGMENT, store_key, store_value};
+use super::attention::{PAGE, Pages, Partial, Queries, SEGMENT};
 use super::blocks::{Q4_0, Q4_1, Q5_0, Q5_1, Q8_0};
+use super::cache::{self, Bytes, CacheForm, Halves};
 use super::delta::{self, StripRow, Token};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
 use super::nonlinear::{Iq4Nl, Iq4Xs};
 use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
-use super::simd::{self, LANES, Portable, Simd};
+use super::simd::{self, LANES, Line, Portable, Simd};
 use super::superblocks::{Q2K, Q3K, Q4K, Q5K, Q6K};
 
 macro_rules! on_every_isa {
@@ -150,13 +151,19 @@ fn products_equal_their_twin<S: Simd>(s: S) {
     each_type!(Columns<f16>: 64, Columns<bf16>: 64, Columns<f32>: 128);
 }
 
-impl Pages for Vec<[Vec<CacheBlock>; 2]> {
-    fn page(&self, index: usize) -> [&[CacheBlock]; 2] {
+impl Pages for Vec<[Vec<Line>; 2]> {
+    fn page(&self, index: usize) -> [&[Line]; 2] {
         self[index.min(self.len() - 1)].each_ref().map(Vec::as_slice)
     }
 }
 
 fn attention_equals_its_twin<S: Simd>(s: S) {
+    attention_equals_its_twin_in::<S, Halves>(s, 1e-5);
+    // A key is off by up to 1/127, and a value by a quarter of that.
+    attention_equals_its_twin_in::<S, Bytes>(s, 0.015);
+}
+
+fn attention_equals_its_twin_in<S: Simd, F: CacheForm>(s: S, tolerance: f64) {
     let mut rng = Rng::with_seed(3);
     let lengths = [1, 31, 32, 33, SEGMENT, SEGMENT + 1, 2 * SEGMENT + 40];
     for head_dim in [32, 96, 256] {
@@ -165,20 +172,24 @@ fn attention_equals_its_twin<S: Simd>(s: S) {
             (0..count).map(|_| (0..head_dim).map(&mut value).collect()).collect()
         };
         let (keys, values, queries) = (vectors(576, 4.0), vectors(576, 1.0), vectors(lengths.len(), 8.0));
-        let mut pages = vec![[(); 2].map(|()| vec![CacheBlock::zeroed(); head_dim / LANES]); keys.len() / PAGE];
+        let mut pages =
+            vec![
+                [(); 2].map(|()| vec![[0; LANES]; head_dim / LANES * size_of::<F::Keys>() / size_of::<Line>()]);
+                keys.len() / PAGE
+            ];
         for position in 0..keys.len() {
             let [key_page, value_page] = &mut pages[position / PAGE];
             // What no query sees is as bad as it can be.
             let bad = (position >= lengths[6]).then(|| vec![[f32::NAN, f32::INFINITY][position % 2]; head_dim]);
-            store_key(s, key_page, position % PAGE, bad.as_ref().unwrap_or(&keys[position]));
-            store_value(s, value_page, position % PAGE, bad.as_ref().unwrap_or(&values[position]));
+            let [key, value] = [&keys, &values].map(|all| bad.as_ref().unwrap_or(&all[position]));
+            cache::store::<S, F>(s, [key_page, value_page], position % PAGE, key, value);
         }
         let attend = |queries: &[Vec<f32>], lengths: &[usize]| {
             let mut group: Box<Queries> = bytemuck::zeroed_box();
             queries.iter().enumerate().for_each(|(i, query)| group.set(s, i, query));
             let mut results = vec![(Partial::EMPTY, vec![[0.0; LANES]; head_dim / LANES]); queries.len()];
             for segment in 0..lengths[lengths.len() - 1].div_ceil(SEGMENT) {
-                group.attend(s, &pages, head_dim, lengths, segment);
+                group.attend::<S, F>(s, &pages, head_dim, lengths, segment);
                 for (i, (partial, values)) in results.iter_mut().enumerate() {
                     if lengths[i] > segment * SEGMENT {
                         partial.merge(s, values, group.partial(i).0, group.partial(i).1);
@@ -196,7 +207,7 @@ fn attention_equals_its_twin<S: Simd>(s: S) {
                 keys[..lengths[i]].iter().map(|key| (score(key) / (head_dim as f64).sqrt()).exp()).collect();
             for (dim, found) in found.into_iter().enumerate() {
                 let sum: f64 = weights.iter().zip(&values).map(|(weight, value)| weight * f64::from(value[dim])).sum();
-                assert!((f64::from(found) - sum / weights.iter().sum::<f64>()).abs() < 1e-5, "query {i}");
+                assert!((f64::from(found) - sum / weights.iter().sum::<f64>()).abs() < tolerance, "query {i}");
             }
         }
     }

@@ -53,6 +53,7 @@ impl Simd for Avx512 {
 
         fn int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn load_int(line: &Line) -> __m512i { same_bits!(*line, Line => __m512i) }
+        fn load_bytes(bytes: &[i8; LANES]) -> __m512i { _mm512_cvtepi8_epi32(cast(*bytes)) }
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> __m512i { _mm512_cvtepi8_epi16(cast(*pairs)) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
