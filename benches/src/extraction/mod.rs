@@ -101,7 +101,12 @@ impl Setting<'_> {
             Mode::SchemaBare => SYSTEM.to_owned(),
             Mode::SchemaShown => format!("{SYSTEM}\n\n{}", self.schema.prompt()),
         };
-        let request = engine.ask(&case.text).system(system).schema_prompt(false).temperature(0.0);
+        // A system prompt can displace the template's own call to think, and the model then often skips the thought.
+        let request = match self.thinking {
+            Thinking::Off => engine.ask(&case.text).system(system),
+            _ => engine.ask(format!("{system}\n\n{}", case.text)).ground_in(None, &case.text),
+        };
+        let request = request.schema_prompt(false).temperature(0.0);
         let think = match self.thinking {
             Thinking::Off => Think::Off,
             Thinking::On => Think::On,
