@@ -84,8 +84,8 @@ impl EngineBuilder {
         Self { max_cache_bytes: Some(bytes), ..self }
     }
 
-    /// How the KV cache stores keys and values. [`KvType::Q8`] saves memory and decodes faster deep in a context, but
-    /// rounds more, so it can change an answer.
+    /// How the KV cache stores keys and values. [`KvType::Q8`] saves memory, but rounds more, so it can change an
+    /// answer.
     pub fn kv(self, kv: KvType) -> Self {
         Self { kv, ..self }
     }
