@@ -272,7 +272,11 @@ impl<S: Simd> AttentionTasks<'_, S> {
                 for (i, query) in group.queries.clone().enumerate() {
                     let (row, index) = self.locate(kv_head, query);
                     let query = &self.queries[index * head_dim..][..head_dim];
-                    scratch.set(self.s, i, self.positions.prepare(self.s, row, query, self.preparation, &mut room));
+                    let query = self.positions.prepare(self.s, row, query, self.preparation, &mut room);
+                    match self.layer.kind {
+                        KvType::F16 => scratch.set::<S, Halves>(self.s, i, query),
+                        KvType::Q8 => scratch.set::<S, Bytes>(self.s, i, query),
+                    }
                 }
             },
         );

@@ -1,13 +1,13 @@
-//! Attention of some queries to one KV head, as two products of float tiles.
+//! Attention of some queries to one KV head, as two products of tiles.
 //!
 //! Positions are taken in *segments* at fixed boundaries. Each gives a [`Partial`], and those merge in order, so it
 //! makes no difference which thread takes which segment. A position that a query may not see gets a weight of
 //! exactly zero, and the cache holds only finite values, so what lies there makes no difference either.
 
-use bytemuck::{Pod, Zeroable, cast_slice};
+use bytemuck::{Pod, Zeroable, cast, cast_slice};
 
 use super::cache::CacheForm;
-use super::inputs::Float32;
+use super::inputs::{Float32, Input};
 use super::product::{Rows, Sums, Tiles, multiply};
 use super::simd::{Floats, LANES, Line, Simd};
 
@@ -67,6 +67,7 @@ pub trait Pages {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Queries {
+    /// These and `weights` hold the bits of a cache form's input.
     queries: [[Float32; QUERIES]; MAX_HEAD / 32],
     scores: [[Floats; SEGMENT / LANES]; QUERIES],
     weights: [[Float32; QUERIES]; SEGMENT / PAGE],
@@ -77,10 +78,11 @@ pub struct Queries {
 impl Queries {
     /// Sets a query, scaling it by `1 / sqrt(head_dim)`.
     #[inline(always)]
-    pub fn set<S: Simd>(&mut self, s: S, index: usize, query: &[f32]) {
+    pub fn set<S: Simd, F: CacheForm>(&mut self, s: S, index: usize, query: &[f32]) {
         let scale = s.float(1.0 / (query.len() as f32).sqrt());
-        for (i, query) in query.as_chunks().0.iter().enumerate() {
-            self.queries[i / 2][index].as_chunks_mut().0[i % 2] = s.to_array(s.mul(s.load(query), scale));
+        for (block, [low, high]) in self.queries.iter_mut().zip(query.as_chunks().0.as_chunks().0) {
+            let scaled = [s.to_array(s.mul(s.load(low), scale)), s.to_array(s.mul(s.load(high), scale))];
+            block[index] = cast(F::Input::encode(s, scaled.as_flattened()));
         }
     }
 
@@ -103,10 +105,10 @@ impl Queries {
     ) {
         let (start, count) = (segment * SEGMENT, lengths.len());
         let used = (lengths[count - 1] - start).min(SEGMENT).div_ceil(PAGE);
-        // The pages in the order of their use, keys and then values, and how far off the next of them is.
+        // The pages in the order of their use, keys and then values, and how far off the next but one is.
         let source = |turn: usize| pages.page(start / PAGE + turn % used + turn / (2 * used) * used)[turn / used % 2];
         let ahead =
-            |turn: usize| (source(turn + 1).as_ptr().addr()).wrapping_sub(source(turn).as_ptr().addr()) as isize;
+            |turn: usize| (source(turn + 2).as_ptr().addr()).wrapping_sub(source(turn).as_ptr().addr()) as isize;
 
         for query in 0..count {
             self.scores[query][..2 * used].fill([0.0; LANES]);
@@ -121,7 +123,7 @@ impl Queries {
                 stride: depth,
                 ahead: ahead(page),
             };
-            let queries = Rows { blocks: self.queries.as_flattened(), count, stride: QUERIES };
+            let queries = Rows { blocks: cast_slice(self.queries.as_flattened()), count, stride: QUERIES };
             let scores = Sums { vectors: &mut self.scores.as_flattened_mut()[2 * page..], stride: SEGMENT / LANES };
             multiply(s, keys, queries, scores);
         }
@@ -132,7 +134,10 @@ impl Queries {
             let turn = used + page;
             let blocks = cast_slice::<_, F::Values>(source(turn));
             let values = Tiles { blocks, count: head_dim / LANES, depth: 1, stride: 1, ahead: ahead(turn) };
-            let weights = Rows { blocks: &self.weights[page], count, stride: QUERIES };
+            for weights in &mut self.weights[page][..count] {
+                F::weigh(s, blocks, weights);
+            }
+            let weights = Rows { blocks: cast_slice(&self.weights[page]), count, stride: QUERIES };
             multiply(s, values, weights, Sums { vectors: self.values.as_flattened_mut(), stride: MAX_HEAD / LANES });
         }
     }

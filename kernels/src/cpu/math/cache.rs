@@ -3,23 +3,27 @@
 //! The keys of a page are two tiles of 16 positions by the head's width, and its values a tile of 16 dimensions by 32
 //! positions for each 16 of that width: `head_dim / 16` blocks either way. What is stored is always finite.
 
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use half::f16;
 
-use super::floats::{Columns, FloatTile, accumulate_columns};
-use super::inputs::Float32;
-use super::product::{Accumulators, Factor};
+use super::floats::Columns;
+use super::inputs::{Float32, Input};
+use super::product::{Accumulators, Factor, prefetch};
 use super::simd::{Floats, LANES, Line, Simd};
 
 /// A form of the cache. Its two kinds of block have the same size, which is a whole number of lines.
 pub trait CacheForm {
-    type Keys: Factor<Input = Float32> + Pod;
-    type Values: Factor<Input = Float32> + Pod;
+    /// What its blocks multiply. It has the size of a [`Float32`].
+    type Input: Input;
+    type Keys: Factor<Input = Self::Input> + Pod;
+    type Values: Factor<Input = Self::Input> + Pod;
 
     /// Writes 32 dimensions of the key in `lane`.
     fn put_key<S: Simd>(s: S, block: &mut Self::Keys, lane: usize, key: &[Floats; 2]);
-    /// Writes 16 dimensions of the value of position `slot`.
-    fn put_value<S: Simd>(s: S, block: &mut Self::Values, slot: usize, value: &Floats);
+    /// Writes the value of position `slot`.
+    fn put_value<S: Simd>(s: S, page: &mut [Self::Values], slot: usize, value: &[Floats]);
+    /// Turns the weights of a page's positions into the input for its values.
+    fn weigh<S: Simd>(s: S, page: &[Self::Values], weights: &mut Float32);
 }
 
 /// Writes the key and the value of position `slot` of a page.
@@ -29,9 +33,7 @@ pub fn store<S: Simd, F: CacheForm>(s: S, [keys, values]: [&mut [Line]; 2], slot
     for (block, key) in tile.iter_mut().zip(key.as_chunks().0.as_chunks().0) {
         F::put_key(s, block, slot % LANES, key);
     }
-    for (block, value) in cast_slice_mut(values).iter_mut().zip(value.as_chunks().0) {
-        F::put_value(s, block, slot, value);
-    }
+    F::put_value(s, cast_slice_mut(values), slot, value.as_chunks().0);
 }
 
 /// Limits values to the range of f16, and makes a NaN its least.
@@ -45,6 +47,7 @@ fn finite<S: Simd>(s: S, values: &Floats) -> S::Float {
 pub struct Halves;
 
 impl CacheForm for Halves {
+    type Input = Float32;
     type Keys = Columns<f16>;
     type Values = Columns<f16>;
 
@@ -58,92 +61,154 @@ impl CacheForm for Halves {
     }
 
     #[inline(always)]
-    fn put_value<S: Simd>(s: S, block: &mut Columns<f16>, slot: usize, value: &Floats) {
-        block.0[slot] = s.to_f16(finite(s, value));
+    fn put_value<S: Simd>(s: S, page: &mut [Columns<f16>], slot: usize, value: &[Floats]) {
+        for (block, value) in page.iter_mut().zip(value) {
+            block.0[slot] = s.to_f16(finite(s, value));
+        }
+    }
+
+    #[inline(always)]
+    fn weigh<S: Simd>(_: S, _: &[Columns<f16>], _: &mut Float32) {}
+}
+
+/// Bytes, with a scale for each 32 dimensions of a key and one for a whole value. They are multiplied as 16-bit
+/// integers, since turning them into floats would take longer than reading them.
+pub struct Bytes;
+
+/// 32 values as 16-bit integers with one scale. Word `i` has values `i` and `i + 16`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Shorts {
+    pairs: [i32; LANES],
+    scale: f32,
+    unused: [u32; LANES - 1],
+}
+
+impl Input for Shorts {
+    const COLS: usize = 32;
+
+    #[inline(always)]
+    fn encode<S: Simd>(s: S, values: &[f32]) -> Self {
+        // Adding this rounds to an integer, and leaves that in the low bits.
+        const ROUNDER: f32 = (3 << 22) as f32;
+        let [low, high] = values.as_chunks().0.as_chunks().0[0];
+        let scale = largest_size(s, &[low, high]) * (1.0 / f32::from(i16::MAX));
+        let inverse = s.float(1.0 / scale);
+        let low = s.bits(s.mul_add(s.load(&low), inverse, s.float(ROUNDER)));
+        let high = s.bits(s.mul_add(s.load(&high), inverse, s.float(ROUNDER)));
+        let pairs = s.or(s.and(low, s.int(0xFFFF)), s.shl(high, 16));
+        Self { pairs: cast(s.to_array(s.with_bits(pairs))), scale, unused: [0; LANES - 1] }
     }
 }
 
-/// Bytes, with a scale for each 32 dimensions of a key and each 16 of a value.
-pub struct Bytes;
-
-/// A block of bytes. Keys have an f32 scale for each lane, and values a bf16 scale for each column.
+/// A block of bytes, with columns paired as in [`Shorts`].
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ByteColumns<const KEYS: bool> {
-    scales: Line,
-    quants: [[i8; LANES]; 32],
+    /// Of each lane's key. Among a page's values, the first two blocks have those of its positions.
+    scales: Floats,
+    quants: [[[i8; 2]; LANES]; LANES],
 }
 
-// SAFETY: both fields are arrays of integers and a multiple of 64 bytes long, so there is no padding.
+// SAFETY: both fields are arrays of numbers and a multiple of 64 bytes long, so there is no padding.
 unsafe impl<const KEYS: bool> Zeroable for ByteColumns<KEYS> {}
 // SAFETY: as above.
 unsafe impl<const KEYS: bool> Pod for ByteColumns<KEYS> {}
 
-/// The bits of an f32 that a bf16 has.
-const BF16: u32 = 0xFFFF_0000;
-
-impl<const KEYS: bool> FloatTile for ByteColumns<KEYS> {
-    #[inline(always)]
-    fn column<S: Simd>(&self, s: S, column: usize) -> S::Float {
-        let scale = if KEYS {
-            s.load_int(&self.scales)
-        } else if column.is_multiple_of(2) {
-            s.and(s.int(self.scales[column / 2] as i32), s.int(BF16 as i32))
-        } else {
-            s.shl(s.int(self.scales[column / 2] as i32), 16)
-        };
-        s.mul(s.to_float(s.load_bytes(&self.quants[column])), s.with_bits(scale))
-    }
-}
-
 impl<const KEYS: bool> Factor for ByteColumns<KEYS> {
-    type Input = Float32;
+    type Input = Shorts;
+
+    const SPARES_REGISTERS: bool = false;
 
     #[inline(always)]
     fn accumulate<S: Simd, const TILES: usize, const ROWS: usize>(
         s: S,
         blocks: [&Self; TILES],
-        inputs: &[Float32; ROWS],
+        inputs: &[Shorts; ROWS],
         sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
-        accumulate_columns(s, blocks, inputs, sums, ahead);
+        let mut totals = [[s.int(0); TILES]; ROWS];
+        for block in blocks {
+            prefetch::<S, Floats, 1, 1>(s, &block.scales, ahead, 0, 0);
+        }
+        // Unrolled whole, the sums would be reordered until they spill.
+        for line in 0..std::hint::black_box(8).min(8) {
+            unroll!(half in [0, 1] {
+                let (pair, mut weights) = (2 * line + half, [s.int(0); TILES]);
+                for t in 0..TILES {
+                    prefetch::<S, _, 8, 2>(s, &blocks[t].quants, ahead, line, half);
+                    weights[t] = s.load_pairs(&blocks[t].quants[pair]);
+                }
+                for r in 0..ROWS {
+                    let input = s.int(inputs[r].pairs[pair]);
+                    for t in 0..TILES {
+                        totals[r][t] = s.dot_pairs(totals[r][t], weights[t], input);
+                    }
+                }
+            });
+        }
+        for r in 0..ROWS {
+            for t in 0..TILES {
+                let (total, scale) = (s.to_float(totals[r][t]), s.float(inputs[r].scale));
+                sums.add_product(s, r, t, total, if KEYS { s.mul(scale, s.load(&blocks[t].scales)) } else { scale });
+            }
+        }
     }
 }
 
-/// Bytes from -127 to 127, and the bits of their scale, which is rounded up to a bf16.
+/// The largest absolute value, NaNs aside. It is never so small that a scale made from it would be subnormal.
 #[inline(always)]
-fn quantize<S: Simd, const VECTORS: usize>(s: S, values: &[Floats; VECTORS]) -> ([[i8; LANES]; VECTORS], u32) {
-    let mut largest = s.float(127.0 * f32::MIN_POSITIVE);
+fn largest_size<S: Simd>(s: S, values: &[Floats]) -> f32 {
+    let mut largest = s.float(1e-15);
     for values in values {
-        largest = s.max(largest, s.with_bits(s.and(s.bits(finite(s, values)), s.int(i32::MAX))));
+        largest = s.max(s.with_bits(s.and(s.bits(s.load(values)), s.int(i32::MAX))), largest);
     }
-    let scale = ((s.largest(largest) / 127.0).to_bits() + !BF16) & BF16;
-    let mut quants = [[0; LANES]; VECTORS];
-    for i in 0..VECTORS {
-        quants[i] = s.to_bytes(s.div(finite(s, &values[i]), s.float(f32::from_bits(scale))));
-    }
-    (quants, scale)
+    s.largest(largest)
+}
+
+/// The scale that makes `values` bytes from -127 to 127.
+#[inline(always)]
+fn byte_scale<S: Simd>(s: S, values: &[Floats]) -> f32 {
+    largest_size(s, values).min(f16::MAX.to_f32_const()) / 127.0
+}
+
+#[inline(always)]
+fn quantize<S: Simd>(s: S, values: &Floats, scale: f32) -> [i8; LANES] {
+    s.to_bytes(s.max(s.div(finite(s, values), s.float(scale)), s.float(-127.0)))
 }
 
 impl CacheForm for Bytes {
+    type Input = Shorts;
     type Keys = ByteColumns<true>;
     type Values = ByteColumns<false>;
 
     #[inline(always)]
     fn put_key<S: Simd>(s: S, block: &mut Self::Keys, lane: usize, key: &[Floats; 2]) {
-        let (quants, scale) = quantize(s, key);
+        let scale = byte_scale(s, key);
+        let (low, high) = (quantize(s, &key[0], scale), quantize(s, &key[1], scale));
         block.scales[lane] = scale;
-        for (column, &quant) in block.quants.iter_mut().zip(quants.as_flattened()) {
-            column[lane] = quant;
+        for pair in 0..LANES {
+            block.quants[pair][lane] = [low[pair], high[pair]];
         }
     }
 
     #[inline(always)]
-    fn put_value<S: Simd>(s: S, block: &mut Self::Values, slot: usize, value: &Floats) {
-        let ([quants], scale) = quantize(s, &[*value]);
-        let (pair, shift) = (&mut block.scales[slot / 2], slot % 2 * 16);
-        *pair = *pair & !(BF16 >> shift) | scale >> shift;
-        block.quants[slot] = quants;
+    fn put_value<S: Simd>(s: S, page: &mut [Self::Values], slot: usize, value: &[Floats]) {
+        let (scale, half, pair) = (byte_scale(s, value), slot / LANES, slot % LANES);
+        page[half].scales[pair] = scale;
+        for (block, value) in page.iter_mut().zip(value) {
+            for (pairs, quant) in block.quants[pair].iter_mut().zip(quantize(s, value, scale)) {
+                pairs[half] = quant;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn weigh<S: Simd>(s: S, page: &[Self::Values], weights: &mut Float32) {
+        for (weights, block) in weights.as_chunks_mut().0.iter_mut().zip(&page[..2]) {
+            *weights = s.to_array(s.mul(s.load(weights), s.load(&block.scales)));
+        }
+        *weights = cast(Shorts::encode(s, weights));
     }
 }

@@ -37,49 +37,10 @@ impl Element for bf16 {
     }
 }
 
-/// A block whose 32 columns are multiplied as floats.
-pub trait FloatTile: Sized {
-    fn column<S: Simd>(&self, s: S, column: usize) -> S::Float;
-}
-
-/// [`Factor::accumulate`] for such blocks.
-#[inline(always)]
-pub fn accumulate_columns<S: Simd, B: FloatTile, const TILES: usize, const ROWS: usize>(
-    s: S,
-    blocks: [&B; TILES],
-    inputs: &[Float32; ROWS],
-    sums: &mut impl Accumulators<S>,
-    ahead: isize,
-) {
-    for part in 0..8 {
-        unroll!(step in [0, 1, 2, 3] {
-            let column = part * 4 + step;
-            let mut weights = [s.float(0.0); TILES];
-            for t in 0..TILES {
-                prefetch::<S, B, 8, 4>(s, blocks[t], ahead, part, step);
-                weights[t] = blocks[t].column(s, column);
-            }
-            for r in 0..ROWS {
-                let input = s.float(inputs[r][column]);
-                for t in 0..TILES {
-                    sums.add_product(s, r, t, weights[t], input);
-                }
-            }
-        });
-    }
-}
-
 /// 32 columns of a tile.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Columns<E>(pub [[E; LANES]; 32]);
-
-impl<E: Element> FloatTile for Columns<E> {
-    #[inline(always)]
-    fn column<S: Simd>(&self, s: S, column: usize) -> S::Float {
-        E::load(s, &self.0[column])
-    }
-}
 
 impl<E: Element> Factor for Columns<E> {
     type Input = Float32;
@@ -92,7 +53,22 @@ impl<E: Element> Factor for Columns<E> {
         sums: &mut impl Accumulators<S>,
         ahead: isize,
     ) {
-        accumulate_columns(s, blocks, inputs, sums, ahead);
+        for part in 0..8 {
+            unroll!(step in [0, 1, 2, 3] {
+                let column = part * 4 + step;
+                let mut weights = [s.float(0.0); TILES];
+                for t in 0..TILES {
+                    prefetch::<S, Self, 8, 4>(s, blocks[t], ahead, part, step);
+                    weights[t] = E::load(s, &blocks[t].0[column]);
+                }
+                for r in 0..ROWS {
+                    let input = s.float(inputs[r][column]);
+                    for t in 0..TILES {
+                        sums.add_product(s, r, t, weights[t], input);
+                    }
+                }
+            });
+        }
     }
 }
 

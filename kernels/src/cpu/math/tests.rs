@@ -186,7 +186,7 @@ fn attention_equals_its_twin_in<S: Simd, F: CacheForm>(s: S, tolerance: f64) {
         }
         let attend = |queries: &[Vec<f32>], lengths: &[usize]| {
             let mut group: Box<Queries> = bytemuck::zeroed_box();
-            queries.iter().enumerate().for_each(|(i, query)| group.set(s, i, query));
+            queries.iter().enumerate().for_each(|(i, query)| group.set::<S, F>(s, i, query));
             let mut results = vec![(Partial::EMPTY, vec![[0.0; LANES]; head_dim / LANES]); queries.len()];
             for segment in 0..lengths[lengths.len() - 1].div_ceil(SEGMENT) {
                 group.attend::<S, F>(s, &pages, head_dim, lengths, segment);

@@ -59,9 +59,6 @@ impl<const VNNI: bool> Simd for Avx<VNNI> {
 
         fn int(value: i32) -> Int { [_mm256_set1_epi32(value); 2] }
         fn load_int(line: &Line) -> Int { cast(*line) }
-        fn load_bytes(bytes: &[i8; LANES]) -> Int {
-            each!([0, 1] i => _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(cast::<_, [i64; 2]>(*bytes)[i])))
-        }
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> Int {
             each!([0, 1] i => _mm256_cvtepi8_epi16(cast::<_, [__m128i; 2]>(*pairs)[i]))
         }

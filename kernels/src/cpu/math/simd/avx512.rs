@@ -1,6 +1,6 @@
 //! AVX-512 with VNNI: a vector is one register.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 use half::f16;
@@ -17,6 +17,17 @@ macro_rules! same_bits {
     ($value:expr, $from:ty => $to:ty) => {
         std::mem::transmute::<$from, $to>($value)
     };
+}
+
+/// `_mm512_dpwssd_epi32`, which LLVM would split into two instructions and then reorder until they spill.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn dot_pairs(mut total: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: this function has the instruction's feature, and the instruction touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) total, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
+    }
+    total
 }
 
 impl Simd for Avx512 {
@@ -53,7 +64,6 @@ impl Simd for Avx512 {
 
         fn int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn load_int(line: &Line) -> __m512i { same_bits!(*line, Line => __m512i) }
-        fn load_bytes(bytes: &[i8; LANES]) -> __m512i { _mm512_cvtepi8_epi32(cast(*bytes)) }
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> __m512i { _mm512_cvtepi8_epi16(cast(*pairs)) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
@@ -78,7 +88,7 @@ impl Simd for Avx512 {
         fn dot_biased(total: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(total, weights, inputs)
         }
-        fn dot_pairs(total: __m512i, a: __m512i, b: __m512i) -> __m512i { _mm512_dpwssd_epi32(total, a, b) }
+        fn dot_pairs(total: __m512i, a: __m512i, b: __m512i) -> __m512i { dot_pairs(total, a, b) }
         fn sum_bytes(bytes: [i8; LANES]) -> i32 { sum_bytes(bytes) }
 
         fn float(value: f32) -> __m512 { _mm512_set1_ps(value) }

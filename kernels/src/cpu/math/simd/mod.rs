@@ -59,8 +59,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     fn int(self, value: i32) -> Self::Int;
     fn load_int(self, line: &Line) -> Self::Int;
-    /// Extends the sign of each byte to 32 bits.
-    fn load_bytes(self, bytes: &[i8; LANES]) -> Self::Int;
     /// Extends the sign of each byte to 16 bits.
     fn load_pairs(self, pairs: &[[i8; 2]; LANES]) -> Self::Int;
     fn and(self, a: Self::Int, b: Self::Int) -> Self::Int;

@@ -76,10 +76,6 @@ impl<const I8MM: bool> Simd for Arm<I8MM> {
 
         fn int(value: i32) -> Int { [vdupq_n_s32(value); 4] }
         fn load_int(line: &Line) -> Int { cast(*line) }
-        fn load_bytes(bytes: &[i8; LANES]) -> Int {
-            let halves: [int16x4_t; 4] = cast(each!([0, 1] i => vmovl_s8(cast::<_, [int8x8_t; 2]>(*bytes)[i])));
-            each!([0, 1, 2, 3] i => vmovl_s16(halves[i]))
-        }
         fn load_pairs(pairs: &[[i8; 2]; LANES]) -> Int {
             cast(each!([0, 1, 2, 3] i => vmovl_s8(cast::<_, [int8x8_t; 4]>(*pairs)[i])))
         }

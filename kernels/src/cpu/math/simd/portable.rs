@@ -52,11 +52,6 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn load_bytes(self, bytes: &[i8; LANES]) -> Int {
-        bytes.map(i32::from)
-    }
-
-    #[inline]
     fn float(self, value: f32) -> Floats {
         [value; LANES]
     }
