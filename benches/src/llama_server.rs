@@ -19,6 +19,12 @@ pub struct LlamaServer {
 }
 
 impl LlamaServer {
+    /// Fails unless the program of `command` runs.
+    pub fn check(command: &str) -> Result<()> {
+        let program = command.split_whitespace().next().context("no program is named")?;
+        Command::new(program).arg("--version").output().map(drop).with_context(|| format!("cannot start {program}"))
+    }
+
     /// Starts `command`, a program and its own arguments, and waits until it has loaded `model`.
     pub fn start(command: &str, model: &Path, threads: usize, context: usize) -> Result<Self> {
         let mut words = command.split_whitespace();

@@ -43,8 +43,8 @@ impl Peer {
             }
         }
         if !args.skips("llama-server") {
-            match LlamaServer::start(&args.llama_server, model, args.threads, CONTEXT) {
-                Ok(_) => peers.push(("llama-server", Self::LlamaServer(args.llama_server.clone()))),
+            match LlamaServer::check(&args.llama_server) {
+                Ok(()) => peers.push(("llama-server", Self::LlamaServer(args.llama_server.clone()))),
                 Err(reason) => results.note_absent("llama-server", model, &reason),
             }
         }
