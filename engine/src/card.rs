@@ -59,5 +59,8 @@ pub fn parameters(defaults: &Defaults) -> Vec<String> {
 /// Which file was loaded on which device, and why on no other.
 pub fn placement(info: &ModelInfo) -> Vec<String> {
     let passed_over = info.passed_over.iter().map(|reason| format!("passed over {reason}"));
-    passed_over.chain([format!("{} on {} ({})", info.file.display(), info.device, info.device_name)]).collect()
+    passed_over
+        .chain(info.notes.clone())
+        .chain([format!("{} on {} ({})", info.file.display(), info.device, info.device_name)])
+        .collect()
 }

@@ -46,6 +46,8 @@ pub struct ModelInfo {
     pub device_name: String,
     /// Each GPU that [`Device::Auto`](crate::Device::Auto) did not take, and why.
     pub passed_over: Vec<String>,
+    /// What else a user should know of how it was loaded, such as a stored tuning that was ignored.
+    pub notes: Vec<String>,
     /// How long loading took, apart from any download.
     pub load_time: Duration,
 }

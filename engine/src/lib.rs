@@ -85,6 +85,6 @@ pub mod internals {
 
     /// Finding and choosing devices.
     pub mod device {
-        pub use crate::device::{GPU_FAMILIES, Placed, find, place};
+        pub use crate::device::{GPU_FAMILIES, Placed, Store, find, place};
     }
 }

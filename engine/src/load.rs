@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use qwen_run_kernels::{Graph, KvType, MAX_OUTPUTS, memory, threads};
-use qwen_run_models::{Fetch, Located, Model};
+use qwen_run_kernels::{Graph, KvType, MAX_OUTPUTS, Runner, memory, threads};
+use qwen_run_models::{Fetch, Located, Model, decoder::PredictionLayer};
 
 use crate::device::{self, Placed};
 use crate::embed::Embedder;
 use crate::engine::{Loaded, Worker};
-use crate::generate::{DraftModel, Scheduler, Vocabulary};
+use crate::generate::{DraftModel, Network, Predictor, Scheduler, Smaller, Vocabulary};
 use crate::prompt::Prompter;
 use crate::{Device, Engine, Error, ModelInfo, Progress, Result};
 
@@ -17,6 +17,9 @@ const DEFAULT_PARALLEL: usize = 8;
 
 /// Roughly the most memory that the tokenizer and the masks' trie take while they are built.
 const TEXT_BYTES_PER_TOKEN: u64 = 600;
+
+/// As the name of a draft model, this means the model's own prediction layer.
+const OWN_LAYER: &str = "mtp";
 
 type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
@@ -54,6 +57,8 @@ impl EngineBuilder {
 
     /// A smaller model with the same vocabulary, which guesses tokens for this one to check. It is named as the model
     /// is, and runs on the same device. It changes how fast a reply comes, and never what it says.
+    ///
+    /// `"mtp"` names the model's own multi-token prediction layer, which some files of the Qwen3.5 line have.
     pub fn draft(self, model: impl Into<String>) -> Self {
         Self { draft: Some(model.into()), ..self }
     }
@@ -114,7 +119,11 @@ impl EngineBuilder {
     /// Finds the draft model, if there is one, downloading it if need be.
     pub(crate) fn open_draft(&self) -> Result<Option<Model>> {
         let open = |name| Model::open(&self.locate_model(name)?.path).map_err(Error::from_model);
-        self.draft.as_deref().map(open).transpose()
+        self.draft.as_deref().filter(|_| !self.drafts_itself()).map(open).transpose()
+    }
+
+    fn drafts_itself(&self) -> bool {
+        self.draft.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(OWN_LAYER))
     }
 
     pub(crate) fn load_located(&self, located: Located) -> Result<Engine> {
@@ -129,8 +138,11 @@ impl EngineBuilder {
             )));
         }
         let graph = Graph { kv: self.kv, ..model.graph() };
-        let draft = draft.filter(|_| !model.config().embeds);
-        draft.iter().try_for_each(|draft| check_draft(draft, &model, &located.name))?;
+        let draft = match draft {
+            _ if model.config().embeds => None,
+            Some(draft) => Some(Draft::smaller(&draft, &model, &graph, &located.name)?),
+            None => self.drafts_itself().then(|| Draft::own(&model, &located.name)).transpose()?,
+        };
 
         // Building a tokenizer aborts the process if memory runs out.
         let text_bytes = model.config().dims.vocab as u64 * TEXT_BYTES_PER_TOKEN;
@@ -143,13 +155,9 @@ impl EngineBuilder {
             let placed = device::place(&graph, self.device, self.threads);
             Ok::<_, Error>((text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), placed))
         })?;
-        let ((vocabulary, prompter), Placed { runner, device, passed_over }) = (text?, placed?);
-        let load_draft = |draft: Model| {
-            let runner = device::load_on(&draft.graph(), &*device, self.threads)?;
-            let size = draft.graph().step_bytes() as f32 / graph.step_bytes() as f32;
-            Ok::<_, Error>(DraftModel::new(runner, draft.config().context, size))
-        };
-        let draft = draft.map(load_draft).transpose()?;
+        let ((vocabulary, prompter), Placed { runner, device, passed_over, notes }) = (text?, placed?);
+        let load = |graph: &Graph| device::load_on(graph, &*device, self.threads);
+        let draft = draft.map(|draft| draft.load(&graph, load)).transpose()?;
 
         let info = ModelInfo {
             name: located.name,
@@ -164,6 +172,7 @@ impl EngineBuilder {
             device: device.info().id,
             device_name: device.info().name,
             passed_over,
+            notes,
             load_time: start.elapsed(),
         };
         let worker = match info.embedding_width {
@@ -190,18 +199,49 @@ impl EngineBuilder {
     }
 }
 
-fn check_draft(draft: &Model, model: &Model, name: &str) -> Result<()> {
-    let fault = if draft.config().embeds {
-        "it is an embedding model"
-    } else if !draft.has_tokens_of(model).map_err(Error::from_model)? {
-        "their vocabularies differ"
-    } else if draft.graph().step_bytes() >= model.graph().step_bytes() {
-        "it reads no fewer weights for a token"
-    } else {
-        return Ok(());
-    };
-    let draft = draft.path().display();
-    Err(Error::Options(format!("{draft} cannot draft for {name}, as {fault}; use a smaller model of the same line")))
+/// What will draft for a model.
+enum Draft {
+    /// With its context.
+    Smaller(Box<Graph>, usize),
+    Own(Box<PredictionLayer>),
+}
+
+impl Draft {
+    fn smaller(draft: &Model, model: &Model, models_graph: &Graph, name: &str) -> Result<Self> {
+        let graph = Graph { kv: models_graph.kv, ..draft.graph() };
+        let fault = if draft.config().embeds {
+            "it is an embedding model"
+        } else if !draft.has_tokens_of(model).map_err(Error::from_model)? {
+            "their vocabularies differ"
+        } else if graph.step_bytes() >= models_graph.step_bytes() {
+            "it reads no fewer weights for a token"
+        } else {
+            return Ok(Self::Smaller(graph.into(), draft.config().context));
+        };
+        let draft = draft.path().display();
+        Err(Error::Options(format!(
+            "{draft} cannot draft for {name}, as {fault}; use a smaller model of the same line"
+        )))
+    }
+
+    fn own(model: &Model, name: &str) -> Result<Self> {
+        let remedy = "use a GGUF file with nextn tensors, as llama.cpp writes them, or draft with a smaller model";
+        let absent = || Error::Options(format!("{name} has no prediction layer; {remedy}"));
+        Ok(Self::Own(model.prediction_layer().map_err(Error::from_model)?.ok_or_else(absent)?.into()))
+    }
+
+    fn load(self, model: &Graph, load: impl Fn(&Graph) -> Result<Runner>) -> Result<DraftModel> {
+        let (bytes, network) = match self {
+            Self::Smaller(graph, context) => {
+                (graph.step_bytes(), Network::Smaller(Smaller::new(load(&graph)?, context).into()))
+            }
+            Self::Own(parts) => {
+                let bytes = parts.join.step_bytes() + parts.layer.step_bytes();
+                (bytes, Network::Predictor(Predictor::new(*parts, load)?.into()))
+            }
+        };
+        Ok(DraftModel::new(network, bytes as f32 / model.step_bytes() as f32))
+    }
 }
 
 fn read_text_parts(model: &Model) -> Result<(Arc<Vocabulary>, Prompter)> {

@@ -1,5 +1,8 @@
 //! What every device and back end provides.
 
+use std::borrow::Cow;
+
+use crate::tune::{Knob, Settings};
 use crate::{BlockId, BlockKind, Candidate, Graph, Pick, Result, Step};
 
 /// The sort of hardware, from the least to the most preferred.
@@ -39,6 +42,16 @@ pub trait Device: Send + Sync {
     /// Whether it can load a graph with this type of KV cache.
     fn has_kv(&self, kv: crate::KvType) -> bool {
         kv == crate::KvType::F16
+    }
+
+    /// The name and version of its driver, if it has one.
+    fn driver(&self) -> String {
+        String::new()
+    }
+
+    /// The kernels that its driver compiles, if it has one.
+    fn code(&self) -> Result<Cow<'static, [u8]>> {
+        Ok(Cow::default())
     }
 
     /// Measures how many bytes a second it reads from a buffer much larger than its caches.
@@ -94,6 +107,24 @@ pub trait Backend: Send {
     /// a selection.
     fn logits(&mut self) -> Result<&[f32]>;
 
+    /// The residual stream of every output of the last step, row after row.
+    fn residuals(&mut self) -> Result<Vec<f32>>;
+
     /// Waits until the last step has run.
     fn wait(&mut self) -> Result<()>;
+
+    /// The choices among its kernels that only a measurement can make.
+    fn knobs(&self) -> Vec<Knob> {
+        Vec::new()
+    }
+
+    /// Takes settings that suit its [`knobs`](Self::knobs).
+    fn tune(&mut self, _settings: &Settings) -> Result<()> {
+        Ok(())
+    }
+
+    /// Step widths that between them run every variant of a kernel that any width runs, widest first.
+    fn distinct_widths(&self) -> Vec<usize> {
+        vec![33, 9, 1]
+    }
 }

@@ -14,6 +14,7 @@ pub mod memory;
 pub mod random;
 pub mod speed;
 pub mod threads;
+pub mod tune;
 
 mod backend;
 mod error;

@@ -1,6 +1,7 @@
 //! Turns tokens for sequences into steps for a back end.
 
 use crate::state::BlockAllocator;
+use crate::tune::{Knob, Settings};
 use crate::{
     BLOCK_POSITIONS, Backend, BlockKind, Candidate, Device, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K,
     Pick, Result, Run, Sequence, StateLayout, Step, TokenId, Widths,
@@ -25,6 +26,7 @@ pub struct Runner {
     backend: Box<dyn Backend>,
     /// The rows of the embedding table.
     tokens: usize,
+    hidden: usize,
     vocab: usize,
     layout: StateLayout,
     /// By kind.
@@ -39,6 +41,7 @@ impl Runner {
         Ok(Self {
             backend,
             tokens: graph[graph.embedding].rows,
+            hidden: graph.hidden,
             vocab: graph.vocab,
             layout: StateLayout::new(graph),
             blocks: BlockKind::ALL.map(BlockAllocator::new),
@@ -113,9 +116,23 @@ impl Runner {
     /// On an error no sequence has changed, except that a back end which fails in the step empties each sequence with
     /// recurrent state.
     pub fn submit(&mut self, feeds: &mut [Feed<'_>]) -> Result<()> {
+        self.start(feeds, &[])
+    }
+
+    /// Starts a step of one sequence, whose residual stream begins as `rows` and not as embeddings.
+    pub fn submit_given(&mut self, sequence: &mut Sequence, rows: &[f32], outputs: usize) -> Result<()> {
+        if !rows.len().is_multiple_of(self.hidden) {
+            return Err(Error::Shape(format!("the rows of a step must be {} wide", self.hidden)));
+        }
+        let tokens: Vec<_> = (0..(rows.len() / self.hidden) as u32).map(TokenId).collect();
+        self.start(&mut [Feed { sequence, tokens: &tokens, outputs }], rows)
+    }
+
+    fn start(&mut self, feeds: &mut [Feed<'_>], given: &[f32]) -> Result<()> {
         self.step.clear();
         self.validate(feeds)?;
         self.allocate(feeds)?;
+        self.step.given.extend(given);
         if let Err(error) = self.plan(feeds).and_then(|()| self.backend.submit(&self.step)) {
             self.step.clear();
             feeds.iter_mut().for_each(|feed| feed.sequence.abandon_step());
@@ -161,6 +178,27 @@ impl Runner {
     /// Every logit of every output of the last step, row after row.
     pub fn logits(&mut self) -> Result<&[f32]> {
         if self.step.outputs.is_empty() { Ok(&[]) } else { self.backend.logits() }
+    }
+
+    /// The residual stream of every output of the last step, before the head's norm.
+    pub fn residuals(&mut self) -> Result<Vec<f32>> {
+        if self.step.outputs.is_empty() { Ok(Vec::new()) } else { self.backend.residuals() }
+    }
+
+    /// See [`Backend::knobs`].
+    pub fn knobs(&self) -> Vec<Knob> {
+        self.backend.knobs()
+    }
+
+    /// Gives each knob that `settings` names its value there, and every other its default. Sequences stay valid.
+    pub fn tune(&mut self, settings: &Settings) -> Result<()> {
+        settings.check(&self.knobs())?;
+        self.backend.tune(settings)
+    }
+
+    /// See [`Backend::distinct_widths`].
+    pub fn distinct_widths(&self) -> Vec<usize> {
+        self.backend.distinct_widths()
     }
 
     /// Waits until the last step has run.

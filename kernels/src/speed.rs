@@ -6,7 +6,7 @@ use crate::{Feed, HeadRows, Penalties, Pick, Result, Runner, Sequence, TokenId};
 
 /// A runner with a context already read, from which every measurement starts.
 pub struct Stopwatch<'a> {
-    runner: &'a mut Runner,
+    pub(crate) runner: &'a mut Runner,
     context: Sequence,
     mask: Vec<u32>,
     rng: fastrand::Rng,

@@ -68,12 +68,19 @@ pub struct Step {
     pub(crate) blocks: Vec<BlockId>,
     pub(crate) recurrences: Vec<Recurrence>,
     pub(crate) outputs: Vec<usize>,
+    pub(crate) given: Vec<f32>,
 }
 
 impl Step {
     /// Each row's token.
     pub fn tokens(&self) -> &[TokenId] {
         &self.tokens
+    }
+
+    /// The rows that begin the residual stream in place of the tokens' embeddings, or none. If there are any, each
+    /// row's token is its index.
+    pub fn given(&self) -> &[f32] {
+        &self.given
     }
 
     /// The rows, grouped by sequence.
@@ -112,5 +119,6 @@ impl Step {
         self.blocks.clear();
         self.recurrences.clear();
         self.outputs.clear();
+        self.given.clear();
     }
 }

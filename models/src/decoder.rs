@@ -73,6 +73,59 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
     })
 }
 
+/// The layer after a decoder's last, which guesses the token after the next. Its graphs take
+/// [given rows](qwen_run_kernels::Runner::submit_given).
+#[derive(Clone, Debug)]
+pub struct PredictionLayer {
+    /// The table of the tokens that it reads.
+    pub embedding: Matrix,
+    /// The decoder's last norm.
+    pub decoder_norm: Vec<f32>,
+    /// A row is a token's embedding and then the normalized residual stream before that token, each scaled to a mean
+    /// square of 1. Its "logits" are a row for `layer`.
+    pub join: Graph,
+    /// One layer of attention, and the head.
+    pub layer: Graph,
+}
+
+/// The prediction layer of the decoder `graph`, if its weights have one.
+pub fn prediction_layer(config: &Config, graph: &Graph, weights: &mut impl Weights) -> Result<Option<PredictionLayer>> {
+    let (dims @ Dims { hidden, vocab, .. }, index) = (Dims { delta_net: None, ..config.dims }, config.dims.layers);
+    let prefix = format!("blk.{index}.");
+    let mut builder = LayerBuilder { dims, index, prefix, weights, matrices: Vec::new(), vectors: Vec::new() };
+    if !builder.weights.has_variant(&builder.name("nextn.eh_proj")) {
+        return Ok(None);
+    }
+    let mut own_or = |name, shared: MatrixId| match builder.weights.has_variant(&builder.name(name)) {
+        true => builder.weights.matrix(&builder.name(name), vocab, hidden),
+        false => Ok(graph[shared].clone()),
+    };
+    let embedding = own_or("nextn.embed_tokens", graph.embedding)?;
+    let output = own_or("nextn.shared_head_head", graph.head.matrix)?;
+    let projection = builder.weights.matrix(&builder.name("nextn.eh_proj"), hidden, 2 * hidden)?;
+    let norms = ["nextn.enorm", "nextn.hnorm"].map(|name| builder.weights.vector(&builder.name(name), hidden));
+    let norms = norms.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let layers = vec![(config.family.layer)(&mut builder)?];
+    let head =
+        OutputHead { norm: builder.vector("nextn.shared_head_norm", hidden)?, matrix: builder.add_matrix(output) };
+
+    // No token is embedded, so each graph's head stands in for its table.
+    let LayerBuilder { matrices, vectors, .. } = builder;
+    let layer = Graph { matrices, vectors, layers, embedding: head.matrix, head, rope: graph.rope.clone(), ..*graph };
+    let join = Graph {
+        hidden: 2 * hidden,
+        vocab: hidden,
+        matrices: vec![projection],
+        vectors: vec![norms],
+        embedding: MatrixId(0),
+        layers: Vec::new(),
+        head: OutputHead { norm: VectorId(0), matrix: MatrixId(0) },
+        rope: graph.rope.clone(),
+        ..*graph
+    };
+    Ok(Some(PredictionLayer { embedding, decoder_norm: graph[graph.head.norm].into(), join, layer }))
+}
+
 /// What a [`Family`](crate::Family) builds a layer with. A converted file has its tensors in the order of these calls.
 pub(crate) struct LayerBuilder<'a> {
     pub dims: Dims,

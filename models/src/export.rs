@@ -32,16 +32,19 @@ impl Export<'_> {
         path: &Path,
         progress: impl Fn(u64, u64),
     ) -> Result<()> {
+        let (config, mut recorded) =
+            (self.hyperparameters.config(), Recorded { weights, plan: Vec::new(), data: Vec::new() });
+        let graph = decoder::graph(&config, &mut recorded)?;
+        graph.validate()?;
+        let predicts = decoder::prediction_layer(&config, &graph, &mut recorded)?.is_some();
+
         let mut entries = Entries::default();
-        self.hyperparameters.write(&mut entries);
+        self.hyperparameters.write(predicts, &mut entries);
         entries.text("general.name", self.name);
         entries.count("general.file_type", self.mix.file_type());
         entries.count("general.quantization_version", 2);
         self.vocabulary.write(self.hyperparameters.dims.vocab, &mut entries);
 
-        let mut recorded = Recorded { weights, plan: Vec::new(), data: Vec::new() };
-        let graph = decoder::graph(&self.hyperparameters.config(), &mut recorded)?;
-        graph.validate()?;
         let (mut done, total) = (0, recorded.plan.iter().map(Planned::bytes).sum());
         let mut piece = Vec::new();
         gguf::write(out, path, &entries, &recorded.plan, |index, put| {
@@ -80,6 +83,10 @@ impl<W: Weights> Weights for Recorded<'_, W> {
 
     fn stack(&mut self, name: &str, count: usize, rows: usize, cols: usize) -> Result<Matrix> {
         self.weights.stack(name, count, rows, cols).map(|matrix| self.record(name, &[count, rows, cols], matrix))
+    }
+
+    fn has_variant(&self, name: &str) -> bool {
+        self.weights.has_variant(name)
     }
 
     fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>> {

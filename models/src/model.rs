@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     ChatTemplate, Config, Error, Result, Tokenizer,
-    decoder::{self, Weights, same_shape},
+    decoder::{self, PredictionLayer, Weights, same_shape},
     error::quoted,
     gguf::{Header, Tensor, file_type_name, read_parts, tensor_type_name},
     hyperparameters::Hyperparameters,
@@ -90,6 +90,12 @@ impl Model {
     /// The forward pass. Its matrices read from the file, and keep it open.
     pub fn graph(&self) -> Graph {
         self.graph.clone()
+    }
+
+    /// The layer that predicts further tokens, if the file has one under llama.cpp's names.
+    pub fn prediction_layer(&self) -> Result<Option<PredictionLayer>> {
+        let mut stored = GgufWeights { header: &self.header, unused: BTreeSet::new() };
+        decoder::prediction_layer(&self.config, &self.graph, &mut stored)
     }
 
     /// Builds the tokenizer. Each call builds another.

@@ -1,12 +1,16 @@
 //! Names devices, and chooses one for a model.
 
-use std::{cmp::Reverse, fmt, str::FromStr};
+mod store;
+
+use std::{cmp::Reverse, fmt, path::Path, str::FromStr};
 
 use qwen_run_kernels as kernels;
 use qwen_run_kernels::{
-    DeviceInfo, DeviceKind, Graph, Runner, candle::Candle, check::Comparison, cpu::Cpu, memory::Bytes,
+    DeviceInfo, DeviceKind, Graph, Runner, candle::Candle, check::Comparison, cpu::Cpu, memory::Bytes, tune::Settings,
 };
+use qwen_run_models::Stores;
 
+pub use self::store::Store;
 use crate::{Error, Result};
 
 /// Where a model runs. It parses from, and prints as, the value of `--device`.
@@ -121,21 +125,24 @@ pub struct Placed {
     pub device: Box<dyn kernels::Device>,
     /// Each GPU that `Auto` did not take, and why.
     pub passed_over: Vec<String>,
+    /// Whether a stored tuning is used, or why not.
+    pub notes: Vec<String>,
 }
 
 /// Loads `graph` on the device that `wanted` means.
 pub fn place(graph: &Graph, wanted: Device, threads: Option<usize>) -> Result<Placed> {
     graph.validate().map_err(Error::from_device)?;
-    let cpu = Cpu::new(threads).map_err(Error::from_device)?;
+    let (cpu, stores) = (Cpu::new(threads).map_err(Error::from_device)?, Stores::from_env());
     let mut devices = find(wanted, threads)?;
     if wanted == Device::Auto {
-        return best_that_works(graph, devices, cpu);
+        return best_that_works(graph, devices, cpu, stores.cache());
     }
     let device = devices.swap_remove(0);
-    Ok(Placed { runner: check_and_load(graph, &*device, &cpu)?, device, passed_over: Vec::new() })
+    let (runner, notes) = check_and_load(graph, &*device, &cpu, stores.cache())?;
+    Ok(Placed { runner, device, passed_over: Vec::new(), notes })
 }
 
-fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu) -> Result<Placed> {
+fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu, cache: &Path) -> Result<Placed> {
     let mut passed_over = Vec::new();
     let mut chosen = None;
     for device in gpus {
@@ -143,9 +150,9 @@ fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu) -> Result<Placed> {
         let reason = match (kind, &chosen) {
             (DeviceKind::Software, _) => "it is a software rasterizer".to_owned(),
             (_, Some(_)) => "a better device works".to_owned(),
-            (_, None) => match check_and_load(graph, &*device, &cpu) {
-                Ok(runner) => {
-                    chosen = Some((runner, device));
+            (_, None) => match check_and_load(graph, &*device, &cpu, cache) {
+                Ok(loaded) => {
+                    chosen = Some((loaded, device));
                     continue;
                 }
                 Err(error) => error.to_string(),
@@ -153,38 +160,77 @@ fn best_that_works(graph: &Graph, gpus: Devices, cpu: Cpu) -> Result<Placed> {
         };
         passed_over.push(format!("{id} ({name}): {reason}"));
     }
-    let (runner, device) = match chosen {
+    let ((runner, notes), device) = match chosen {
         Some(chosen) => chosen,
-        None => (check_and_load(graph, &cpu, &cpu)?, Box::new(cpu) as _),
+        None => (check_and_load(graph, &cpu, &cpu, cache)?, Box::new(cpu) as _),
     };
-    Ok(Placed { runner, device, passed_over })
+    Ok(Placed { runner, device, passed_over, notes })
 }
 
 /// Loads `graph` on a device that has been chosen.
 pub(crate) fn load_on(graph: &Graph, device: &dyn kernels::Device, threads: Option<usize>) -> Result<Runner> {
-    check_and_load(graph, device, &Cpu::new(threads).map_err(Error::from_device)?)
+    let cpu = Cpu::new(threads).map_err(Error::from_device)?;
+    check_and_load(graph, device, &cpu, Stores::from_env().cache()).map(|(runner, _)| runner)
 }
 
-fn check_and_load(graph: &Graph, device: &dyn kernels::Device, cpu: &Cpu) -> Result<Runner> {
+/// The runner, with any stored tuning, and notes on that.
+fn check_and_load(
+    graph: &Graph,
+    device: &dyn kernels::Device,
+    cpu: &Cpu,
+    cache: &Path,
+) -> Result<(Runner, Vec<String>)> {
     let DeviceInfo { id, kind, .. } = device.info();
     if !device.has_kv(graph.kv) {
         return Err(Error::Options(format!("{id} has only the f16 KV cache; use --kv f16, or --device cpu")));
     }
-    if kind != DeviceKind::Cpu {
-        let findings = Comparison { device, oracle: cpu }.quick(graph).map_err(Error::from_device)?;
-        if let Some(finding) = findings.iter().find(|finding| !finding.passed()) {
-            return Err(Error::Device(format!(
-                "{id} disagrees with the CPU in its self-check ({finding}); run `qwen-run doctor`, or use --device cpu"
-            )));
+    let (settings, note) = match kind {
+        DeviceKind::Cpu => Default::default(),
+        _ => checked_settings(graph, Comparison { device, oracle: cpu }, &Store::new(cache, device, graph)?)?,
+    };
+    let mut runner = Runner::load(device, graph).map_err(cannot_load)?;
+    runner.tune(&settings).map_err(Error::from_device)?;
+    Ok((runner, note.into_iter().collect()))
+}
+
+/// The stored settings if they pass the self-check, or else the defaults if those do.
+fn checked_settings(graph: &Graph, comparison: Comparison<'_>, store: &Store) -> Result<(Settings, Option<String>)> {
+    let self_check = |settings: &Settings| {
+        if store.is_checked(settings) {
+            return Ok(None);
         }
+        let failure = comparison.variants(graph, std::slice::from_ref(settings))?.remove(0);
+        if failure.is_none() {
+            store.mark_checked(settings);
+        }
+        Ok::<_, kernels::Error>(failure)
+    };
+    let note = match store.settings() {
+        Ok(settings) if settings == Settings::default() => None,
+        Ok(settings) => match self_check(&settings) {
+            Ok(None) => return Ok((settings.clone(), Some(format!("tuned with {settings}")))),
+            Ok(Some(finding)) => Some(store.ignored(format_args!("fails the self-check ({finding})"))),
+            Err(error) => Some(store.ignored(format_args!("cannot be used ({error})"))),
+        },
+        Err(note) => Some(note),
+    };
+    match self_check(&Settings::default()).map_err(cannot_load)? {
+        None => Ok((Settings::default(), note)),
+        Some(finding) => Err(Error::Device(format!(
+            "{} disagrees with the CPU in its self-check ({finding}); run `qwen-run doctor`, or use --device cpu",
+            comparison.device.info().id
+        ))),
     }
-    Runner::load(device, graph).map_err(|error| match error {
+}
+
+fn cannot_load(error: kernels::Error) -> Error {
+    match error {
         kernels::Error::OutOfMemory { available, .. } => match smaller_model(available) {
             Some((name, bytes)) => Error::Device(format!("{error}. {name} needs about {}", Bytes::at_least(bytes))),
             None => Error::from_device(error),
         },
         _ => Error::from_device(error),
-    })
+    }
 }
 
 /// The largest dense Qwen3 that fits in `available` bytes, and what it needs with a short context.
@@ -238,7 +284,8 @@ mod tests {
     #[test]
     fn auto_passes_over_faulty_gpus_and_says_why() {
         let graph = Shape::TINY.graph().unwrap();
-        let placed = best_that_works(&graph, faulty_gpus(), Cpu::default()).unwrap();
+        let cache = tempfile::tempdir().unwrap();
+        let placed = best_that_works(&graph, faulty_gpus(), Cpu::default(), cache.path()).unwrap();
         assert_eq!(placed.device.info().id, "cpu");
         assert_eq!(placed.passed_over.len(), 3);
         for (note, reason) in placed.passed_over.iter().zip([
@@ -251,7 +298,40 @@ mod tests {
 
         let mut gpus = faulty_gpus();
         gpus.push(Box::new(Fake("good", DeviceKind::Integrated, |_| Ok(()))));
-        assert_eq!(best_that_works(&graph, gpus, Cpu::default()).unwrap().device.info().id, "good");
+        assert_eq!(best_that_works(&graph, gpus, Cpu::default(), cache.path()).unwrap().device.info().id, "good");
+    }
+
+    #[test]
+    fn a_self_check_is_remembered_only_for_the_same_device_and_shapes() {
+        let (graph, cache) = (Shape::TINY.graph().unwrap(), tempfile::tempdir().unwrap());
+        let is_checked = |id, graph: &Graph| {
+            let device = Fake(id, DeviceKind::Discrete, |_| Ok(()));
+            Store::new(cache.path(), &device, graph).unwrap().is_checked(&Settings::default())
+        };
+        let mut gpus = faulty_gpus();
+        gpus.push(Box::new(Fake("good", DeviceKind::Discrete, |_| Ok(()))));
+        best_that_works(&graph, gpus, Cpu::default(), cache.path()).unwrap();
+        assert_eq!(["good", "wrong", "small"].map(|id| is_checked(id, &graph)), [true, false, false]);
+        assert!(!is_checked("good", &Shape::TINY_EXPERTS.graph().unwrap()));
+    }
+
+    #[test]
+    fn a_stale_or_damaged_tuning_is_ignored_with_a_note() {
+        let (graph, cache) = (Shape::TINY.graph().unwrap(), tempfile::tempdir().unwrap());
+        let device = Fake("good", DeviceKind::Discrete, |_| Ok(()));
+        let store = Store::new(cache.path(), &device, &graph).unwrap();
+        store.keep(&Settings::default()).unwrap();
+        let text = std::fs::read_to_string(store.path()).unwrap();
+        for (edited, fault) in [
+            (text[..40].to_owned(), "is damaged"),
+            (text.replace(r#""driver": """#, r#""driver": "old""#), "is for the driver old"),
+            (text.replace(r#""version": ""#, r#""version": "0."#), "another build"),
+            (text.replace("{}", r#"{"depth": 3}"#), r#"no setting "depth""#),
+        ] {
+            std::fs::write(store.path(), edited).unwrap();
+            let (_, notes) = check_and_load(&graph, &device, &Cpu::default(), cache.path()).unwrap();
+            assert!(notes[0].contains(fault) && notes[0].ends_with("run `qwen-run tune` again"), "{notes:?}");
+        }
     }
 
     #[test]

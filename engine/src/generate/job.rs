@@ -38,6 +38,16 @@ struct Output {
     is_free_text: bool,
 }
 
+/// What a step gave one job.
+pub struct Results<'a> {
+    /// For each of its picks.
+    pub selected: &'a [Vec<Candidate>],
+    /// For each of its outputs, if any job needs them.
+    pub logits: &'a [f32],
+    /// For each of its outputs, if drafts need them.
+    pub residuals: &'a [f32],
+}
+
 pub struct Job {
     options: JobOptions,
     reply: Reply,
@@ -254,9 +264,9 @@ impl Job {
         })
     }
 
-    /// Samples at each output for as long as the draft agrees. `selected` answers its picks, and `logits` holds its
-    /// outputs if it needs them.
-    pub fn accept(&mut self, selected: &[Vec<Candidate>], logits: &[f32], sources: &mut DraftSources) -> Result<()> {
+    /// Samples at each output for as long as the draft agrees.
+    pub fn accept(&mut self, results: Results<'_>, sources: &mut DraftSources) -> Result<()> {
+        let Results { selected, logits, residuals } = results;
         self.usage.steps += usize::from(self.is_decoding && !self.rows.is_empty());
         if self.wanted == 0 || self.error.is_some() {
             return Ok(());
@@ -268,8 +278,10 @@ impl Job {
         let (mut selected, vocab) = (selected.iter(), logits.len() / outputs.len());
         let mut next_pick = || selected.next().map_or(&[][..], Vec::as_slice);
         let picked: Vec<_> = outputs.iter().map(|it| if it.candidates.is_some() { next_pick() } else { &[] }).collect();
+        let sampling = reply.decoding.sampling;
+        let nuclei: Vec<Vec<_>> = picked.iter().map(|candidates| sampling.nucleus(candidates).collect()).collect();
         for (position, _) in outputs.iter().enumerate().filter(|(_, output)| output.is_free_text) {
-            sources.observe(&read[..first + position], &reply.decoding.sampling, picked[position]);
+            sources.observe(&read[..first + position], &nuclei[position]);
         }
         // The guide stands at the end of the draft, and must be walked from its start to sort each token.
         reply.guide.restore(outputs[0].before)?;
@@ -280,7 +292,7 @@ impl Job {
             if !is_foreseen {
                 break;
             }
-            let sampled = || reply.decoding.sampling.choose(candidates, output.before.tokens);
+            let sampled = || sampling.noise(output.before.tokens).draw(nuclei[position].iter().copied());
             let token = output.forced.or_else(sampled).ok_or_else(|| {
                 Error::Model("no allowed token has a finite logit; the model's weights may be damaged".into())
             })?;
@@ -293,6 +305,10 @@ impl Job {
         }
         let agreed = read[settled..].iter().zip(&reply.tokens[settled..]).take_while(|(a, b)| a == b).count();
         self.sequence.roll_back((settled + agreed).min(reply.tokens.len() - 1));
+        if !residuals.is_empty() {
+            let kept = self.sequence.len().saturating_sub(first - 1);
+            reply.drafter.reading.observe(first - 1, residuals.chunks(residuals.len() / outputs.len()).take(kept));
+        }
         reply.take_forced()
     }
 

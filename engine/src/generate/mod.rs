@@ -21,7 +21,7 @@ mod text;
 mod transcript;
 mod vocabulary;
 
-pub use draft::DraftModel;
+pub use draft::{DraftModel, Network, Predictor, Smaller};
 pub use guide::{Calls, Guide, Limits, Phase, Scoring};
 pub use job::{Job, JobOptions};
 pub use reply::{Decoding, Reply};

@@ -7,7 +7,7 @@ use qwen_run_kernels::{self as kernels, HeadRows, Runner};
 
 use super::admission::Jobs;
 use super::draft::{DraftModel, DraftSources};
-use super::job::Job;
+use super::job::{Job, Results};
 use super::memory::CacheMemory;
 use super::rows::RowPlanner;
 use crate::Error;
@@ -89,11 +89,16 @@ impl Scheduler {
         let head = if running.iter().any(Job::needs_whole_head) { HeadRows::All } else { HeadRows::Allowed };
         let selected = self.runner.select(&picks, head)?;
 
-        let vocab = self.runner.vocab();
+        let reads_residuals = self.drafts.model.as_ref().is_some_and(DraftModel::reads_residuals);
+        let residuals = if reads_residuals { self.runner.residuals()? } else { Vec::new() };
         let logits = if running.iter().any(Job::needs_logits) { self.runner.logits()? } else { &[] };
+        let all_outputs = outputs.end.max(1);
         for (job, (picks, outputs)) in running.iter_mut().zip(ranges) {
-            let logits = logits.get(outputs.start * vocab..outputs.end * vocab).unwrap_or_default();
-            job.attempt(|job| job.accept(&selected[picks], logits, &mut self.drafts));
+            let [logits, residuals] = [logits, &residuals].map(|rows| {
+                let width = rows.len() / all_outputs;
+                &rows[outputs.start * width..outputs.end * width]
+            });
+            job.attempt(|job| job.accept(Results { selected: &selected[picks], logits, residuals }, &mut self.drafts));
         }
         Ok(())
     }
@@ -109,7 +114,7 @@ impl Scheduler {
         let _ = self.runner.shrink_cache();
     }
 
-    /// The draft model's cache is the first to go when memory is short.
+    /// When memory is short, the draft model's cache goes after the kept prefixes and before any job.
     fn release_draft_model(&mut self) {
         if let Some(model) = &mut self.drafts.model {
             self.jobs.running.iter_mut().for_each(Job::leave_draft_model);

@@ -87,3 +87,27 @@ fn a_model_that_cannot_draft_is_refused_with_the_reason() {
     let ran = large.run(&["?", "--draft", other.path.to_str().unwrap()]);
     assert!(ran.code == 2 && ran.stderr.contains("vocabularies differ"), "{ran:?}");
 }
+
+#[test]
+fn a_prediction_layer_foretells_from_the_token_and_from_the_stream_before_it() {
+    let words = ('a'..='z').map(|letter| format!(" w{letter}"));
+    let reciter = Script::new().chain([":".into()].into_iter().chain(words).chain(["<|im_end|>".into()]));
+    for script in [rambler().predicting(1.0, 0.0), reciter.predicting(0.0, 1.0)] {
+        let engine = TestModel::scripted(&script.ballast(2)).builder().draft("MTP").load().unwrap();
+        let (fast, plain) = (ramble(&engine, 3, true), ramble(&engine, 3, false));
+        assert_eq!(fast.content, plain.content);
+        assert!(!rows_are_cheap(&engine) || fast.usage.steps * 3 < plain.usage.steps * 2, "{:?}", fast.usage);
+    }
+}
+
+#[test]
+fn a_prediction_layer_that_is_wrong_or_absent_does_no_harm() {
+    let model = TestModel::scripted(&Script::thinker().predicting(-1.0, 0.0).ballast(2));
+    let engine = model.builder().draft("mtp").load().unwrap();
+    let request = engine.ask("?").seed(1).format(crate::common::schema(crate::common::flag_and_count()));
+    let [fast, plain] = [true, false].map(|shortcuts| request.clone().shortcuts(shortcuts).run().unwrap());
+    assert_eq!((fast.thinking, fast.content), (plain.thinking, plain.content));
+
+    let ran = TestModel::random().run(&["?", "--draft", "mtp"]);
+    assert!(ran.code == 2 && ran.stderr.contains("has no prediction layer"), "{ran:?}");
+}

@@ -18,4 +18,5 @@ mod shortcuts;
 mod text;
 mod thinking;
 mod tools;
+mod tune;
 mod xml_tools;

@@ -109,6 +109,7 @@ impl Device for Candle {
             vectors: vectors.collect::<Result<_, _>>()?,
             graph: graph.clone(),
             blocks: Default::default(),
+            residuals: Vec::new(),
             logits: Vec::new(),
         }))
     }
@@ -132,6 +133,7 @@ struct CandleBackend {
     vectors: Vec<Tensor>,
     /// By kind, block and layer. The KV cache is f16 `[position, keys then values]`.
     blocks: [Vec<Vec<Tensor>>; 3],
+    residuals: Vec<f32>,
     logits: Vec<f32>,
 }
 
@@ -198,7 +200,10 @@ impl Backend for CandleBackend {
 
     fn submit(&mut self, step: &Step) -> Result<()> {
         let tokens = Tensor::from_iter(step.tokens().iter().map(|token| token.0), &self.device)?;
-        let mut hidden = self.matrices[self.graph.embedding.0][0].0.embedding(&tokens)?;
+        let mut hidden = match step.given() {
+            [] => self.matrices[self.graph.embedding.0][0].0.embedding(&tokens)?,
+            given => Tensor::from_slice(given, (step.tokens().len(), self.graph.hidden), &self.device)?,
+        };
         for (index, Layer { mixer, ffn }) in self.graph.layers.iter().enumerate() {
             match mixer {
                 Some(Mixer::Attention(it)) => hidden = (self.attention(step, index, it, &hidden)? + hidden)?,
@@ -213,7 +218,9 @@ impl Backend for CandleBackend {
         }
         if !step.outputs().is_empty() {
             let outputs = Tensor::from_iter(step.outputs().iter().map(|&row| row as u32), &self.device)?;
-            let x = self.norm(self.graph.head.norm, &hidden.index_select(&outputs, 0)?)?;
+            let hidden = hidden.index_select(&outputs, 0)?;
+            self.residuals = hidden.flatten_all()?.to_vec1()?;
+            let x = self.norm(self.graph.head.norm, &hidden)?;
             self.logits = self.project(self.graph.head.matrix, &x)?.flatten_all()?.to_vec1()?;
         }
         Ok(())
@@ -226,6 +233,10 @@ impl Backend for CandleBackend {
 
     fn logits(&mut self) -> Result<&[f32]> {
         Ok(&self.logits)
+    }
+
+    fn residuals(&mut self) -> Result<Vec<f32>> {
+        Ok(self.residuals.clone())
     }
 
     fn wait(&mut self) -> Result<()> {

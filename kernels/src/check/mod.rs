@@ -1,13 +1,16 @@
 //! The checks that every back end must pass against an oracle. Tests, `doctor` and a GPU's self-check share them.
 
+mod likeness;
 mod sample;
 mod scenes;
+mod variants;
 
 use std::fmt;
 
+pub use likeness::shapes;
 pub use sample::Sample;
 
-use crate::{Attention, DeltaHeads, Device, Graph, Heads, Layer, Result, RopePairs, Runner, TensorType};
+use crate::{DeltaHeads, Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
 
 /// The types that every one of our back ends has tuned products for, or widens to one that it has.
 pub const TUNED_TYPES: [TensorType; 6] =
@@ -51,6 +54,10 @@ impl Finding {
     pub fn passed(&self) -> bool {
         self.error <= self.tolerance
     }
+
+    fn of_selections(runner: &mut Runner) -> Result<Self> {
+        Ok(Self { name: "selection".into(), error: scenes::wrong_selections(runner)?, tolerance: 0.0 })
+    }
 }
 
 impl fmt::Display for Finding {
@@ -77,35 +84,6 @@ impl Comparison<'_> {
         findings.extend(self.experts()?);
         findings.extend(self.recurrence()?);
         findings.extend(self.model(&Sample::qwen3()?)?);
-        Ok(findings)
-    }
-
-    /// Short runs of small models with the kinds of layer in `graph`, cheap enough to come before every use of a GPU.
-    /// A GPU has kernels for each range of step widths, so there is a step in each.
-    pub fn quick(&self, graph: &Graph) -> Result<Vec<Finding>> {
-        use TensorType::{F32, Q4K, Q6K, Q8_0};
-        let steps = |name: &str, graph: &Graph| {
-            self.load(graph)?.compare(name.into(), |runner| scenes::steps(runner, &[33, 17, 9, 1]))
-        };
-        let sample = |head| Sample::new(Q8_0, 256, 256, [2, 1, head], RopePairs::Halves);
-        let mut findings = vec![steps("a small model", &Sample::qwen3()?)?];
-
-        let is_plain = |it: &Attention| {
-            it.gate.is_none() && it.heads.width <= 128 && (!it.rotates || graph.rope.width() == it.heads.width)
-        };
-        if let Some(layer) = graph.layers.iter().filter_map(Layer::attention).find(|it| !is_plain(it)) {
-            let width = layer.heads.width;
-            let gated = sample(width)?.rotating(graph.rope.width().min(width)).attention(Q4K, Q6K, true)?.gated(Q4K)?;
-            findings.push(steps("gated attention", &gated.graph)?);
-        }
-        if let Some(layer) = graph.layers.iter().find_map(Layer::delta_net) {
-            let net = sample(32)?.delta_net(Q4K, F32, DeltaHeads { keys: 1, values: 2, ..layer.heads })?;
-            findings.push(self.load(&net.graph)?.compare("a delta net".into(), scenes::committing)?);
-        }
-        if let Some(layer) = graph.layers.iter().find_map(Layer::experts) {
-            let experts = sample(32)?.experts(Q4K, Q6K, [2, 6], layer.shared.is_some())?.feed_forward(Q4K, Q4K)?;
-            findings.push(steps("experts", &experts.graph)?);
-        }
         Ok(findings)
     }
 
@@ -188,7 +166,8 @@ impl Comparison<'_> {
             runners.compare("a prompt, then decoding".into(), |runner| scenes::steps(runner, &[62, 1, 1, 1, 4]))?,
             runners.compare("cutting back the cache".into(), scenes::cutting_back)?,
             runners.compare("sequences that share a prefix".into(), scenes::several_sequences)?,
-            Finding { name: "selection".into(), error: scenes::wrong_selections(&mut runners.device)?, tolerance: 0.0 },
+            runners.compare("rows that are given".into(), scenes::given_rows)?,
+            Finding::of_selections(&mut runners.device)?,
         ])
     }
 
@@ -205,10 +184,14 @@ struct Runners {
 impl Runners {
     fn compare(&mut self, name: String, scene: impl Fn(&mut Runner) -> Result<Vec<f32>>) -> Result<Finding> {
         let (found, expected) = (scene(&mut self.device)?, scene(&mut self.oracle)?);
+        Ok(self.judge(name, &found, &expected))
+    }
+
+    fn judge(&self, name: String, found: &[f32], expected: &[f32]) -> Finding {
         let vocab = self.oracle.vocab();
         let errors = found.chunks(vocab).zip(expected.chunks(vocab)).map(|(a, b)| relative_error(a, b));
         let error = if found.len() == expected.len() { errors.fold(0.0, f32::max) } else { f32::INFINITY };
-        Ok(Finding { name, error, tolerance: TOLERANCE })
+        Finding { name, error, tolerance: TOLERANCE }
     }
 }
 
@@ -229,12 +212,12 @@ pub fn assert_passed(findings: &[Finding]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Backend, DeviceInfo, FeedForward, Mixer, candle::Candle};
+    use crate::{Backend, DeviceInfo, FeedForward, Layer, Mixer, candle::Candle, tune::Settings};
 
     /// candle, given a graph with a fault.
-    struct Faulty(fn(&mut Graph));
+    struct Faulty<F>(F);
 
-    impl Device for Faulty {
+    impl<F: Fn(&mut Graph) + Send + Sync> Device for Faulty<F> {
         fn info(&self) -> DeviceInfo {
             Candle::cpu().info()
         }
@@ -252,7 +235,7 @@ mod tests {
 
     #[test]
     fn quantized_products_agree_with_exact_ones() {
-        let exact = Faulty(|graph| {
+        let exact = Faulty(|graph: &mut Graph| {
             for m in &mut graph.matrices {
                 let values = m.dequantize_rows(0..m.rows).unwrap();
                 *m = crate::Matrix::quantize(TensorType::F32, m.rows, m.cols, &values).unwrap();
@@ -262,36 +245,62 @@ mod tests {
         assert_passed(&findings);
     }
 
+    fn self_check(fault: impl Fn(&mut Graph) + Send + Sync, graph: &Graph) -> Option<String> {
+        let comparison = Comparison { device: &Faulty(fault), oracle: &Candle::cpu() };
+        comparison.variants(graph, &[Settings::default()]).unwrap().remove(0).map(|finding| finding.name)
+    }
+
     #[test]
-    fn the_quick_check_notices_faults() {
+    fn the_self_check_notices_faults() {
         let faults: [fn(&mut Graph); 3] = [
             |graph| graph.rope.pairs = RopePairs::Adjacent,
             |graph| graph.rope.frequencies.iter_mut().for_each(|frequency| *frequency *= 1.5),
-            |graph| graph.vectors[1].fill(1.0),
+            |graph| graph.vectors.iter_mut().skip(1).take(1).for_each(|norm| norm.fill(1.0)),
         ];
+        let graph = Sample::qwen3().unwrap();
+        assert_eq!(self_check(|_| (), &graph), None);
         for fault in faults {
-            let comparison = Comparison { device: &Faulty(fault), oracle: &Candle::cpu() };
-            let findings = comparison.quick(&Sample::qwen3().unwrap()).unwrap();
-            assert!(findings.len() == 1 && !findings[0].passed(), "{findings:?}");
+            assert_eq!(self_check(fault, &graph).as_deref(), Some("the attention of layer 0"));
         }
     }
 
     #[test]
-    fn the_quick_check_notices_faults_in_each_kind_of_layer_that_the_graph_has() {
-        let faulty = Faulty(|graph| {
-            for layer in &mut graph.layers {
-                match &mut layer.mixer {
-                    Some(Mixer::Attention(it)) => it.gate = None,
-                    Some(Mixer::DeltaNet(it)) => (it.beta, it.alpha) = (it.alpha, it.beta),
-                    None => {}
+    fn the_self_check_notices_a_fault_that_only_one_type_and_size_has() {
+        let fault: fn(&mut Graph) = |graph| {
+            let faulty = graph.matrices.iter_mut().filter(|it| (it.kind, it.cols) == (TensorType::Q4K, 512));
+            faulty.filter(|it| it.rows > 1).for_each(|it| *it = it.select_rows(it.rows, |row| row ^ 1));
+        };
+        let mut graph = Sample::new(TensorType::Q4K, 256, 512, [1, 1, 32], RopePairs::Halves).unwrap();
+        for down in [TensorType::Q6K, TensorType::Q6K, TensorType::Q4K] {
+            graph = graph.feed_forward(TensorType::Q4K, down).unwrap();
+        }
+        assert_eq!(shapes(&graph.graph).lines().count(), 3);
+        assert_eq!(self_check(fault, &graph.graph).as_deref(), Some("the feed-forward network of layer 2"));
+    }
+
+    #[test]
+    fn the_self_check_notices_faults_in_each_kind_of_layer_that_the_graph_has() {
+        let faults: [fn(&mut Layer); 3] = [
+            |layer| {
+                if let Some(Mixer::DeltaNet(it)) = &mut layer.mixer {
+                    (it.beta, it.alpha) = (it.alpha, it.beta);
                 }
+            },
+            |layer| {
                 if let Some(FeedForward::Experts(it)) = &mut layer.ffn {
                     it.shared = None;
                 }
-            }
-        });
-        let findings = Comparison { device: &faulty, oracle: &Candle::cpu() }.quick(&Sample::qwen35moe().unwrap());
-        let failed: Vec<_> = findings.unwrap().into_iter().filter(|it| !it.passed()).map(|it| it.name).collect();
-        assert_eq!(failed, ["gated attention", "a delta net", "experts"]);
+            },
+            |layer| {
+                if let Some(Mixer::Attention(it)) = &mut layer.mixer {
+                    it.gate = None;
+                }
+            },
+        ];
+        let parts = ["the delta net of layer 0", "the experts of layer 0", "the attention of layer 1"];
+        for (fault, part) in faults.into_iter().zip(parts) {
+            let fault = |graph: &mut Graph| graph.layers.iter_mut().for_each(fault);
+            assert_eq!(self_check(fault, &Sample::hybrid_experts().unwrap()).as_deref(), Some(part));
+        }
     }
 }

@@ -60,6 +60,15 @@ impl Sample {
         Ok(sample.attention(Q4K, Q6K, true)?.gated(Q4K)?.feed_forward(Q4K, Q4K)?.graph)
     }
 
+    /// Smaller layers of those kinds, with experts.
+    #[cfg(test)]
+    pub(crate) fn hybrid_experts() -> Result<Graph> {
+        use TensorType::{F32, Q8_0};
+        let sample = Self::new(Q8_0, 64, 32, [2, 1, 64], RopePairs::Halves)?.rotating(32);
+        let sample = sample.delta_net(Q8_0, F32, DeltaHeads { keys: 1, values: 2, width: 32 })?;
+        Ok(sample.experts(Q8_0, Q8_0, [2, 6], true)?.attention(Q8_0, Q8_0, true)?.gated(Q8_0)?.graph)
+    }
+
     /// The same layers in the shape of Qwen3.5-35B-A3B, with its experts. It is for planning, and too large to run.
     #[cfg(test)]
     pub(crate) fn qwen35moe() -> Result<Graph> {

@@ -32,7 +32,27 @@ impl<'a> Scene<'a> {
 
 /// One sequence, read in steps of the given widths.
 pub fn steps(runner: &mut Runner, widths: &[usize]) -> Result<Vec<f32>> {
-    let (mut scene, mut sequence) = (Scene::new(runner), Sequence::default());
+    steps_of(Sequence::default(), runner, widths)
+}
+
+/// The same for a sequence that commits all that it reads.
+pub fn prompt(runner: &mut Runner, widths: &[usize]) -> Result<Vec<f32>> {
+    let mut sequence = Sequence::default();
+    sequence.commit_ahead(usize::MAX);
+    steps_of(sequence, runner, widths)
+}
+
+/// A sequence that goes on from the residual stream of its own outputs.
+pub fn given_rows(runner: &mut Runner) -> Result<Vec<f32>> {
+    let (mut scene, mut a, mut b) = (Scene::new(runner), Sequence::default(), Sequence::default());
+    scene.submit([(&mut a, 4, 2), (&mut b, 9, 3)])?;
+    let rows = scene.runner.residuals()?;
+    scene.runner.submit_given(&mut a, &rows, 5)?;
+    Ok(scene.runner.logits()?.to_vec())
+}
+
+fn steps_of(mut sequence: Sequence, runner: &mut Runner, widths: &[usize]) -> Result<Vec<f32>> {
+    let mut scene = Scene::new(runner);
     for &rows in widths {
         scene.step([(&mut sequence, rows, rows.min(MAX_OUTPUTS))])?;
     }

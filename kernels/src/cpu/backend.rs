@@ -239,6 +239,9 @@ impl<S: Simd> CpuBackend<S> {
     }
 
     fn embed(&mut self, step: &Step) {
+        if let given @ [_, ..] = step.given() {
+            return self.hidden[..given.len()].copy_from_slice(given);
+        }
         let (width, table, weights) = (self.width, self.embedding, &self.projector.weights);
         let hidden = SharedSlice::new(&mut self.hidden);
         self.pool.run(&mut vec![(); self.pool.threads()], self.rows, |(), row| {
@@ -333,6 +336,10 @@ impl<S: Simd> Backend for CpuBackend<S> {
     fn logits(&mut self) -> Result<&[f32]> {
         self.compute_logits(None);
         Ok(&self.logits.values()[..self.rows * self.vocab])
+    }
+
+    fn residuals(&mut self) -> Result<Vec<f32>> {
+        Ok(self.hidden[..self.rows * self.width].to_vec())
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -76,6 +76,11 @@ impl Launch {
             args: bytemuck::bytes_of(&args).to_vec(),
         }
     }
+
+    /// Whether every card takes it, without an opt-in to more shared memory.
+    pub fn is_within_limits(&self) -> bool {
+        self.grid[1].max(self.grid[2]) <= 65_535 && self.threads <= 1024 && self.shared_bytes <= 48 << 10
+    }
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -53,8 +53,8 @@ pub trait CudaQueue: Send + Sync + 'static {
 
     unsafe fn copy(&self, from: Address, to: Address, bytes: usize) -> Result<()>;
 
-    /// Nothing runs yet. Each launch may start early, and awaits the one before it by itself.
-    fn record(&self, launches: Vec<Launch>) -> Result<Self::Recording>;
+    /// Nothing runs yet. Each launch awaits the one before it by itself, and may start early if they `overlap`.
+    fn record(&self, launches: Vec<Launch>, overlap: bool) -> Result<Self::Recording>;
 
     unsafe fn replay(&self, recording: &Self::Recording) -> Result<()>;
 

@@ -11,9 +11,11 @@ use super::geometry::{
 };
 use super::layout::GROUP;
 use super::plan::SELECT_TOKENS;
+use super::tuning::Tuning;
 use super::weights::CudaWeights;
 use crate::gpu::{self, CandidateWords, Driver, GpuBackend, Grouping, Op, Pass, PickLayout};
-use crate::{Backend, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, Widths};
+use crate::tune::{Knob, Settings};
+use crate::{Backend, Error, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, Widths};
 
 pub struct CudaDriver<C: CudaQueue> {
     pub(super) card: Arc<C>,
@@ -23,6 +25,7 @@ pub struct CudaDriver<C: CudaQueue> {
     pub(super) weights: CudaWeights<C>,
     pub(super) memory: Scratch<C>,
     pub(super) attention: AttentionGrid,
+    pub(super) tuning: Tuning,
     selection: Selection,
 }
 
@@ -121,6 +124,7 @@ impl<C: CudaQueue> CudaDriver<C> {
             pairs: graph.rope.pairs,
             card,
             attention,
+            tuning: Tuning::DEFAULT,
             selection: Selection::default(),
         })
     }
@@ -140,6 +144,19 @@ impl<C: CudaQueue> Driver for CudaDriver<C> {
 
     fn widths(&self) -> Widths {
         Widths { prompt: MAX_ROWS, decode: DECODE_ROWS, row_cost: 0.03 }
+    }
+
+    fn knobs(&self) -> Vec<Knob> {
+        Tuning::knobs()
+    }
+
+    fn tune(&mut self, settings: &Settings) {
+        self.tuning = Tuning::with(settings);
+    }
+
+    fn variants(&self, ops: &[Op]) -> Vec<String> {
+        let is_split = |it: &Launch| matches!(it.kernel, Kernel::Product8 | Kernel::Product16) && it.grid[2] > 1;
+        self.plan(ops).iter().map(|it| format!("{:?} {} {}", it.kernel, it.threads, is_split(it))).collect()
     }
 
     fn tile_rows(&self, _rows: usize) -> usize {
@@ -163,12 +180,16 @@ impl<C: CudaQueue> Driver for CudaDriver<C> {
     }
 
     fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Self::Recording> {
-        Ok((pass, self.card.record(self.plan(ops))?))
+        let launches = self.plan(ops);
+        if !launches.iter().all(Launch::is_within_limits) {
+            return Err(Error::Shape(format!("a matrix has too many rows for {}; use another device", self.id())));
+        }
+        Ok((pass, self.card.record(launches, self.tuning.dependent_launch == 1)?))
     }
 
     fn launch(&mut self, (pass, recording): &mut Self::Recording, words: &[u32]) -> Result<()> {
         match *pass {
-            Pass::Forward(_) => self.memory.step.write(0, words)?,
+            Pass::Forward(_) | Pass::Given(_) => self.memory.step.write(0, words)?,
             Pass::Logits(_) => self.memory.picks.write(0, words)?,
             Pass::Select(PickLayout { picks, .. }, _) => {
                 self.selection.ks = words.as_chunks::<4>().0[..picks].iter().map(|[_, k, ..]| *k as usize).collect();
@@ -199,6 +220,14 @@ impl<C: CudaQueue> Driver for CudaDriver<C> {
         logits.chunks_mut(vocab).enumerate().try_for_each(|(i, row)| self.memory.logits.read(i * row_bytes, row))
     }
 
+    fn write_hidden(&mut self, values: &[f32]) -> Result<()> {
+        self.memory.hidden.write(0, values)
+    }
+
+    fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()> {
+        self.memory.hidden.read(first * size_of::<f32>(), values)
+    }
+
     fn wait(&mut self) -> Result<()> {
         self.card.wait()
     }
@@ -213,7 +242,8 @@ pub fn bandwidth<C: CudaQueue>(card: C, bytes: usize) -> Result<f64> {
     let blocks = bytes.min(card.free_bytes()? as usize / 2).div_ceil(BLOCK_BYTES);
     let buffer = Buffer::zeroed(&card, blocks * BLOCK_BYTES)?;
     let args = args::Scan { words: buffer.address(), found: buffer.address() };
-    let scans = card.record((0..SCANS).map(|_| Launch::new(Kernel::Scan, [blocks, 1, 1], WARPS, 0, args)).collect())?;
+    let scans = (0..SCANS).map(|_| Launch::new(Kernel::Scan, [blocks, 1, 1], WARPS, 0, args));
+    let scans = card.record(scans.collect(), true)?;
     (0..4).try_fold(0.0, |best: f64, _| {
         let start = Instant::now();
         // SAFETY: each block reads its own `BLOCK_BYTES` of the buffer.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::args::Kernel;
+use super::{args::Kernel, tuning::Tuning};
 use crate::gpu::Bucket;
 use crate::{Attention, Error, Graph, Heads, Result};
 
@@ -19,17 +19,8 @@ pub const DECODE_ROWS: usize = 16;
 /// The most rows that a block of a product reads, whether the step has them or not.
 pub const MAX_BLOCK_ROWS: usize = 64;
 
-/// How many chunks of weights ahead a warp asks the L2 cache for.
-pub const PREFETCH_CHUNKS: usize = 2;
-
 /// The size of the kernels' `GroupSums`.
 const GROUP_SUMS_BYTES: usize = 144;
-
-/// Smaller blocks cost more to start than they gain in balance.
-const MIN_BLOCK_WARPS: usize = 4;
-
-/// The warps a multiprocessor from which whole rows fill the card, so that the columns need no dividing.
-const STAGED_FROM_WARPS: usize = 3;
 
 /// A product kernel that divides the columns among the warps of a block. `device/kernels.cu` has the same table.
 struct ProductShape {
@@ -76,38 +67,40 @@ pub struct ProductGrid {
 }
 
 impl ProductSize {
-    pub fn grid(self, multiprocessors: usize) -> ProductGrid {
+    pub fn grid(self, multiprocessors: usize, tuning: &Tuning) -> ProductGrid {
         let staged_warps = self.groups * self.matrices * self.rows.div_ceil(MAX_BLOCK_ROWS) / multiprocessors;
         match self.rows {
-            ..=8 => self.divided(&PRODUCT_8, multiprocessors),
-            9..=16 => self.divided(&PRODUCT_16, multiprocessors),
+            ..=8 => self.divided(&PRODUCT_8, multiprocessors, tuning),
+            9..=16 => self.divided(&PRODUCT_16, multiprocessors, tuning),
             // Short rows gain nothing by dividing, and this way the self-check's small graphs reach every kernel.
-            33.. if self.panels <= 2 || staged_warps >= STAGED_FROM_WARPS => self.staged(staged_warps),
-            _ => self.divided(&PRODUCT_32, multiprocessors),
+            33.. if self.panels <= 2 || staged_warps >= tuning.staged_warps => self.staged(staged_warps, tuning),
+            _ => self.divided(&PRODUCT_32, multiprocessors, tuning),
         }
     }
 
     /// For rows in the tiles of a grouping, each of which takes blocks of its own.
-    pub fn routed_grid(self, tile_rows: usize, multiprocessors: usize) -> ProductGrid {
+    pub fn routed_grid(self, tile_rows: usize, multiprocessors: usize, tuning: &Tuning) -> ProductGrid {
         match tile_rows {
-            8 => self.divided(&PRODUCT_8, multiprocessors),
-            16 => self.divided(&PRODUCT_16, multiprocessors),
-            _ => self.divided(&PRODUCT_32, multiprocessors),
+            8 => self.divided(&PRODUCT_8, multiprocessors, tuning),
+            16 => self.divided(&PRODUCT_16, multiprocessors, tuning),
+            _ => self.divided(&PRODUCT_32, multiprocessors, tuning),
         }
     }
 
-    /// Divides the columns as finely as still lets every block run at once.
-    fn divided(self, shape: &ProductShape, multiprocessors: usize) -> ProductGrid {
+    /// Divides the columns as finely as still lets every block run at once, or in as many waves as are wanted.
+    fn divided(self, shape: &ProductShape, multiprocessors: usize, tuning: &Tuning) -> ProductGrid {
         let row_blocks = self.rows.div_ceil(shape.block_rows);
         let part_warps = shape.group_warps * self.matrices;
         let max_parts = shape.max_warps / part_warps;
-        let parts = (max_parts / (self.groups * row_blocks).div_ceil(multiprocessors)).max(1);
-        let most_splits = if self.may_split && self.rows <= DECODE_ROWS { self.panels } else { 1 };
+        let parts =
+            (tuning.waves * max_parts / (self.groups * row_blocks).div_ceil(multiprocessors)).clamp(1, max_parts);
+        let may_split = self.may_split && tuning.split_products == 1 && self.rows <= DECODE_ROWS;
+        let most_splits = if may_split { self.panels } else { 1 };
         let splits = (multiprocessors / self.groups).clamp(1, most_splits);
         let panels = self.panels.div_ceil(splits);
         let column_parts = panels.div_ceil(panels.div_ceil(parts));
         let block_groups =
-            if splits > 1 { 1 } else { self.block_groups(MIN_BLOCK_WARPS / (part_warps * column_parts)) };
+            if splits > 1 { 1 } else { self.block_groups(tuning.min_block_warps / (part_warps * column_parts)) };
         let shares = block_groups * self.matrices * column_parts;
         ProductGrid {
             kernel: shape.kernel,
@@ -120,8 +113,8 @@ impl ProductSize {
     }
 
     /// Gives each warp a whole group, in blocks as large as still reach nearly every multiprocessor.
-    fn staged(self, multiprocessor_warps: usize) -> ProductGrid {
-        let warps = if multiprocessor_warps >= 7 { 8 } else { MIN_BLOCK_WARPS };
+    fn staged(self, multiprocessor_warps: usize, tuning: &Tuning) -> ProductGrid {
+        let warps = if multiprocessor_warps >= tuning.large_block_warps { 8 } else { 4 };
         let block_groups = self.block_groups(warps / self.matrices);
         ProductGrid {
             kernel: Kernel::Product64,
@@ -152,9 +145,6 @@ const BLOCK_QUERIES: usize = 16 * ATTENTION_WARPS;
 /// The size of a block's `Partial`s, in shared memory and in global memory.
 pub const PARTIALS_BYTES: usize = 272 * BLOCK_QUERIES;
 
-/// The fewest positions worth a block of their own.
-pub const MIN_SPAN: usize = 256;
-
 /// The launches of attention for one model on one card.
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionGrid {
@@ -184,10 +174,10 @@ impl AttentionGrid {
         layer.heads.width > STRIP || layer.gate.is_some() || layer.rotates && bucket.rope_width < layer.heads.width
     }
 
-    pub fn grid(&self, bucket: &Bucket, heads: Heads) -> [usize; 3] {
+    pub fn grid(&self, bucket: &Bucket, heads: Heads, min_span: usize) -> [usize; 3] {
         let strips = heads.kv * heads.width.div_ceil(STRIP);
         let splits = self.split_blocks / (strips * bucket.tiles);
-        [strips, splits.clamp(1, bucket.context.div_ceil(MIN_SPAN)), bucket.tiles]
+        [strips, splits.clamp(1, bucket.context.div_ceil(min_span)), bucket.tiles]
     }
 }
 
@@ -199,7 +189,11 @@ mod tests {
     fn a_narrow_matrix_reaches_nearly_every_multiprocessor() {
         for (outputs, rows) in [(1024, 1), (1024, 16), (2048, 1), (4096, 8)] {
             let size = ProductSize { rows, groups: outputs / 32, matrices: 1, panels: 8, may_split: true };
-            assert_eq!(size.grid(132).grid.iter().product::<usize>(), 128, "{outputs} outputs, {rows} rows");
+            assert_eq!(
+                size.grid(132, &Tuning::DEFAULT).grid.iter().product::<usize>(),
+                128,
+                "{outputs} outputs, {rows} rows"
+            );
         }
     }
 }

@@ -14,6 +14,7 @@ mod nvidia;
 mod plan;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod tuning;
 mod weights;
 
 use crate::{Device, Result};

@@ -2,11 +2,13 @@
 
 use super::driver::CudaDriver;
 use super::emulation::{Emulated, RunOrder};
+use super::{args::Kernel, geometry::ProductSize, tuning::Tuning};
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
 use crate::cpu::Cpu;
 use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
+use crate::tune::Settings;
 use crate::{
     BlockId, BlockKind, BlockKind::Kv, DeltaHeads, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs,
     Runner, Sequence, StateLayout, TokenId, random,
@@ -109,9 +111,48 @@ fn a_whole_model_agrees_with_candle() {
 #[test]
 fn the_self_check_passes_against_the_cpu() {
     for card in cards().take(1) {
-        assert_passed(
-            &Comparison { device: &card, oracle: &Cpu::default() }.quick(&Sample::qwen35moe().unwrap()).unwrap(),
-        );
+        let comparison = Comparison { device: &card, oracle: &Cpu::default() };
+        assert_eq!(comparison.variants(&Sample::hybrid_experts().unwrap(), &[Settings::default()]).unwrap(), [None]);
+    }
+}
+
+#[test]
+fn each_knob_at_either_end_errs_only_by_rounding() {
+    let Some(card) = Emulated::new(RunOrder::Descending, 32) else { return };
+    let sample = Sample::new(Q4K, 768, 768, [2, 1, 128], RopePairs::Halves).unwrap();
+    let graph = sample.attention(Q4K, Q6K, true).unwrap().feed_forward(Q4K, Q6K).unwrap().graph;
+    let last_logits = |runner: &mut Runner| {
+        let (mut sequence, tokens) = (Sequence::default(), (0..70).map(TokenId).collect::<Vec<_>>());
+        runner.read(&mut sequence, &tokens).unwrap();
+        runner.read(&mut sequence, &tokens[..1]).unwrap();
+        runner.logits().unwrap().to_vec()
+    };
+    let expected = last_logits(&mut Runner::load(&Candle::cpu(), &unquantized(&graph)).unwrap());
+    let mut runner = Runner::load(&card, &graph).unwrap();
+    for end in [<[_]>::first, <[_]>::last] {
+        let knobs = runner.knobs();
+        let settings = knobs.iter().fold(Settings::default(), |all, knob| all.with(knob, *end(knob.values).unwrap()));
+        runner.tune(&settings).unwrap();
+        let error = relative_error(&last_logits(&mut runner), &expected);
+        assert!(error < 0.04, "{settings}: {error}");
+    }
+    assert!(runner.tune(&Settings([("min_span".into(), 3)].into())).is_err());
+}
+
+#[test]
+fn every_setting_keeps_the_launches_of_a_large_model_within_the_limits() {
+    for knob in Tuning::knobs() {
+        for tuning in knob.values.iter().map(|&value| Tuning::with(&Settings::default().with(&knob, value))) {
+            let sizes =
+                [1, 8, 16, 32, 64, 512].into_iter().flat_map(|rows| [32, 128, 4748].map(|groups| (rows, groups)));
+            for ((rows, groups), matrices) in sizes.flat_map(|size| [(size, 1), (size, 2)]) {
+                let size = ProductSize { rows, groups, matrices, panels: 48, may_split: matrices == 1 };
+                for grid in [1, 20, 132].map(|multiprocessors| size.grid(multiprocessors, &tuning)) {
+                    let most_warps = if grid.kernel == Kernel::Product8 { 16 } else { 8 };
+                    assert!(grid.warps <= most_warps && grid.shared_bytes <= 48 << 10, "{tuning:?} {grid:?}");
+                }
+            }
+        }
     }
 }
 

@@ -1,7 +1,13 @@
 //! A back end that records each kind of pass once and replays it.
 
+use std::collections::HashSet;
+
 use super::{Bucket, Driver, Lowering, Pass, PickLayout, picks, slabs::Slabs, step};
-use crate::{Backend, BlockId, BlockKind, Candidate, Graph, HeadRows, Pick, Result, Rope, StateLayout, Step, Widths};
+use crate::tune::{Knob, Settings};
+use crate::{
+    Backend, BlockId, BlockKind, Candidate, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, Pick, Result, Rope, StateLayout,
+    Step, Widths,
+};
 
 /// The most recordings kept. The one used longest ago makes way.
 const MAX_RECORDINGS: usize = 64;
@@ -14,6 +20,7 @@ pub struct GpuBackend<D: Driver> {
     state: [Slabs<D>; 3],
     driver: D,
     lowering: Lowering,
+    hidden: usize,
     vocab: usize,
     rope: Rope,
     /// The rows of the last step that want logits.
@@ -31,6 +38,7 @@ impl<D: Driver> GpuBackend<D> {
             state: BlockKind::ALL.map(|kind| Slabs::new(StateLayout::new(graph).block_bytes(kind))),
             driver,
             lowering: Lowering::new(graph),
+            hidden: graph.hidden,
             vocab: graph.vocab,
             rope: graph.rope.clone(),
             outputs: Vec::new(),
@@ -90,7 +98,13 @@ impl<D: Driver> Backend for GpuBackend<D> {
         )?;
         step.outputs().clone_into(&mut self.outputs);
         self.logits.clear();
-        self.launch(Pass::Forward(bucket))
+        if step.given().is_empty() {
+            return self.launch(Pass::Forward(bucket));
+        }
+        let mut rows = step.given().to_vec();
+        rows.resize(bucket.rows * self.hidden, 0.0);
+        self.driver.write_hidden(&rows)?;
+        self.launch(Pass::Given(bucket))
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Vec<Candidate>>> {
@@ -115,8 +129,44 @@ impl<D: Driver> Backend for GpuBackend<D> {
         Ok(&self.logits)
     }
 
+    fn residuals(&mut self) -> Result<Vec<f32>> {
+        let mut values = Vec::new();
+        for rows in self.outputs.chunk_by(|a, b| a + 1 == *b) {
+            let start = values.len();
+            values.resize(start + rows.len() * self.hidden, 0.0);
+            self.driver.read_hidden(rows[0] * self.hidden, &mut values[start..])?;
+        }
+        Ok(values)
+    }
+
     fn wait(&mut self) -> Result<()> {
         self.driver.wait()
+    }
+
+    fn knobs(&self) -> Vec<Knob> {
+        self.driver.knobs()
+    }
+
+    fn tune(&mut self, settings: &Settings) -> Result<()> {
+        self.driver.wait()?;
+        self.recordings.clear();
+        self.driver.tune(settings);
+        Ok(())
+    }
+
+    fn distinct_widths(&self) -> Vec<usize> {
+        let mut seen = HashSet::new();
+        let mut has_news = |&rows: &usize| {
+            let forward = Pass::Forward(Bucket::first(rows, self.driver.tile_rows(rows), self.rope.width()));
+            let head = Pass::Logits(PickLayout::new(self.vocab, rows.min(MAX_OUTPUTS)));
+            let before = seen.len();
+            seen.extend([forward, head].into_iter().flat_map(|pass| self.driver.variants(&self.lowering.ops(pass))));
+            seen.len() > before
+        };
+        let buckets = (1..=MAX_ROWS).filter(|&rows| Bucket::round_rows(rows) == rows);
+        let mut widths: Vec<_> = buckets.filter(&mut has_news).collect();
+        widths.reverse();
+        widths
     }
 }
 

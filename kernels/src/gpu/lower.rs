@@ -16,6 +16,8 @@ use crate::{
 pub enum Op {
     /// `hidden = table[token]` for `rows` rows, and `normed` by `next`.
     Embed { rows: usize, table: MatrixId, next: NextNorm },
+    /// `normed` by `next`, for `rows` rows that `hidden` already has. Each row's token is its index.
+    Given { rows: usize, next: NextNorm },
     /// Multiplies `rows` rows by one to three `matrices`.
     Product { rows: usize, matrices: Vec<MatrixId>, target: Target },
     /// Normalizes and rotates `qkv`, stores keys and values `kv_offset` bytes into their blocks, and sets `inner` to
@@ -83,17 +85,20 @@ impl Lowering {
     /// The operations of a pass, in order.
     pub fn ops(&self, pass: Pass) -> Vec<Op> {
         match pass {
-            Pass::Forward(bucket) => self.forward(bucket),
+            Pass::Forward(bucket) => {
+                self.forward(bucket, |next| Op::Embed { rows: bucket.rows, table: self.embedding, next })
+            }
+            Pass::Given(bucket) => self.forward(bucket, |next| Op::Given { rows: bucket.rows, next }),
             Pass::Logits(picks) => self.logits(picks, HeadRows::All).into(),
             Pass::Select(picks, head) => self.logits(picks, head).into_iter().chain([Op::Select(picks)]).collect(),
         }
     }
 
-    fn forward(&self, bucket: Bucket) -> Vec<Op> {
+    fn forward(&self, bucket: Bucket, first: impl Fn(NextNorm) -> Op) -> Vec<Op> {
         let (rows, last) = (bucket.rows, NextNorm { weights: self.head.norm, needed: false });
         let product = |matrices: &[MatrixId], target| Op::Product { rows, matrices: matrices.into(), target };
         let residual = |matrix, width| product(&[matrix], Target::Residual { width, next: last });
-        let mut ops = vec![Op::Embed { rows, table: self.embedding, next: last }];
+        let mut ops = vec![first(last)];
         for (index, layer) in self.layers.iter().enumerate() {
             match layer.mixer {
                 Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, gate, output, .. })) => {
@@ -141,7 +146,10 @@ impl Lowering {
 /// Has the last operation, which writes the residual stream, apply the norm `weights`.
 fn fuse_norm(ops: &mut [Op], weights: VectorId) {
     let Some(
-        Op::Embed { next, .. } | Op::Experts { next, .. } | Op::Product { target: Target::Residual { next, .. }, .. },
+        Op::Embed { next, .. }
+        | Op::Given { next, .. }
+        | Op::Experts { next, .. }
+        | Op::Product { target: Target::Residual { next, .. }, .. },
     ) = ops.last_mut()
     else {
         unreachable!("each half of a layer ends by writing the residual stream");

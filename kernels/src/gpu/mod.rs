@@ -21,6 +21,7 @@ pub use memory::{Activations, check_fit};
 pub use picks::{CandidateWords, PickLayout};
 pub use step::Bucket;
 
+use crate::tune::{Knob, Settings};
 use crate::{HeadRows, Result, Widths};
 
 /// Work that a driver records once and replays with new input words.
@@ -28,6 +29,8 @@ use crate::{HeadRows, Result, Widths};
 pub enum Pass {
     /// Every layer of the graph, on words laid out as [`Bucket`] describes.
     Forward(Bucket),
+    /// The same, on a residual stream that has been [written](Driver::write_hidden).
+    Given(Bucket),
     /// The head, on the rows that the records of a [`PickLayout`] name. Record `i` gives row `i` of the logits.
     /// Only the records are given, without masks.
     Logits(PickLayout),
@@ -51,6 +54,15 @@ pub trait Driver: Send {
 
     /// The step widths that suit the kernels.
     fn widths(&self) -> Widths;
+
+    /// The choices among its kernels.
+    fn knobs(&self) -> Vec<Knob>;
+
+    /// Takes settings for those, which apply to what is recorded from now on.
+    fn tune(&mut self, settings: &Settings);
+
+    /// Names the variant of each kernel that `ops` would run. Variants that differ run different code.
+    fn variants(&self, ops: &[Op]) -> Vec<String>;
 
     /// The most rows of one sequence that attention takes together, in a step whose bucket has `rows` rows.
     fn tile_rows(&self, rows: usize) -> usize;
@@ -79,6 +91,12 @@ pub trait Driver: Send {
 
     /// Waits for a [`Pass::Logits`], and fills `logits` with its first rows.
     fn read_logits(&mut self, logits: &mut [f32]) -> Result<()>;
+
+    /// Sets the start of the residual stream, to at most [`MAX_ROWS`](crate::MAX_ROWS) rows.
+    fn write_hidden(&mut self, values: &[f32]) -> Result<()>;
+
+    /// Waits for the device, and fills `values` from the residual stream's value `first` on.
+    fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()>;
 
     /// Waits until the device is idle.
     fn wait(&mut self) -> Result<()>;

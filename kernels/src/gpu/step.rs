@@ -55,6 +55,12 @@ impl Bucket {
         [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().find(|&width| width >= rows).unwrap_or(rows.next_multiple_of(64))
     }
 
+    /// The bucket of one sequence's first step, for planning.
+    pub(super) fn first(rows: usize, tile_rows: usize, rope_width: usize) -> Self {
+        let (tiles, context) = (rows.div_ceil(tile_rows), rows.next_power_of_two().max(MIN_CONTEXT));
+        Self { rows, tiles, context, rope_width, recurrence_words: 0 }
+    }
+
     /// A bound on the words of any step.
     pub fn max_words(rope_width: usize, is_recurrent: bool) -> usize {
         let recurrences = if is_recurrent { MAX_RECURRENCE_WORDS } else { 0 };

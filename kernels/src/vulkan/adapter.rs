@@ -25,10 +25,14 @@ pub struct Adapter {
     pub instance: Arc<Instance>,
     pub raw: vk::PhysicalDevice,
     pub info: DeviceInfo,
+    /// The driver's name and version.
+    pub driver: String,
     pub limits: Limits,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     /// The largest buffer. Kernels index one with 32 bits.
     pub max_buffer: u64,
+    /// The most allocations at a time. What happens beyond is undefined, so a driver need not refuse them.
+    pub max_allocations: u32,
     pub max_groups: [u32; 3],
     /// Whether pipelines must ask for their subgroup size.
     pub pins_subgroup: bool,
@@ -67,9 +71,11 @@ impl Adapter {
             instance: instance.clone(),
             raw,
             info: DeviceInfo { id: format!("vulkan:{index}"), name, kind, memory: 0 },
+            driver: format!("{:#x}", properties.driver_version),
             limits: Limits::default(),
             memory,
             max_buffer: 0,
+            max_allocations: properties.limits.max_memory_allocation_count,
             max_groups: properties.limits.max_compute_work_group_count,
             pins_subgroup: false,
             queue_family: Err("Vulkan 1.3"),
@@ -86,8 +92,10 @@ impl Adapter {
     /// looks up the rest.
     fn inspect(&mut self, limits: &vk::PhysicalDeviceLimits, options: Options) -> Result<()> {
         let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
         let mut v13 = vk::PhysicalDeviceVulkan13Properties::default();
-        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v13);
+        let mut properties =
+            vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12).push_next(&mut v13);
         let mut has11 = vk::PhysicalDeviceVulkan11Features::default();
         let mut has12 = vk::PhysicalDeviceVulkan12Features::default();
         let mut has_matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
@@ -101,6 +109,9 @@ impl Adapter {
             self.instance.raw.get_physical_device_features2(self.raw, &mut features);
             self.instance.raw.get_physical_device_queue_family_properties(self.raw)
         };
+
+        let [name, version] = [v12.driver_name_as_c_str(), v12.driver_info_as_c_str()].map(Result::unwrap_or_default);
+        self.driver = format!("{} {} ({})", name.to_string_lossy(), version.to_string_lossy(), self.driver);
 
         // A tile of weights has 32 rows, so 32 lanes are best where there is a choice, as on AMD's RDNA.
         self.pins_subgroup = v13.min_subgroup_size < v13.max_subgroup_size

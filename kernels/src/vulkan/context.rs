@@ -1,6 +1,6 @@
 //! A logical device and its one queue.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ash::{ext::memory_budget, khr::cooperative_matrix, khr::portability_subset, vk};
@@ -19,6 +19,8 @@ pub struct Context {
     pub queue_family: u32,
     /// The bytes of the buffers that exist.
     pub allocated: AtomicU64,
+    /// Their number.
+    pub buffers: AtomicU32,
     /// The queue, and its last submission.
     queue: Mutex<(vk::Queue, Ticket)>,
     /// Counts the submissions that have run.
@@ -65,6 +67,7 @@ impl Context {
                 device,
                 queue_family,
                 allocated: 0.into(),
+                buffers: 0.into(),
                 queue,
                 timeline: <_>::default(),
             };
@@ -93,12 +96,19 @@ impl Context {
         Ok(*last)
     }
 
-    /// Waits until a submission, and so every earlier one, has run. The specification has this return on a lost device.
+    /// Waits until a submission, and so every earlier one, has run. It needs no timeout, since the specification has
+    /// the wait end on a lost device. But that may end it with success, so the counter is read as well.
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
         let (semaphores, values) = ([self.timeline], [ticket.0]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         // SAFETY: the semaphore is this device's, and the value has been submitted.
-        unsafe { self.device.wait_semaphores(&info, u64::MAX) }.map_err(failed("running"))
+        let reached = unsafe {
+            let waited = self.device.wait_semaphores(&info, u64::MAX);
+            waited.and_then(|()| self.device.get_semaphore_counter_value(self.timeline))
+        };
+        // No submission signals the largest value.
+        let has_run = |counter| (ticket.0..u64::MAX).contains(&counter).then_some(());
+        reached.and_then(|counter| has_run(counter).ok_or(vk::Result::ERROR_DEVICE_LOST)).map_err(failed("running"))
     }
 
     pub fn wait_idle(&self) -> Result<()> {
@@ -106,9 +116,14 @@ impl Context {
         self.wait(last)
     }
 
-    /// Waits before something is destroyed. A wait fails only on a lost device, which uses nothing any more.
+    /// Waits before something is destroyed. A lost device uses nothing any more, but a wait that lacked memory has not
+    /// waited.
     pub fn settle(&self) {
-        let _ = self.wait_idle();
+        if self.wait_idle().is_err_and(|error| error.is_out_of_memory()) {
+            let queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+            // SAFETY: the lock guards the queue.
+            let _ = unsafe { self.device.queue_wait_idle(queue.0) };
+        }
     }
 }
 

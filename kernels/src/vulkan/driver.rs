@@ -7,11 +7,13 @@ use super::memory::{Arena, Buffer, MemoryKind, Region};
 use super::plan::{CANDIDATE_BYTES, Planner, Scratch};
 use super::{commands::Commands, context::Context, tuning::Tuning, weights};
 use crate::gpu::{CandidateWords, Driver, Op, Pass};
+use crate::tune::{Knob, Settings};
 use crate::{Graph, MAX_OUTPUTS, MAX_TOP_K, Result, Widths};
 
 pub struct VulkanDriver {
     context: Arc<Context>,
     planner: Planner,
+    untuned: Tuning,
     pipelines: Pipelines,
     _weights: Arena,
     /// By [`Scratch`].
@@ -20,6 +22,8 @@ pub struct VulkanDriver {
     candidates: Buffer,
     /// Where logits are read from. It is made when they are first asked for.
     logits: Option<Buffer>,
+    /// Where rows of the residual stream pass to and from the processor, likewise.
+    staging: Option<Buffer>,
 }
 
 /// A pass in one submission, or in several if it might otherwise alarm the driver's watchdog.
@@ -38,11 +42,13 @@ impl VulkanDriver {
         Ok(Self {
             context: context.clone(),
             planner,
+            untuned: tuning,
             pipelines: Pipelines::new(context)?,
             _weights: arena,
             scratch,
             candidates: Buffer::new(context, (MAX_OUTPUTS * CANDIDATE_BYTES) as u64, MemoryKind::Host)?,
             logits: None,
+            staging: None,
         })
     }
 
@@ -54,6 +60,16 @@ impl VulkanDriver {
             none => none.insert(Buffer::new(&self.context, all.bytes, MemoryKind::Host)?),
         };
         Ok((all.part(0, (4 * rows * self.planner.logit_width()) as u64), host.all()))
+    }
+
+    /// Some values of the residual stream, and a buffer of the processor's that can hold them. No pass uses the buffer.
+    fn stage(&mut self, first: usize, len: usize) -> Result<(Region, &mut Buffer)> {
+        let hidden = self.scratch.regions[Scratch::Hidden as usize].part(4 * first as u64, 4 * len as u64);
+        let staging = match self.staging.take().filter(|staging| staging.all().bytes >= hidden.bytes) {
+            Some(staging) => staging,
+            None => Buffer::new(&self.context, hidden.bytes, MemoryKind::Host)?,
+        };
+        Ok((hidden, self.staging.insert(staging)))
     }
 }
 
@@ -73,6 +89,18 @@ impl Driver for VulkanDriver {
 
     fn widths(&self) -> Widths {
         self.planner.tuning.widths()
+    }
+
+    fn knobs(&self) -> Vec<Knob> {
+        self.untuned.knobs()
+    }
+
+    fn tune(&mut self, settings: &Settings) {
+        self.planner.tuning = self.untuned.with(settings);
+    }
+
+    fn variants(&self, ops: &[Op]) -> Vec<String> {
+        self.planner.plan(ops, 0).iter().map(|it| format!("{:?} {}", it.kernel, it.threads)).collect()
     }
 
     fn tile_rows(&self, rows: usize) -> usize {
@@ -101,7 +129,7 @@ impl Driver for VulkanDriver {
 
     fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Recording> {
         let (words, target) = match pass {
-            Pass::Forward(bucket) => (bucket.words(), Scratch::Step),
+            Pass::Forward(bucket) | Pass::Given(bucket) => (bucket.words(), Scratch::Step),
             Pass::Logits(layout) => (layout.union_at(), Scratch::Picks),
             Pass::Select(layout, _) => (layout.words(), Scratch::Picks),
         };
@@ -149,6 +177,24 @@ impl Driver for VulkanDriver {
         for (row, padded) in logits.chunks_mut(self.planner.vocab).zip(padded) {
             row.copy_from_slice(&padded[..row.len()]);
         }
+        Ok(())
+    }
+
+    fn write_hidden(&mut self, values: &[f32]) -> Result<()> {
+        let (hidden, staging) = self.stage(0, values.len())?;
+        // SAFETY: every copy with this buffer has been waited for.
+        let staged = unsafe { staging.contents() };
+        staged[..values.len()].copy_from_slice(values);
+        let staged = staging.all().part(0, hidden.bytes);
+        Commands::run(&self.context, |commands| commands.copy(staged, hidden))
+    }
+
+    fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()> {
+        let context = self.context.clone();
+        let (hidden, staging) = self.stage(first, values.len())?;
+        Commands::run(&context, |commands| commands.copy(hidden, staging.all()))?;
+        // SAFETY: every copy with this buffer has been waited for.
+        values.copy_from_slice(&unsafe { staging.contents() }[..values.len()]);
         Ok(())
     }
 

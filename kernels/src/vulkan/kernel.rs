@@ -9,6 +9,18 @@ use rayon::prelude::*;
 use super::{context::Context, failed};
 use crate::Result;
 
+macro_rules! shaders {
+    ($($name:literal)*) => {
+        &[$(($name, include_bytes!(concat!("spirv/", $name, ".spv")))),*]
+    };
+}
+
+/// Each shader's name and code.
+pub const SPIRV: &[(&str, &[u8])] = shaders!(
+    "embed" "normalize" "product" "product_cooperative" "rotate" "attend" "attend_cooperative" "merge" "recur"
+    "remember" "route" "choose" "group" "combine" "select" "stream"
+);
+
 /// The form of a product's input: see `shaders/operand.glsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
@@ -73,20 +85,16 @@ pub enum Kernel {
 impl Kernel {
     /// The SPIR-V, and the constants by id, except those that describe the workgroup and the device.
     fn source(self) -> (&'static [u8], Vec<(u32, usize)>) {
-        macro_rules! spirv {
-            ($name:literal) => {
-                include_bytes!(concat!("spirv/", $name, ".spv"))
-            };
-        }
+        let spirv = |name| SPIRV.iter().find(|(listed, _)| *listed == name).expect("every shader is listed").1;
         let with = |operand: Operand, rest: &[(u32, usize)]| [&operand.constants(), rest].concat();
         match self {
-            Self::Embed { kinds } => (spirv!("embed"), vec![(4, kinds)]),
-            Self::Normalize { operand } => (spirv!("normalize"), with(operand, &[])),
+            Self::Embed { kinds } => (spirv("embed"), vec![(4, kinds)]),
+            Self::Normalize { operand } => (spirv("normalize"), with(operand, &[])),
             Self::Product { operand, kinds, mode, depth, routed } => {
-                (spirv!("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (11, routed.into())]))
+                (spirv("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (11, routed.into())]))
             }
             Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth }, routed } => (
-                spirv!("product_cooperative"),
+                spirv("product_cooperative"),
                 vec![
                     (4, kinds),
                     (5, mode as usize),
@@ -98,21 +106,21 @@ impl Kernel {
                 ],
             ),
             Self::Rotate { head_dim, adjacent, rotates, rope_width } => {
-                (spirv!("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into()), (8, rope_width)])
+                (spirv("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into()), (8, rope_width)])
             }
-            Self::Attend { head_dim, each } => (spirv!("attend"), vec![(4, head_dim), (5, each)]),
-            Self::CooperativeAttend { head_dim } => (spirv!("attend_cooperative"), vec![(4, head_dim)]),
+            Self::Attend { head_dim, each } => (spirv("attend"), vec![(4, head_dim), (5, each)]),
+            Self::CooperativeAttend { head_dim } => (spirv("attend_cooperative"), vec![(4, head_dim)]),
             Self::Merge { operand, head_dim, batch, gated } => {
-                (spirv!("merge"), with(operand, &[(4, head_dim), (5, batch), (6, gated.into())]))
+                (spirv("merge"), with(operand, &[(4, head_dim), (5, batch), (6, gated.into())]))
             }
-            Self::Recur { operand, head_dim } => (spirv!("recur"), with(operand, &[(4, head_dim)])),
-            Self::Remember { head_dim } => (spirv!("remember"), vec![(4, head_dim)]),
-            Self::Route { rows } => (spirv!("route"), vec![(4, rows)]),
-            Self::Choose => (spirv!("choose"), Vec::new()),
-            Self::Group { operand } => (spirv!("group"), with(operand, &[])),
-            Self::Combine { operand } => (spirv!("combine"), with(operand, &[])),
-            Self::Select { first, each, kept } => (spirv!("select"), vec![(2, first.into()), (3, each), (4, kept)]),
-            Self::Stream { loads } => (spirv!("stream"), vec![(2, loads)]),
+            Self::Recur { operand, head_dim } => (spirv("recur"), with(operand, &[(4, head_dim)])),
+            Self::Remember { head_dim } => (spirv("remember"), vec![(4, head_dim)]),
+            Self::Route { rows } => (spirv("route"), vec![(4, rows)]),
+            Self::Choose => (spirv("choose"), Vec::new()),
+            Self::Group { operand } => (spirv("group"), with(operand, &[])),
+            Self::Combine { operand } => (spirv("combine"), with(operand, &[])),
+            Self::Select { first, each, kept } => (spirv("select"), vec![(2, first.into()), (3, each), (4, kept)]),
+            Self::Stream { loads } => (spirv("stream"), vec![(2, loads)]),
         }
     }
 }

@@ -60,6 +60,9 @@ impl Buffer {
                 bytes.div_ceil(1 << 20),
             )));
         }
+        if context.buffers.load(Relaxed) >= adapter.max_allocations {
+            return Err(Error::OutOfMemory { device: adapter.info.id.clone(), needed: bytes, available: 0 });
+        }
         let usage = Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         let info = vk::BufferCreateInfo::default().size(bytes).usage(usage);
         // SAFETY: the size is within the limit. From here on, `Drop` destroys whatever has been made.
@@ -67,6 +70,7 @@ impl Buffer {
         let all = Region { buffer: raw, offset: 0, bytes, address: 0 };
         let mut buffer = Self { context: context.clone(), all, memory: vk::DeviceMemory::null(), mapping: None };
         context.allocated.fetch_add(bytes, Relaxed);
+        context.buffers.fetch_add(1, Relaxed);
         // SAFETY: the memory meets the buffer's requirements, has an address, and is host-visible if it is mapped.
         unsafe {
             buffer.memory = allocate(context, device.get_buffer_memory_requirements(raw), place)?;
@@ -99,6 +103,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         self.context.settle();
         self.context.allocated.fetch_sub(self.all.bytes, Relaxed);
+        self.context.buffers.fetch_sub(1, Relaxed);
         // SAFETY: the device is idle. Freeing memory unmaps it, and freeing none is allowed.
         unsafe {
             self.context.device.destroy_buffer(self.all.buffer, None);

@@ -16,6 +16,7 @@ mod tests;
 mod tuning;
 mod weights;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -81,6 +82,14 @@ impl Device for VulkanDevice {
         let context = Context::new(&self.adapter)?;
         gpu::check_fit(&self.adapter.info.id, &graph, self.adapter.free_memory())?;
         Ok(Box::new(gpu::GpuBackend::new(VulkanDriver::load(&context, self.tuning, &graph)?, &graph)))
+    }
+
+    fn driver(&self) -> String {
+        self.adapter.driver.clone()
+    }
+
+    fn code(&self) -> Result<Cow<'static, [u8]>> {
+        Ok(kernel::SPIRV.iter().map(|(_, code)| *code).collect::<Vec<_>>().concat().into())
     }
 
     fn bandwidth(&self) -> Result<f64> {

@@ -8,6 +8,7 @@ use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
+use crate::tune::{Settings, Sizes, tune};
 use crate::{
     DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Penalties, Pick, RopePairs, Runner, Sequence, TokenId, random,
 };
@@ -60,10 +61,9 @@ fn assert_near_exact(gpu: &VulkanDevice, graph: &Graph, widths: &[usize], tolera
 
 /// Shapes the work as for a large GPU, and cuts passes into many submissions.
 fn as_if_discrete(gpu: VulkanDevice) -> VulkanDevice {
-    VulkanDevice {
-        tuning: Tuning { submission_work: 1 << 20, ..Tuning::for_kind(DeviceKind::Discrete, gpu.adapter.limits) },
-        ..gpu
-    }
+    let mut tuning = Tuning::for_kind(DeviceKind::Discrete, gpu.adapter.limits);
+    tuning.submission_work = 1 << 20;
+    VulkanDevice { tuning, ..gpu }
 }
 
 #[test]
@@ -165,6 +165,47 @@ fn products_that_load_ahead_agree_with_exact_ones() {
 }
 
 #[test]
+fn each_knob_at_either_end_errs_only_by_rounding() {
+    let sample = Sample::new(Q8_0, 128, 128, [2, 1, 32], RopePairs::Halves).unwrap();
+    let graph = sample.attention(Q8_0, Q8_0, true).unwrap().feed_forward(Q8_0, Q8_0).unwrap().graph;
+    let expected = last_logits(&Candle::cpu(), &graph, &[70, 1]);
+    with_gpu(COOPERATIVE, |gpu| {
+        for end in [<[_]>::first, <[_]>::last] {
+            let knobs = gpu.tuning.knobs();
+            let settings = knobs.iter().fold(Settings::default(), |all, it| all.with(it, *end(it.values).unwrap()));
+            let tuned = VulkanDevice { tuning: gpu.tuning.with(&settings), ..gpu.clone() };
+            let found = last_logits(&tuned, &graph, &[70, 1]);
+            assert!(found.iter().zip(&expected).all(|(a, b)| relative_error(a, b) < 0.04), "{settings}");
+        }
+    });
+}
+
+#[test]
+fn tuning_checks_and_times_every_variant() {
+    let graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+    with_gpu(PLAIN, |gpu| {
+        let (comparison, sizes) = (Comparison { device: &gpu, oracle: &Candle::cpu() }, Sizes { prompt: 2, depth: 2 });
+        let tuned = tune(comparison, &graph, sizes, std::time::Duration::ZERO, |_| ()).unwrap();
+        assert_eq!(tuned.trials.len(), gpu.tuning.knobs().iter().map(|it| it.alternatives().count()).sum::<usize>());
+        assert!(tuned.trials.iter().all(|trial| trial.outcome.as_ref().is_ok_and(|&speed| speed > 0.0)), "{tuned:?}");
+    });
+}
+
+#[test]
+fn a_kernels_variant_depends_on_the_rows_alone() {
+    let limits = Limits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
+    let graph = large(1);
+    let planner = planner(&graph, DeviceKind::Discrete, limits);
+    for rows in [1, 6, 32, 512] {
+        let variants = |context| {
+            let plan = forward(&graph, &planner, rows, context);
+            plan.iter().map(|it| (it.kernel, it.threads)).collect::<std::collections::HashSet<_>>()
+        };
+        assert_eq!(variants(256), variants(1 << 17), "{rows} rows");
+    }
+}
+
+#[test]
 fn selection_in_rounds_breaks_ties_as_the_plain_twin_does() {
     let mut graph = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
     // A row is one block, drawn from 512, so each logit comes up about 20 times.
@@ -208,6 +249,9 @@ fn what_does_not_fit_is_refused_and_the_device_goes_on() {
         let mut small = gpu.clone();
         small.adapter.max_buffer = 1 << 10;
         assert!(small.load(&graph).is_err_and(|error| error.to_string().contains("allocates at most")));
+        let mut few = gpu.clone();
+        few.adapter.max_allocations = 2;
+        assert!(few.load(&graph).is_err_and(|error| error.is_out_of_memory()));
         assert!(gpu.bandwidth().unwrap() > 0.0);
     });
 }
@@ -255,11 +299,16 @@ fn assert_suits(graph: &Graph) {
     {
         let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
         for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
-            let planner = planner(graph, kind, limits);
-            for dispatch in
-                [1, 3, 12, 16, 32, 192, 512].into_iter().flat_map(|rows| forward(graph, &planner, rows, 1 << 17))
-            {
-                let (threads, context) = (dispatch.threads, format!("{limits:?} {dispatch:?}"));
+            let mut planner = planner(graph, kind, limits);
+            let (untuned, mut plans) = (planner.tuning, Vec::new());
+            for knob in untuned.knobs() {
+                for &value in knob.values {
+                    planner.tuning = untuned.with(&Settings::default().with(&knob, value));
+                    plans.extend([1, 3, 12, 16, 32, 192, 512].map(|rows| forward(graph, &planner, rows, 1 << 17)));
+                }
+            }
+            for dispatch in plans.into_iter().flatten() {
+                let (threads, context) = (dispatch.threads, format_args!("{limits:?} {dispatch:?}"));
                 assert!(threads <= 256 && threads.is_multiple_of(subgroup), "{context}");
                 assert!(
                     dispatch.parameters.len() <= 32 && dispatch.work <= planner.tuning.submission_work,

@@ -4,18 +4,30 @@ use std::ops::RangeInclusive;
 
 use super::adapter::{Adapter, Limits};
 use super::kernel::{Kernel, Tiling};
+use crate::tune::{Knob, Settings, Workload};
 use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
 
 /// The most rows that an integer product takes together.
 const DECODE_ROWS: usize = 16;
 
+const GROUPS: &[usize] = &[32, 64, 128, 256, 512, 1024, 2048];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub limits: Limits,
-    /// Roughly how many workgroups of 256 threads keep the device busy. Vulkan does not tell.
-    pub busy_groups: usize,
-    /// The blocks that a thread loads ahead. Without latency to hide, unrolled code only slows the compiler down.
-    pub depth: usize,
+    row_cost: f32,
+    /// Roughly how many workgroups of 256 threads keep the device busy with an integer product. Vulkan does not tell.
+    product_groups: usize,
+    /// The blocks that a thread of it loads ahead. Without latency to hide, unrolled code only slows the compiler down.
+    product_depth: usize,
+    /// How many workgroups keep the device busy with attention.
+    attention_groups: usize,
+    /// Whether prompts use the device's cooperative matrices, as 0 or 1.
+    cooperative: usize,
+    /// The workgroups from which a cooperative product takes large tiles.
+    large_tile_groups: usize,
+    /// The blocks that it takes at a time.
+    tile_depth: usize,
     /// The multiply-adds in one submission: under a second on the slowest integrated GPUs, whereas a driver's
     /// watchdog fires after two.
     pub submission_work: u64,
@@ -27,21 +39,58 @@ impl Tuning {
     }
 
     pub fn for_kind(kind: DeviceKind, limits: Limits) -> Self {
-        let (busy_groups, depth) = match kind {
-            DeviceKind::Discrete => (256, 8),
-            DeviceKind::Integrated => (128, 8),
-            DeviceKind::Software | DeviceKind::Cpu => (1, 1),
+        let (groups, depth, row_cost) = match kind {
+            DeviceKind::Discrete => (256, 8, 0.1),
+            DeviceKind::Integrated => (128, 8, 0.1),
+            DeviceKind::Software | DeviceKind::Cpu => (1, 1, 0.5),
         };
-        Self { limits, busy_groups, depth, submission_work: 1 << 37 }
+        Self {
+            limits,
+            row_cost,
+            product_groups: groups,
+            product_depth: depth,
+            attention_groups: groups,
+            cooperative: 1,
+            large_tile_groups: groups / 2,
+            tile_depth: depth.min(2),
+            submission_work: 1 << 37,
+        }
+    }
+
+    /// Each knob that this device has, and where its value is.
+    fn fields(&mut self) -> Vec<(Knob, &mut usize)> {
+        use Workload::{Batch, Decode, Deep, Prompt};
+        let mut fields = vec![
+            Knob::of("product_groups", GROUPS, &[Decode, Batch], &mut self.product_groups),
+            Knob::of("product_depth", &[1, 2, 4, 8], &[Decode, Batch], &mut self.product_depth),
+            Knob::of("attention_groups", GROUPS, &[Deep], &mut self.attention_groups),
+        ];
+        if self.limits.matrix_side.is_some() {
+            fields.push(Knob::of("tile_depth", &[1, 2], &[Prompt], &mut self.tile_depth));
+            if self.limits.matrix_side == Some(16) {
+                fields.push(Knob::of("large_tile_groups", &GROUPS[..5], &[Prompt], &mut self.large_tile_groups));
+            }
+            fields.push(Knob::of("cooperative", &[0, 1], &[Prompt], &mut self.cooperative));
+        }
+        fields
+    }
+
+    pub fn knobs(mut self) -> Vec<Knob> {
+        self.fields().into_iter().map(|(knob, _)| knob).collect()
+    }
+
+    pub fn with(mut self, settings: &Settings) -> Self {
+        settings.apply(self.fields());
+        self
     }
 
     pub fn widths(&self) -> Widths {
-        Widths { prompt: MAX_ROWS, decode: DECODE_ROWS, row_cost: if self.depth == 1 { 0.5 } else { 0.1 } }
+        Widths { prompt: MAX_ROWS, decode: DECODE_ROWS, row_cost: self.row_cost }
     }
 
     /// Whether a bucket of `rows` runs on cooperative matrices.
     pub fn is_cooperative(&self, rows: usize) -> bool {
-        self.limits.matrix_side.is_some() && rows > DECODE_ROWS
+        self.limits.matrix_side.is_some() && self.cooperative == 1 && rows > DECODE_ROWS
     }
 
     /// The rows that an integer product takes together. It divides `rows`.
@@ -56,22 +105,23 @@ impl Tuning {
 
     /// The slices and the depth of an integer product with `groups` workgroups.
     pub fn slicing(&self, tokens: usize, groups: usize, blocks: usize, sharers: usize) -> (usize, usize) {
-        let depth = if tokens <= 4 { self.depth } else { self.depth.min(2) };
+        let depth = if tokens <= 4 { self.product_depth } else { self.product_depth.min(2) };
         // A slice keeps 132 bytes of each token in shared memory, and four tokens are finished by one slice.
         let most = (self.limits.threads / 32).min(self.limits.shared_bytes / (132 * tokens)).min(16);
         let least = tokens.div_ceil(4).next_power_of_two().max(2);
-        let wanted = (8 * self.busy_groups).div_ceil(groups).min(sharers * blocks.div_ceil(depth));
+        let wanted = (8 * self.product_groups).div_ceil(groups).min(sharers * blocks.div_ceil(depth));
         (wanted.next_power_of_two().min(1 << most.ilog2()).max(least), depth)
     }
 
     /// The threads and the tiling of a cooperative product of `rows` by `outputs`.
     pub fn tiling(&self, rows: usize, outputs: usize, blocks: usize) -> (usize, Tiling) {
         let Limits { subgroup, shared_bytes, .. } = self.limits;
-        let large = rows.is_multiple_of(128) && rows / 128 * outputs / 128 >= self.busy_groups / 2;
+        let large = rows.is_multiple_of(128) && rows / 128 * outputs / 128 >= self.large_tile_groups;
+        let depth = self.tile_depth;
         let (threads, mut tiling) = match self.limits.matrix_side {
-            Some(16) if large => (256, Tiling { rows: 128, chunk: 128, across: (128 / subgroup).min(4), depth: 2 }),
-            Some(16) => (4 * subgroup, Tiling { rows: 64, chunk: rows.min(64), across: 2, depth: 2 }),
-            _ => (64.max(2 * subgroup), Tiling { rows: 64, chunk: 32, across: 2, depth: self.depth.min(2) }),
+            Some(16) if large => (256, Tiling { rows: 128, chunk: 128, across: (128 / subgroup).min(4), depth }),
+            Some(16) => (4 * subgroup, Tiling { rows: 64, chunk: rows.min(64), across: 2, depth }),
+            _ => (64.max(2 * subgroup), Tiling { rows: 64, chunk: 32, across: 2, depth }),
         };
         let bytes = |tiling: Tiling| (tiling.rows + tiling.chunk) * (4 * tiling.depth + 1) * 16;
         while !blocks.is_multiple_of(tiling.depth) || bytes(tiling) > shared_bytes {
@@ -82,7 +132,7 @@ impl Tuning {
 
     /// The side of the cooperative matrices that attention uses. Wider heads would not fit registers or shared memory.
     fn attention_side(&self, rows: usize, head_dim: usize) -> Option<usize> {
-        self.limits.matrix_side.filter(|_| rows > DECODE_ROWS && head_dim <= 128)
+        self.limits.matrix_side.filter(|_| self.is_cooperative(rows) && head_dim <= 128)
     }
 
     /// The most queries in a workgroup of attention.
@@ -112,6 +162,6 @@ impl Tuning {
 
     /// Into how many parts to split the context, when attention would otherwise have `groups` workgroups.
     pub fn splits(&self, groups: usize) -> usize {
-        self.busy_groups.div_ceil(groups)
+        self.attention_groups.div_ceil(groups)
     }
 }

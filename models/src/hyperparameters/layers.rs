@@ -33,7 +33,7 @@ impl Stated<'_> {
 
     /// Without those at the end that only predict further tokens.
     pub fn layers(&self) -> Result<usize> {
-        Ok(self.count(LAYERS)?.saturating_sub(self.metadata.index(&self.key("nextn_predict_layers"))?.unwrap_or(0)))
+        Ok(self.count(LAYERS)?.saturating_sub(self.metadata.index(&self.key(super::PREDICTION_LAYERS))?.unwrap_or(0)))
     }
 
     pub fn ffn(&self) -> Result<usize> {

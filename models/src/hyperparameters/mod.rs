@@ -16,6 +16,7 @@ const ARCHITECTURE: &str = "general.architecture";
 
 // The rest follow the architecture's name and a dot.
 const LAYERS: &str = "block_count";
+const PREDICTION_LAYERS: &str = "nextn_predict_layers";
 const CONTEXT: &str = "context_length";
 const HIDDEN: &str = "embedding_length";
 const FFN: &str = "feed_forward_length";
@@ -202,10 +203,14 @@ impl Hyperparameters {
         }
     }
 
-    pub fn write(&self, entries: &mut Entries) {
+    pub fn write(&self, has_prediction_layer: bool, entries: &mut Entries) {
         let key = |name: &str| format!("{}.{name}", self.family.name);
         let Dims { layers, hidden, ffn, heads, kv_heads, head_dim, rope_width, .. } = self.dims;
         entries.text(ARCHITECTURE, self.family.name);
+        if has_prediction_layer {
+            entries.count(&key(PREDICTION_LAYERS), 1);
+        }
+        let layers = layers + usize::from(has_prediction_layer);
         let sizes = [(LAYERS, layers), (CONTEXT, self.context), (HIDDEN, hidden), (FFN, ffn)];
         let head_widths = [(KEY_WIDTH, head_dim), (VALUE_WIDTH, head_dim), (ROPE_WIDTH, rope_width)];
         for (name, count) in sizes.into_iter().chain([(HEADS, heads), (KV_HEADS, kv_heads)]).chain(head_widths) {

@@ -56,6 +56,11 @@ impl Stores {
         }
     }
 
+    /// Where qwen-run keeps all that it makes itself.
+    pub fn cache(&self) -> &Path {
+        self.converted.parent().unwrap_or(&self.converted)
+    }
+
     /// Finds a model by the path of a GGUF file, by `FOLDER[:QUANT]`, or as [`Self::locate_named`] does.
     pub fn locate(&self, name: &str, fetch: &Fetch) -> Result<Located> {
         let path = Path::new(name);

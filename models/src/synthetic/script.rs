@@ -37,6 +37,7 @@ pub struct Script {
     template: TemplateKind,
     context: Option<usize>,
     ballast: usize,
+    prediction: Option<[f32; 2]>,
 }
 
 impl Script {
@@ -82,6 +83,12 @@ impl Script {
     /// Adds about so many megabytes of weights that change nothing, so that a step costs more.
     pub fn ballast(self, megabytes: usize) -> Self {
         Self { ballast: megabytes, ..self }
+    }
+
+    /// Adds a prediction layer. It takes the next token for the sum of that token and the first follower of the one
+    /// before, with these weights.
+    pub fn predicting(self, token: f32, follower: f32) -> Self {
+        Self { prediction: Some([token, follower]), ..self }
     }
 
     /// Thinks `Okay [ maybe𩸽?` (𩸽 is four tokens), then prefers a code fence (76%) to `{"` (23%), and closes
@@ -161,11 +168,32 @@ impl Script {
             next.iter().for_each(|(follower, probability)| set(follower, axis, CERTAIN + probability.ln()));
         }
 
+        let join = self.prediction.map(|weights| self.join(weights, hidden));
         let ffn = ((self.ballast << 20) / (3 * hidden * size_of::<f16>())).max(1).next_multiple_of(256);
-        let dims = Dims { layers: 1, hidden, ffn, heads: 2, kv_heads: 1, vocab, ..Shape::TINY.dims };
+        // A prediction layer saves time only if it is one of several.
+        let layers = if self.prediction.is_some() { 8 } else { 1 };
+        let dims = Dims { layers, hidden, ffn, heads: 2, kv_heads: 1, vocab, ..Shape::TINY.dims };
         let usual = Shape { dims, tied: false }.hyperparameters();
         let hyperparameters = Hyperparameters { context: self.context.unwrap_or(usual.context), ..usual };
-        super::write(path, hyperparameters, Mix::F16, &pieces, &self.template, &mut Scripted { embedding, output })
+        super::write(
+            path,
+            hyperparameters,
+            Mix::F16,
+            &pieces,
+            &self.template,
+            &mut Scripted { embedding, output, join },
+        )
+    }
+
+    /// The matrix that joins a token's axis and that of the token before it.
+    fn join(&self, [token, follower]: [f32; 2], hidden: usize) -> Vec<f16> {
+        let mut join = vec![f16::ZERO; hidden * 2 * hidden];
+        (0..hidden).for_each(|axis| join[axis * 2 * hidden + axis] = f16::from_f32(token));
+        for (next, axis) in self.rules.values().zip(1..) {
+            let first = next.first().and_then(|(first, _)| self.rules.keys().position(|piece| piece == first));
+            join[first.map_or(0, |at| at + 1) * 2 * hidden + hidden + axis] = f16::from_f32(follower);
+        }
+        join
     }
 }
 
@@ -176,6 +204,7 @@ fn owned(pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Piece> {
 struct Scripted {
     embedding: Vec<f16>,
     output: Vec<f16>,
+    join: Option<Vec<f16>>,
 }
 
 impl Weights for Scripted {
@@ -183,9 +212,14 @@ impl Weights for Scripted {
         let bytes = match name {
             "token_embd.weight" => bytemuck::cast_slice(&self.embedding).to_vec(),
             "output.weight" => bytemuck::cast_slice(&self.output).to_vec(),
+            _ if self.has_variant(name) => bytemuck::cast_slice(self.join.as_deref().unwrap_or_default()).to_vec(),
             _ => vec![0u8; rows * cols * size_of::<f16>()],
         };
         Ok(Matrix { kind: TensorType::F16, rows, cols, source: Arc::new(bytes), offset: 0 })
+    }
+
+    fn has_variant(&self, name: &str) -> bool {
+        self.join.is_some() && name.ends_with("nextn.eh_proj.weight")
     }
 
     fn vector(&mut self, _name: &str, len: usize) -> Result<Vec<f32>> {

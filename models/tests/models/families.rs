@@ -53,6 +53,30 @@ fn fused_tensors_and_a_prediction_layer_change_nothing() {
 }
 
 #[test]
+fn a_prediction_layer_is_attention_and_shares_the_head() {
+    let (_folder, path, mut file) = hybrid();
+    assert!(Model::open(&path).unwrap().prediction_layer().unwrap().is_none());
+    let last = file.tensors.iter().filter_map(|(name, tensor)| Some((name.strip_prefix("blk.1.")?, tensor)));
+    let copies: Vec<_> = last.map(|(name, tensor)| (format!("blk.2.{name}"), exact(&values(tensor)))).collect();
+    file.tensors.extend(copies);
+    let projection = Tensor::ones((256, 512), candle_core::DType::F32, &Device::Cpu).unwrap();
+    file.tensors.insert("blk.2.nextn.eh_proj.weight".into(), exact(&projection));
+    file.set("qwen35moe.block_count", Value::U32(3))
+        .set("qwen35moe.nextn_predict_layers", Value::U32(1))
+        .vector("blk.2.nextn.enorm.weight", &[2.0; 256])
+        .vector("blk.2.nextn.hnorm.weight", &[3.0; 256])
+        .write(&path);
+    assert_refused(Model::open(&path).unwrap().prediction_layer(), "no tensor blk.2.nextn.shared_head_norm");
+
+    Gguf::read(&path).vector("blk.2.nextn.shared_head_norm.weight", &[1.0; 256]).write(&path);
+    let model = Model::open(&path).unwrap();
+    let (graph, found) = (model.graph(), model.prediction_layer().unwrap().unwrap());
+    assert_eq!(found.join.vectors, [[[2.0; 256], [3.0; 256]].concat()]);
+    assert!(found.layer.layers[0].attention().is_some_and(|it| it.gate.is_some()) && found.layer.validate().is_ok());
+    assert_eq!(found.layer[found.layer.head.matrix].offset, graph[graph.head.matrix].offset);
+}
+
+#[test]
 fn ollamas_layout_changes_nothing() {
     let (_folder, path, mut file) = hybrid();
     let expected = logits(&path, &Cpu::default(), &PROMPT);

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use qwen_run::{Device, Engine, EngineBuilder, Format, KvType, Options, SchemaOptions};
+use qwen_run_kernels::Graph;
+use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
 
 use crate::exit::BadInput;
 use crate::option_flags::OptionFlags;
@@ -80,11 +82,40 @@ impl ModelFlags {
     }
 }
 
+/// Random weights in place of a model's, for commands that only measure.
+#[derive(clap::Args)]
+pub struct SyntheticFlag {
+    /// Use random weights in a Qwen shape, which need no files: tiny, 0.6b, 1.7b, 4b, 8b, 14b, 32b, 30b-a3b or 3.5-2b
+    #[arg(long, value_name = "SIZE", value_parser = known_size)]
+    synthetic: Option<String>,
+}
+
+fn known_size(size: &str) -> Result<String, String> {
+    let sizes = Shape::ALL.map(|(name, _)| name).join(", ");
+    Shape::named(size).map(|_| size.to_lowercase()).ok_or(format!("the sizes are {sizes}"))
+}
+
+impl SyntheticFlag {
+    pub fn shape(&self) -> Option<Shape> {
+        self.synthetic.as_deref().and_then(Shape::named)
+    }
+
+    /// The name and the graph of that shape, or else of `model`.
+    pub fn graph(&self, model: &str, offline: bool) -> Result<(String, Graph)> {
+        if let Some((size, shape)) = self.synthetic.as_ref().zip(self.shape()) {
+            return Ok((format!("synthetic {size}"), shape.graph()?));
+        }
+        let located = locate(model, &Fetch { offline, progress: Some(&progress::bars()) })?;
+        Ok((located.name, Model::open(&located.path)?.graph()))
+    }
+}
+
 /// The model that drafts, for commands that generate.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct DraftFlag {
-    /// A smaller model with the same vocabulary, which guesses tokens to speed the reply without changing it
+    /// A smaller model with the same vocabulary, which guesses tokens to speed the reply without changing it;
+    /// or mtp for the model's own prediction layer
     #[arg(long, value_name = "MODEL")]
     draft: Option<String>,
 }

@@ -21,6 +21,7 @@ mod reply;
 mod serve;
 mod store;
 mod terminal;
+mod tune;
 mod validate;
 
 use std::io::Write;
@@ -58,6 +59,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Measure prompt and decode speed beside the device's bandwidth
     Bench(bench::Args),
+    /// Time kernel variants on a GPU for a model, and keep the fastest
+    Tune(tune::Args),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -78,6 +81,7 @@ fn main() -> ExitCode {
         Some(Command::Show(args)) => store::show(args),
         Some(Command::Doctor(args)) => doctor::run(args),
         Some(Command::Bench(args)) => bench::run(args),
+        Some(Command::Tune(args)) => tune::run(args),
         Some(Command::Completions { shell }) => completions(shell),
     };
     result.unwrap_or_else(exit::report)

@@ -9,17 +9,21 @@ mod history;
 mod lookup;
 mod model;
 mod precedents;
+mod predictor;
+mod smaller;
 mod vote;
 
-use qwen_run_kernels::{Candidate, TokenId};
+use qwen_run_kernels::TokenId;
 use qwen_run_models::Tokenizer;
 
 use self::copying::{Copied, Following};
 pub use self::history::DraftHistory;
 use self::history::Evidence;
-pub use self::model::DraftModel;
+pub use self::model::{DraftModel, Network};
 use self::model::{Question, Reading};
 use self::precedents::Precedents;
+pub use self::predictor::Predictor;
+pub use self::smaller::Smaller;
 use self::vote::{Ballot, Weights};
 use super::guide::{Guide, Next};
 use super::report::Part;
@@ -54,8 +58,8 @@ impl DraftSources {
     }
 
     /// Notes what the model thought of the token after `tokens`, whether or not those are kept.
-    pub fn observe(&mut self, tokens: &[TokenId], sampling: &Sampling, candidates: &[Candidate]) {
-        self.precedents.add(tokens, sampling.nucleus(candidates));
+    pub fn observe(&mut self, tokens: &[TokenId], nucleus: &[(TokenId, f32)]) {
+        self.precedents.add(tokens, nucleus.iter().copied());
     }
 }
 
@@ -89,6 +93,8 @@ pub struct Drafter {
     /// Earlier answers in the same format.
     earlier: Vec<u8>,
     pub reading: Reading,
+    /// Whether the draft model can be asked in this step, once that has been found out.
+    is_ready: Option<bool>,
     pub tokens: Vec<TokenId>,
     /// For each position of the draft, and for the one after it.
     guesses: Vec<Guesses>,
@@ -133,6 +139,7 @@ impl Drafter {
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.guesses.clear();
+        self.is_ready = None;
     }
 
     /// Drafts as many tokens as are expected to save time, leaving `subject` as it was.
@@ -142,6 +149,7 @@ impl Drafter {
         let worthwhile = self.extend(&mut subject, sources, DraftBudget { row_cost, ..budget });
         self.tokens.extend(subject.tokens.drain(len..).take(*worthwhile.as_ref().unwrap_or(&0)));
         self.rewind(mark);
+        sources.model.iter_mut().filter(|_| self.is_ready.is_none()).for_each(DraftModel::rest);
         worthwhile.and_then(|_| subject.guide.restore(checkpoint))
     }
 
@@ -202,7 +210,8 @@ impl Drafter {
 
         let rival = best.map_or(0.0, |(_, likelihood)| likelihood);
         if let Some(model) = &mut sources.model
-            && model.pays(&mut self.reading, (tokens, *settled), (chance, rival), budget)
+            && let Some(gain) = model.gain(chance, rival, budget)
+            && *self.is_ready.get_or_insert_with(|| model.catch_up(&mut self.reading, tokens, *settled, gain, budget))
         {
             let mut mask = vec![0; vocabulary.text.len()];
             guide.mask(&mut mask)?;

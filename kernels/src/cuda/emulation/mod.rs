@@ -192,7 +192,7 @@ impl CudaQueue for EmulatedQueue {
         Ok(())
     }
 
-    fn record(&self, launches: Vec<Launch>) -> Result<Vec<Launch>> {
+    fn record(&self, launches: Vec<Launch>, _overlap: bool) -> Result<Vec<Launch>> {
         Ok(launches)
     }
 

@@ -77,11 +77,17 @@ impl Context {
         self.functions[kernel as usize]
     }
 
-    /// Makes driver calls with this context bound to the thread, in order to do `what`.
+    /// Makes driver calls with this context bound to the thread, in order to do `what`. A program that embeds the
+    /// engine may have its own context there, and gets it back.
     pub fn call<T>(&self, what: &str, calls: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
-        // SAFETY: the context is retained until `drop`.
-        let bound = unsafe { result::ctx::set_current(self.handle) };
-        bound.and_then(|()| calls()).map_err(|error| self.properties.failure(what, error))
+        let bound = result::ctx::get_current().and_then(|before| {
+            // SAFETY: the context is retained until `drop`.
+            let outcome = unsafe { result::ctx::set_current(self.handle) }.and_then(|()| calls());
+            // SAFETY: that context was bound to this thread a moment ago, and a null one unbinds.
+            let restored = unsafe { result::ctx::set_current(before.unwrap_or(ptr::null_mut())) };
+            outcome.and_then(|value| restored.map(|()| value))
+        });
+        bound.map_err(|error| self.properties.failure(what, error))
     }
 }
 
@@ -97,7 +103,7 @@ impl Drop for Context {
 }
 
 /// The kernels for a card, with a NUL at the end.
-fn image(Properties { info, capability, .. }: &Properties) -> Result<Cow<'static, [u8]>> {
+pub fn image(Properties { info, capability, .. }: &Properties) -> Result<Cow<'static, [u8]>> {
     if let Some(path) = env::var_os(PTX_VARIABLE).filter(|path| !path.is_empty()) {
         let unreadable =
             |error| format!("cannot read {}, which {PTX_VARIABLE} names: {error}", Path::new(&path).display());

@@ -3,6 +3,7 @@
 mod context;
 mod stream;
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
@@ -103,6 +104,15 @@ impl Device for CudaDevice {
         CudaDriver::backend(self.stream()?, graph)
     }
 
+    fn driver(&self) -> String {
+        let version = self.properties.driver_version;
+        format!("CUDA {}.{}", version / 1000, version % 1000 / 10)
+    }
+
+    fn code(&self) -> Result<Cow<'static, [u8]>> {
+        context::image(&self.properties)
+    }
+
     fn bandwidth(&self) -> Result<f64> {
         driver::bandwidth(self.stream()?, SCAN_BYTES)
     }
@@ -126,6 +136,9 @@ impl Properties {
             | CUDA_ERROR_MISALIGNED_ADDRESS
             | CUDA_ERROR_INVALID_ADDRESS_SPACE
             | CUDA_ERROR_INVALID_PC
+            | CUDA_ERROR_ASSERT
+            | CUDA_ERROR_EXTERNAL_DEVICE
+            | CUDA_ERROR_NVLINK_UNCORRECTABLE
             | CUDA_ERROR_ECC_UNCORRECTABLE
             | CUDA_ERROR_CONTEXT_IS_DESTROYED => {
                 Error::DeviceLost(format!("{failed}; check it with nvidia-smi and start again, or use another device"))

@@ -122,8 +122,8 @@ impl CudaQueue for Stream {
         self.context.call("copy memory", || unsafe { result::memcpy_dtod_async(to.0, from.0, bytes, self.handle) })
     }
 
-    fn record(&self, launches: Vec<Launch>) -> Result<Recording> {
-        let dependent = self.context.dependent_launch;
+    fn record(&self, launches: Vec<Launch>, overlap: bool) -> Result<Recording> {
+        let dependent = overlap && self.context.dependent_launch;
         // SAFETY: the launches fall within the capture, which ends even if one fails. An executable graph does not
         // need the graph that it was made from.
         let handle = self.context.call("record a step", || unsafe {

@@ -8,9 +8,7 @@ use std::f32::consts::LOG2_E;
 use super::args::{self, Finish, Kernel, Launch, WARP};
 use super::card::{Address, CudaQueue};
 use super::driver::CudaDriver;
-use super::geometry::{
-    ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, MIN_SPAN, PARTIALS_BYTES, PREFETCH_CHUNKS, ProductSize,
-};
+use super::geometry::{ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, PARTIALS_BYTES, ProductSize};
 use super::layout::GROUP;
 use crate::gpu::{Bucket, NextNorm, Op, PickLayout, Target};
 use crate::{Attention, MatrixId, RopePairs, VectorId};
@@ -22,9 +20,6 @@ pub const SELECT_TOKENS: usize = 4096;
 /// The warps of a block that stores keys and values, and the heads that it stores.
 const STORE_WARPS: usize = 4;
 const STORE_HEADS: usize = 16;
-
-/// How much of the next product's weights a decoding step asks for early, so that memory stays busy between kernels.
-const UPCOMING_BYTES: usize = 2 << 20;
 
 /// For a product whose matrices are those of several experts.
 #[derive(Clone, Copy)]
@@ -40,6 +35,10 @@ impl<C: CudaQueue> CudaDriver<C> {
         for (index, op) in ops.iter().enumerate() {
             match *op {
                 Op::Embed { rows, table, next } => launches.push(self.embed(rows, table, next)),
+                // A row's token is where a pick's record has its row.
+                Op::Given { rows, next } => {
+                    launches.push(self.gather(word(self.memory.step.address(), Bucket::ROWS_AT), rows, next.weights))
+                }
                 Op::Product { rows, ref matrices, target } => {
                     let (upcoming, upcoming_bytes) = self.upcoming(rows, &ops[index + 1..]);
                     let (finish, args) = self.operands(target);
@@ -53,7 +52,9 @@ impl<C: CudaQueue> CudaDriver<C> {
                     launches.extend(self.recur(&bucket, &net, [snapshot_offset, input_offset]))
                 }
                 Op::Experts { rows, experts, next } => launches.extend(self.experts(rows, &experts, next)),
-                Op::Gather { picks, norm } => launches.push(self.gather(&picks, norm)),
+                Op::Gather { picks, norm } => {
+                    launches.push(self.gather(self.memory.picks.address(), picks.picks, norm))
+                }
                 Op::Select(picks) => launches.push(self.select(&picks)),
             }
         }
@@ -87,19 +88,23 @@ impl<C: CudaQueue> CudaDriver<C> {
         let mut known = ops.iter().take_while(|op| !matches!(op, Op::Experts { .. }));
         let first = known.find_map(|op| if let Op::Product { matrices, .. } = op { Some(matrices[0]) } else { None });
         match first.filter(|_| rows <= DECODE_ROWS) {
-            Some(id) => (self.weights.matrix(id).chunks, self.weights.tiling(id).bytes().min(UPCOMING_BYTES) as u32),
+            Some(id) => (
+                self.weights.matrix(id).chunks,
+                self.weights.tiling(id).bytes().min(self.tuning.upcoming_kib << 10) as u32,
+            ),
             None => (Address::NULL, 0),
         }
     }
 
-    fn gather(&self, layout: &PickLayout, norm: VectorId) -> Launch {
+    /// Normalizes the `rows` rows that the records at `picks` name.
+    fn gather(&self, picks: Address, rows: usize, norm: VectorId) -> Launch {
         let args = args::Gather {
             next: self.memory.normed.view,
-            picks: self.memory.picks.address(),
+            picks,
             hidden: self.memory.hidden.address(),
             next_norm: self.weights.vector(norm),
         };
-        Launch::new(Kernel::Gather, [args.next.panels_across as usize, layout.picks, 1], 2, 0, args)
+        Launch::new(Kernel::Gather, [args.next.panels_across as usize, rows, 1], 2, 0, args)
     }
 
     fn embed(&self, rows: usize, table: MatrixId, next: NextNorm) -> Launch {
@@ -135,14 +140,16 @@ impl<C: CudaQueue> CudaDriver<C> {
             panels: args.input.panels_across as usize,
             may_split: finish == Finish::Add,
         };
-        let multiprocessors = self.card.multiprocessors();
-        let grid =
-            routing.map_or_else(|| size.grid(multiprocessors), |it| size.routed_grid(it.tile_rows, multiprocessors));
+        let (multiprocessors, tuning) = (self.card.multiprocessors(), &self.tuning);
+        let grid = match routing {
+            Some(routing) => size.routed_grid(routing.tile_rows, multiprocessors, tuning),
+            None => size.grid(multiprocessors, tuning),
+        };
         let args = args::Product {
             finish: finish as u32,
             block_groups: grid.block_groups as u32,
             column_parts: grid.column_parts as u32,
-            prefetch_chunks: PREFETCH_CHUNKS as u32,
+            prefetch_chunks: tuning.prefetch_chunks as u32,
             // Each block takes an equal share, in whole cache lines.
             upcoming_bytes: args.upcoming_bytes / (grid.grid[1] * grid.grid[2]) as u32 / 128 * 128,
             split_sums: self.memory.partials.address(),
@@ -192,9 +199,10 @@ impl<C: CudaQueue> CudaDriver<C> {
             partials: memory.partials.address(),
             arrivals: memory.arrivals.address(),
             stores_cache: stores_cache.into(),
-            min_span: MIN_SPAN as u32,
+            min_span: self.tuning.min_span as u32,
         };
-        let attend = Launch::new(attend, attention.grid(bucket, layer.heads), ATTENTION_WARPS, PARTIALS_BYTES, args);
+        let grid = attention.grid(bucket, layer.heads, self.tuning.min_span);
+        let attend = Launch::new(attend, grid, ATTENTION_WARPS, PARTIALS_BYTES, args);
         (!stores_cache).then_some(store).into_iter().chain([attend])
     }
 

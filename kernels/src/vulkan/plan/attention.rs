@@ -48,8 +48,9 @@ impl Planner {
             let attend = dispatch(kernel, threads, [tiles, kv_heads * chunks, splits], first);
             plan.push(Dispatch { work: tiles as u64 * tile_work, ..attend });
         }
-        let merge =
-            Kernel::Merge { operand, head_dim, batch: splits.next_power_of_two().min(8), gated: gate.is_some() };
+        // A kernel's variant depends on the rows alone, so that a self-check can reach every one.
+        let batch = (MAX_ROWS / rows).next_power_of_two().min(8);
+        let merge = Kernel::Merge { operand, head_dim, batch, gated: gate.is_some() };
         plan.push(dispatch(merge, 64, [sizes.q_width().div_ceil(4 * 64), rows, 1], 0));
         plan
     }

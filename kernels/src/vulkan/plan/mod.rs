@@ -139,6 +139,9 @@ impl Planner {
                     plan.push(embed.parameters(&addresses, &[table.blocks]));
                     plan.extend(next.needed.then(|| self.normalize(self.operand(rows), rows, next.weights, false)));
                 }
+                Op::Given { rows, next } => {
+                    plan.extend(next.needed.then(|| self.normalize(self.operand(rows), rows, next.weights, false)))
+                }
                 Op::Product { rows, ref matrices, target } => {
                     let operand =
                         if let Target::Logits { .. } = target { self.bytes(rows) } else { self.operand(rows) };

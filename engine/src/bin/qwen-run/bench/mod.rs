@@ -1,27 +1,28 @@
 //! `qwen-run bench`: prompt and decode speed beside the device's measured bandwidth.
 
+mod replies;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
+use qwen_run::SchemaOptions;
 use qwen_run::internals::device::{Placed, place};
 use qwen_run_kernels::{MAX_OUTPUTS, StateLayout, memory::Bytes, speed::Stopwatch};
-use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
 use serde::Serialize;
 
 use crate::exit::BadInput;
-use crate::flags::ModelFlags;
-use crate::{progress, terminal};
+use crate::flags::{ModelFlags, SyntheticFlag};
+use crate::{input, terminal};
 
 /// The longest context of the Qwen3 family.
 const MAX_TOKENS: u64 = 262_144;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Use random weights in a Qwen shape, which need no files: tiny, 0.6b, 1.7b, 4b, 8b, 14b, 32b, 30b-a3b or 3.5-2b
-    #[arg(long, value_name = "SIZE", value_parser = known_size)]
-    synthetic: Option<String>,
+    #[command(flatten)]
+    synthetic: SyntheticFlag,
     /// Tokens in the timed prompt; 0 leaves it out
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = count(0, MAX_TOKENS))]
     prompt: usize,
@@ -37,6 +38,9 @@ pub struct Args {
     /// Runs of each measurement, of which the median is shown
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = count(1, 1000))]
     runs: usize,
+    /// Also time whole replies, without this schema and with it: a file, or inline JSON
+    #[arg(long, value_name = "FILE")]
+    schema: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -46,11 +50,6 @@ pub struct Args {
 
 fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=most)
-}
-
-fn known_size(size: &str) -> Result<String, String> {
-    let sizes = Shape::ALL.map(|(name, _)| name).join(", ");
-    Shape::named(size).map(|_| size.to_lowercase()).ok_or(format!("the sizes are {sizes}"))
 }
 
 #[derive(Serialize)]
@@ -96,17 +95,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
             BadInput(format!("the measurements reach {longest} tokens, beyond --ctx {context}; raise it")).into()
         );
     }
-    let (model, mut graph) = match args.synthetic.as_deref().and_then(|size| Some((size, Shape::named(size)?))) {
-        Some((size, shape)) => (format!("synthetic {size}"), shape.graph()?),
-        None => {
-            let fetch = Fetch { offline: machine.offline, progress: Some(&progress::bars()) };
-            let located = locate(&args.model.model, &fetch)?;
-            (located.name, Model::open(&located.path)?.graph())
-        }
-    };
+    if args.schema.is_some() && args.decode < 2 {
+        return Err(BadInput("--schema times decoding; raise --decode to 2 or more".into()).into());
+    }
+    let schema = args.schema.as_ref().map(|schema| input::read_schema(schema, SchemaOptions::default())).transpose()?;
+    let (model, mut graph) = args.synthetic.graph(&args.model.model, machine.offline)?;
     graph.kv = machine.kv();
-    let Placed { mut runner, device, passed_over } = place(&graph, machine.device, machine.threads)?;
+    let Placed { mut runner, device, passed_over, notes } = place(&graph, machine.device, machine.threads)?;
     passed_over.iter().for_each(|reason| terminal::note(format_args!("passed over {reason}")));
+    notes.iter().for_each(terminal::note);
 
     let prompt_chunk = runner.widths().prompt;
     let mut watch = Stopwatch::new(&mut runner);
@@ -131,6 +128,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     drop(watch);
     drop(runner);
+    if let Some(schema) = schema {
+        results.extend(replies::measure(&args, schema)?);
+    }
 
     // Decoding can beat a plain read, when caches keep a part of a small model or the machine's load changes.
     let plain_read_gb_per_s = device.bandwidth()? / 1e9;
