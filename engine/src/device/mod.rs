@@ -269,7 +269,7 @@ mod tests {
         vec![
             Box::new(Fake("soft", DeviceKind::Software, |_| Ok(()))),
             Box::new(Fake("wrong", DeviceKind::Discrete, |graph| {
-                graph.vectors[1].fill(0.1);
+                graph.vectors.iter_mut().skip(1).take(1).for_each(|vector| vector.fill(0.1));
                 Ok(())
             })),
             Box::new(Fake("small", DeviceKind::Discrete, |graph| match graph.vocab == Shape::TINY.dims.vocab {
