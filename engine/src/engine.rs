@@ -58,6 +58,8 @@ pub(crate) struct Loaded {
     pub vocabulary: Arc<Vocabulary>,
     pub prompter: Prompter,
     pub defaults: Defaults,
+    /// The most that [`ModelInfo::context`] could be.
+    pub max_context: usize,
 }
 
 struct Shared {

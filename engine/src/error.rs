@@ -19,15 +19,15 @@ pub enum Error {
     #[error(transparent)]
     Format(std::sync::Arc<FormatError>),
     /// The prompt leaves no room for an answer.
-    #[error(
-        "the prompt has {tokens} tokens but the context holds {context}, answer included; shorten it or raise the context"
-    )]
+    #[error("the prompt has {tokens} tokens but the context holds {context}, answer included; {}", too_long(*.tokens, *.limit))]
     #[non_exhaustive]
     PromptTooLong {
         /// The prompt's length.
         tokens: usize,
         /// The context's length.
         context: usize,
+        /// The longest context that the model has.
+        limit: usize,
     },
     /// A batch's input or journal is wrong as a whole.
     #[error("{0}")]
@@ -65,6 +65,14 @@ pub enum Error {
     /// [`Request::extract`](crate::Request::extract) got an answer that may not be handed on.
     #[error("the answer is not usable: {}", .0.fault().map_or("", |fault| &fault.reason))]
     Unusable(Box<Answer>),
+}
+
+fn too_long(tokens: usize, limit: usize) -> String {
+    let split = "read it in parts with the option split";
+    match tokens < limit {
+        true => format!("shorten it, {split}, or raise the context, up to {limit}"),
+        false => format!("the model reads at most {limit}, so shorten it or {split}"),
+    }
 }
 
 impl Error {

@@ -28,12 +28,16 @@ mod cancel;
 mod card;
 mod constraint;
 mod device;
+#[cfg(feature = "batch")]
+pub mod document;
 mod embed;
 mod engine;
 mod error;
 mod format;
 mod generate;
 mod ground;
+#[cfg(feature = "batch")]
+mod json;
 mod load;
 mod order;
 mod outcome;
@@ -45,6 +49,7 @@ mod sampling;
 mod schema;
 #[cfg(feature = "serve")]
 pub mod serve;
+mod split;
 mod stream;
 
 pub use cancel::Cancel;
@@ -64,6 +69,7 @@ pub use qwen_run_models::{Message, Progress, Role, ToolCall};
 pub use request::{OnLimit, Options, Rendered, Request, Think, Tool, ToolChoice};
 pub use sampling::Sampling;
 pub use schema::{Schema, SchemaOptions, Unenforced};
+pub use split::Conflict;
 pub use stream::{Event, Stream};
 
 /// What the `qwen-run` command and the benchmarks need beyond the library. It may change in any release.

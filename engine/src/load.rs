@@ -179,7 +179,7 @@ impl EngineBuilder {
             Some(_) => Worker::Embedding(Embedder::new(runner, self.max_cache_bytes).into()),
             None => Worker::Generating(Scheduler::new(runner, draft, self.parallel, self.max_cache_bytes).into()),
         };
-        Engine::start(Loaded { info, vocabulary, prompter, defaults: located.defaults }, worker)
+        Engine::start(Loaded { info, vocabulary, prompter, defaults: located.defaults, max_context: limit }, worker)
     }
 
     /// Refuses what is wrong for any model, ahead of a download.

@@ -54,7 +54,7 @@ pub fn values(text: &str) -> Option<Vec<Spanned>> {
 }
 
 /// The members of a JSON value, each with its key or index.
-fn members(value: &str) -> Option<Vec<(String, &RawValue)>> {
+pub fn members(value: &str) -> Option<Vec<(String, &RawValue)>> {
     Some(if value.starts_with('{') {
         serde_json::from_str::<HashMap<String, &RawValue>>(value).ok()?.into_iter().collect()
     } else if value.starts_with('[') {

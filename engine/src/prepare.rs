@@ -55,7 +55,7 @@ impl Prepared {
         let whole = input.extended(options.source.as_deref(), retry);
         if whole.bytes() > ALWAYS_READ_BYTES.max(context * MAX_BYTES_A_TOKEN) {
             let message = format!(
-                "the prompt has {} bytes, far beyond the context of {context} tokens; shorten it",
+                "the prompt has {} bytes, far beyond the context of {context} tokens; shorten it, or read it in parts with the option split",
                 whole.bytes()
             );
             return Err(Error::Options(message));
@@ -66,7 +66,9 @@ impl Prepared {
         let (prompt, phase) = model.prompter.render(&whole, &options, think)?;
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
-            tokens if tokens >= context => return Err(Error::PromptTooLong { tokens, context }),
+            tokens if tokens >= context => {
+                return Err(Error::PromptTooLong { tokens, context, limit: model.max_context });
+            }
             tokens => context - tokens,
         };
         let thinking = phase != Phase::Answer;

@@ -6,12 +6,13 @@ use std::sync::mpsc::{self, Receiver};
 use crate::generate::{Generated, Update};
 use crate::outcome::{Judge, Retries};
 use crate::prepare::{Prepared, Resolved};
+use crate::split::Split;
 use crate::{Answer, Attempt, Cancel, Error, Request, Result, Think, TokenLogprob};
 
 /// A piece of a reply. Text comes in whole characters.
 ///
 /// With rules, retries, grounding or [`Think::WhenUnsure`], or without the mask, `Content` and `Logprob` are held back
-/// until the answer is final. So the pieces of content always add up to [`Answer::content`].
+/// until the answer is final, as it is for a text that is read in parts. So the pieces of content always add up to [`Answer::content`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -36,6 +37,8 @@ pub struct Stream {
     on_drop: Cancel,
     /// The attempt that is being written, until the last has ended.
     running: Option<(Receiver<Update>, Resolved)>,
+    /// The parts that are to be read in place of any attempt.
+    split: Option<Box<Split>>,
     retries: Retries,
     /// Events that are due before any update.
     ready: VecDeque<Event>,
@@ -43,11 +46,14 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) fn start(request: &Request, streaming: bool) -> Result<Self> {
-        let prepared = request.prepare()?;
-        let request = request.clone().seed(prepared.resolved.sampling.seed);
+        let split = if request.options.split { Split::plan(request)?.map(Box::new) } else { None };
         let (on_drop, running, retries, ready) = Default::default();
-        let mut stream = Self { request, streaming, on_drop, running, retries, ready };
-        stream.submit(prepared)?;
+        let mut stream = Self { request: request.clone(), streaming, on_drop, running, split, retries, ready };
+        if stream.split.is_none() {
+            let prepared = request.prepare()?;
+            stream.request.options.seed = Some(prepared.resolved.sampling.seed);
+            stream.submit(prepared)?;
+        }
         Ok(stream)
     }
 
@@ -103,6 +109,12 @@ impl Iterator for Stream {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Result<Event>> {
+        if let Some(split) = self.split.take() {
+            match split.run() {
+                Ok(answer) => self.ready.extend([Event::Content(answer.content.clone()), Event::Done(answer.into())]),
+                Err(error) => return Some(Err(error)),
+            }
+        }
         while self.ready.is_empty() {
             let (updates, _) = self.running.as_ref()?;
             match updates.recv().unwrap_or_else(|_| Update::Done(Err(crate::engine::stopped()))) {

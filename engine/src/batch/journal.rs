@@ -1,30 +1,30 @@
-//! The journal: a batch's output file, which is also its only state.
+//! The journal: a batch's output file, which is also its state.
 //!
 //! Lines are appended in input order. So wherever a run is stopped, the file holds the first records' lines and at
 //! most the start of one more, and the next run has only to check the former and cut off the latter.
+//!
+//! A line that replaces an earlier one is appended in the same way to a second file, the journal's *revisions*. A reader
+//! sees those in their places. At the end of a run, or at the start of the next, a rename puts them into the journal.
 
-use std::fs::{File, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde::de::IgnoredAny;
-
-use super::line::{self, Report};
-use super::record::{Record, Records};
-use super::settings::Settings;
+use super::line::Line;
+use super::reader::{Lines, revisions_path};
+use super::replace::Replacement;
 use crate::{Error, Result};
 
 /// How often lines are forced to the disk, which bounds what a power cut makes the next run repeat.
 const SYNC_EVERY: Duration = Duration::from_secs(5);
-/// More than any line that a batch writes.
-const MAX_LINE_BYTES: u64 = 1 << 30;
 
 pub struct Journal {
-    name: String,
+    path: PathBuf,
     file: File,
     /// False for a pipe or a device, which cannot be resumed.
-    is_file: bool,
+    pub is_file: bool,
+    revisions: Option<File>,
     synced: Instant,
 }
 
@@ -48,62 +48,80 @@ impl Journal {
             }
             Some(Ok(())) | None => {}
         }
-        Ok(Self { name, file, is_file, synced: Instant::now() })
+        Ok(Self { path: path.into(), file, is_file, revisions: None, synced: Instant::now() })
     }
 
-    /// Takes from `records` those that already have their line, and shows each to `count`. A file that is refused is
-    /// left as it is.
-    pub fn resume(
-        &mut self,
-        records: &mut Records,
-        settings: &Settings,
-        mut count: impl FnMut(&Report, &Record),
-    ) -> Result<()> {
+    /// Its lines, without revisions. Nothing may be appended until those have been read through.
+    pub fn lines(&self) -> Result<Lines> {
+        let file = self.is_file.then(|| self.file.try_clone()).transpose();
+        Lines::of_file(file.map_err(|error| self.cannot_write(error))?, &self.path)
+    }
+
+    /// Cuts off what follows the whole lines that `lines` has read.
+    pub fn go_on_after(&mut self, lines: &Lines) -> Result<()> {
         if !self.is_file {
             return Ok(());
         }
-        let name = &self.name;
-        let (mut reader, mut text) = (BufReader::new(&self.file), Vec::new());
-        let (mut kept_bytes, mut is_terminated) = (0, true);
-        for number in 1_u64.. {
-            text.clear();
-            let read = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text);
-            if read.map_err(|error| Error::Io(format!("cannot read {name}: {error}")))? == 0 || is_torn(&text, number) {
-                break;
-            }
-            let (report, record) = line::recognize(&text, records.next()?, settings).map_err(|fault| {
-                Error::Input(format!("line {number} of {name} {fault}; name another output, or remove this one"))
-            })?;
-            count(&report, &record);
-            kept_bytes += text.len() as u64;
-            is_terminated = text.ends_with(b"\n");
-        }
-        let cut = self.file.set_len(kept_bytes).and_then(|()| self.file.seek(SeekFrom::End(0)));
+        let (bytes, is_terminated) = lines.end();
+        let cut = self.file.set_len(bytes).and_then(|()| self.file.seek(SeekFrom::End(0)));
         cut.and_then(|_| self.file.write_all(if is_terminated { b"" } else { b"\n" }))
-            .map_err(|error| self.cannot_write(error))
+            .map_err(|it| self.cannot_write(it))
     }
 
     /// After an error, nothing more may be appended.
-    pub fn append(&mut self, line: &[u8]) -> Result<()> {
-        self.file.write_all(line).map_err(|error| self.cannot_write(error))?;
+    pub fn append(&mut self, line: &Line) -> Result<()> {
+        self.file.write_all(line.bytes()).map_err(|error| self.cannot_write(error))?;
+        self.sync_now_and_then()
+    }
+
+    /// Replaces the line of the same record. Records must come in order.
+    pub fn revise(&mut self, line: &Line) -> Result<()> {
+        let revisions = self.revisions.take().map_or_else(|| File::create(revisions_path(&self.path)), Ok);
+        let written = revisions.and_then(|revisions| self.revisions.insert(revisions).write_all(line.bytes()));
+        written.map_err(|error| self.cannot_write(error))?;
+        self.sync_now_and_then()
+    }
+
+    /// Puts any revisions into the journal, and gives the last of them. They are kept until [`Self::drop_revisions`].
+    pub fn apply_revisions(&mut self) -> Result<Option<Line>> {
+        self.revisions = None;
+        if !self.is_file || !revisions_path(&self.path).exists() {
+            return Ok(None);
+        }
+        let (mut lines, mut new) = (self.lines()?.revised()?, Replacement::of(&self.path)?);
+        let mut out = BufWriter::new(new.file());
+        while let Some(line) = lines.next()? {
+            out.write_all(line.bytes()).map_err(|error| self.cannot_write(error))?;
+        }
+        out.flush().map_err(|error| self.cannot_write(error))?;
+        drop(out);
+        // Nobody else knows of the new file yet, so this fails only where there are no locks.
+        let _ = new.file().try_lock();
+        self.file = new.finish()?;
+        Ok(lines.last_revision)
+    }
+
+    pub fn drop_revisions(&self) -> Result<()> {
+        match fs::remove_file(revisions_path(&self.path)) {
+            Err(error) if self.is_file && error.kind() != io::ErrorKind::NotFound => Err(self.cannot_write(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn sync_now_and_then(&mut self) -> Result<()> {
         if self.synced.elapsed() >= SYNC_EVERY { self.sync() } else { Ok(()) }
     }
 
     pub fn sync(&mut self) -> Result<()> {
         self.synced = Instant::now();
-        if self.is_file { self.file.sync_data().map_err(|error| self.cannot_write(error)) } else { Ok(()) }
+        let mut files = self.is_file.then_some(&self.file).into_iter().chain(&self.revisions);
+        files.try_for_each(File::sync_data).map_err(|error| self.cannot_write(error))
     }
 
     fn cannot_write(&self, error: io::Error) -> Error {
-        Error::Io(format!("cannot write {} (the same command resumes once that is mended): {error}", self.name))
+        Error::Io(format!(
+            "cannot write {} (the same command resumes once that is mended): {error}",
+            self.path.display()
+        ))
     }
-}
-
-/// Whether this is the start of a line that was never finished. As a first line, it must look like one of ours: the
-/// file may be someone's notes.
-fn is_torn(text: &[u8], number: u64) -> bool {
-    const START: &[u8] = b"{\"id\":";
-    let looks_ours = text.starts_with(START) || START.starts_with(text) || text.iter().all(|&byte| byte == 0);
-    let is_last = !text.ends_with(b"\n") && (text.len() as u64) < MAX_LINE_BYTES;
-    is_last && (number > 1 || looks_ours) && serde_json::from_slice::<IgnoredAny>(text).is_err()
 }

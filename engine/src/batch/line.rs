@@ -1,35 +1,58 @@
 //! One line of a journal. This is a stored format: a later release must resume what this one began.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, value::RawValue};
 
-use super::expected::Expected;
 use super::record::Record;
 use super::settings::{Settings, digest};
-use crate::{Answer, Error, Finish, Result, Status};
+use crate::{Answer, Attempt, Conflict, Error, Finish, FormatId, Result, Span, Status};
 
 const VERSION: u32 = 1;
 
 /// A line's `batch` member: what it was made from.
-#[derive(Serialize, Deserialize)]
-struct Origin {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
     version: u32,
-    record: u64,
+    pub record: u64,
     /// The digest of the record's id and prompt, which is the same however the input file is saved.
-    input: String,
-    settings: Settings,
+    pub input: String,
+    pub settings: Settings,
+    /// The settings that the batch began with, if this line has others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_settings: Option<Settings>,
+    /// The records of the whole input, unless that was a pipe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<u64>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub kept: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub texts: Map<String, Value>,
+    /// JSON Schemas by the digest of their format. A run stores each once, in the first line that needs it.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub schemas: Map<String, Value>,
 }
 
 impl Origin {
-    fn new(record: &Record, settings: &Settings) -> Self {
-        let input = digest(&(&record.id, record.question.as_ref().ok()));
-        Self { version: VERSION, record: record.number, input, settings: settings.clone() }
+    pub fn new(record: &Record, settings: &Settings) -> Self {
+        let (first_settings, records, texts, schemas) = Default::default();
+        let (input, settings, kept) = (input_digest(record), settings.clone(), record.kept.clone());
+        Self { version: VERSION, record: record.number, input, settings, first_settings, records, kept, texts, schemas }
+    }
+
+    /// The settings that resume its batch.
+    pub fn batch_settings(&self) -> &Settings {
+        self.first_settings.as_ref().unwrap_or(&self.settings)
     }
 }
 
-/// The members of a line by which it is counted and scored.
+fn input_digest(record: &Record) -> String {
+    digest(&(&record.id, record.question.as_ref().ok()))
+}
+
+/// The members of a line that are read again.
 #[derive(Deserialize)]
 pub struct Report {
     pub status: Option<Status>,
@@ -38,25 +61,58 @@ pub struct Report {
     pub error: Option<String>,
     pub content: Option<String>,
     pub confidence: Option<BTreeMap<String, f32>>,
+    pub sources: Option<BTreeMap<String, Span>>,
+    #[serde(default)]
+    pub conflicts: BTreeMap<String, Vec<Conflict>>,
+    #[serde(default)]
+    pub attempts: Vec<Attempt>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    #[serde(default)]
+    pub checks: Vec<crate::Check>,
+    pub schema: Option<FormatId>,
 }
 
-/// A line that is ready to be written.
+impl Report {
+    /// The answer, if it is usable or only held for review.
+    pub fn whole_answer(&self) -> Option<&str> {
+        self.content.as_deref().filter(|_| self.usable || self.status == Some(Status::NeedsHumanReview))
+    }
+
+    /// Whether its answer was held to be JSON.
+    pub fn is_json(&self) -> bool {
+        self.checks.iter().any(|check| check.name == "schema")
+    }
+
+    /// Why it has no usable answer.
+    pub fn fault(&self) -> Option<&str> {
+        self.error.as_deref().or(self.attempts.last().filter(|_| !self.usable).map(|fault| fault.reason.as_str()))
+    }
+}
+
+/// A line, new or stored.
 pub struct Line {
     /// With the line break.
-    pub bytes: Vec<u8>,
+    bytes: Vec<u8>,
+    /// Where in those the origin is.
+    origin_at: Range<usize>,
+    pub id: Box<RawValue>,
     /// Read back from the bytes, so that a line counts the same in this run and in later ones.
     pub report: Report,
-    pub expected: Option<Expected>,
+    origin: Origin,
 }
 
 impl Line {
-    pub fn new(record: Record, settings: &Settings, result: &Result<Answer, String>) -> Result<Self> {
+    /// `is_json` says whether an answer is JSON.
+    pub fn new(id: &RawValue, result: &Result<Answer, String>, is_json: bool, origin: Origin) -> Result<Self> {
         #[derive(Serialize)]
         struct Written<'a> {
             id: &'a RawValue,
             #[serde(flatten)]
             body: Body<'a>,
-            batch: Origin,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            value: Option<Box<RawValue>>,
+            batch: &'a Origin,
         }
         #[derive(Serialize)]
         #[serde(untagged)]
@@ -65,40 +121,99 @@ impl Line {
             Error { error: &'a str, usable: bool },
         }
         let body = result.as_ref().map_or_else(|error| Body::Error { error, usable: false }, Body::Report);
-        let failed = |error| Error::Io(format!("cannot write the line of record {}: {error}", record.number));
-        let written = Written { id: &record.id, body, batch: Origin::new(&record, settings) };
-        let mut bytes = serde_json::to_vec(&written).map_err(failed)?;
-        bytes.push(b'\n');
-        Ok(Self { report: serde_json::from_slice(&bytes).map_err(failed)?, bytes, expected: record.expected })
+        let whole =
+            result.as_ref().ok().filter(|it| is_json && (it.usable || it.status == Some(Status::NeedsHumanReview)));
+        // JSON has line breaks only between its tokens.
+        let on_one_line = |json: &str| RawValue::from_string(json.split(['\n', '\r']).map(str::trim).collect()).ok();
+        let (value, id) =
+            (whole.and_then(|answer| on_one_line(&answer.content)), on_one_line(id.get()).unwrap_or_default());
+        let bytes =
+            serde_json::to_vec(&Written { id: &id, body, value, batch: &origin }).map_err(|error| error.to_string());
+        bytes.and_then(Self::parse).map_err(|fault| Error::Io(format!("the line of record {} {fault}", origin.record)))
     }
-}
 
-/// The report in an earlier run's line and `record`, if it is this run's line for that record. Otherwise, why it is not.
-pub fn recognize(line: &[u8], record: Option<Record>, settings: &Settings) -> Result<(Report, Record), String> {
-    #[derive(Deserialize)]
-    struct Stored<B> {
-        batch: B,
+    /// The error goes on from the line's name.
+    pub fn parse(mut bytes: Vec<u8>) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Frame<'a> {
+            id: Option<Box<RawValue>>,
+            #[serde(borrow)]
+            batch: &'a RawValue,
+        }
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let foreign = |_| "is not a result of qwen-run batch; name another file, or remove this one".to_owned();
+        let Frame { id, batch } = serde_json::from_slice(&bytes).map_err(foreign)?;
+        let Versioned { version } = serde_json::from_str(batch.get()).map_err(foreign)?;
+        if version != VERSION {
+            return Err(format!("is of format version {version}, and this qwen-run reads only {VERSION}; update it"));
+        }
+        let (origin, report) = (serde_json::from_str(batch.get()), serde_json::from_slice(&bytes));
+        let start = batch.get().as_ptr().addr() - bytes.as_ptr().addr();
+        let origin_at = start..start + batch.get().len();
+        if !bytes.ends_with(b"\n") {
+            bytes.push(b'\n');
+        }
+        Ok(Self {
+            origin: origin.map_err(foreign)?,
+            report: report.map_err(foreign)?,
+            id: id.unwrap_or_default(),
+            origin_at,
+            bytes,
+        })
     }
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
-    let foreign = |_| "is not a result of qwen-run batch".to_owned();
-    let Versioned { version } = serde_json::from_slice::<Stored<_>>(line).map_err(foreign)?.batch;
-    if version != VERSION {
-        return Err(format!("is of format version {version}, and this qwen-run reads only {VERSION}"));
+
+    pub fn origin(&self) -> &Origin {
+        &self.origin
     }
-    let stored: Origin = serde_json::from_slice::<Stored<_>>(line).map_err(foreign)?.batch;
-    if stored.settings != *settings {
-        return Err(format!("was made with other settings: {}", settings.differences(&stored.settings).join(", ")));
+
+    /// Changes its origin, and leaves the bytes of all else.
+    pub fn edit_origin(&mut self, edit: impl FnOnce(&mut Origin)) {
+        edit(&mut self.origin);
+        let json = serde_json::to_vec(&self.origin).unwrap_or_default();
+        let origin_at = self.origin_at.start..self.origin_at.start + json.len();
+        self.bytes.splice(std::mem::replace(&mut self.origin_at, origin_at), json);
     }
-    let record = record.ok_or_else(|| format!("is for record {}, which the input no longer has", stored.record))?;
-    let ours = Origin::new(&record, settings);
-    if ours.record != stored.record {
-        return Err(format!("is for record {}, not {}", stored.record, ours.record));
+
+    /// The key of its format in [`Origin::schemas`].
+    pub fn format(&self) -> Option<&str> {
+        let of_answer = self.report.schema.as_ref().and_then(|format| format.digest.get(..super::settings::DIGITS));
+        of_answer.or(self.origin.settings.text("format"))
     }
-    if ours.input != stored.input {
-        return Err(format!("was made from another input: record {} differs", ours.record));
+
+    /// `record`, if this is its line. Otherwise, why it is not. `settings` are those that made its prompt.
+    ///
+    /// With `may_change`, a record whose line has no usable answer may have been mended.
+    pub fn check_record(
+        &self,
+        record: Option<Record>,
+        settings: &Settings,
+        may_change: bool,
+    ) -> Result<Record, String> {
+        let stored = &self.origin;
+        let record = record.ok_or_else(|| format!("is for record {}, which the input no longer has", stored.record))?;
+        if record.number != stored.record {
+            return Err(format!("is for record {}, not {}", stored.record, record.number));
+        }
+        let is_same = match stored.settings.text("template") == settings.text("template") {
+            true => stored.input == input_digest(&record),
+            false => {
+                let agrees =
+                    |(field, text): (&String, &Value)| stored.texts.get(field).is_none_or(|stored| stored == text);
+                self.id.get() == record.id.get() && record.texts().iter().all(agrees)
+            }
+        };
+        // A record that could not be read has no prompt to compare, and a later release may read more.
+        let was_unreadable = stored.input == digest(&(&self.id, None::<()>));
+        match is_same || was_unreadable || (may_change && !self.report.usable) {
+            true => Ok(record),
+            false => Err(format!("was made from another input: record {} differs", record.number)),
+        }
     }
-    Ok((serde_json::from_slice(line).map_err(foreign)?, record))
 }

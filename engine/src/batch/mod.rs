@@ -1,7 +1,7 @@
-//! Answers every record of a file, and writes one report a line to a journal from which it resumes.
+//! Answers every record of a file or a folder, and writes one report a line to a journal from which it resumes.
 //!
 //! ```no_run
-//! use qwen_run::batch::Batch;
+//! use qwen_run::batch::{Batch, ReviewPage, Table};
 //! use qwen_run::{Engine, Format, Options};
 //!
 //! let mut options = Options::default();
@@ -12,161 +12,106 @@
 //!     .open()?;
 //! let summary = batch.run(&Engine::load("qwen3:1.7b")?, |_so_far| {})?;
 //! println!("{summary}");
+//! Table::new("kinds.jsonl").write("kinds.xlsx")?;
+//! ReviewPage::new("kinds.jsonl").write("kinds.html")?;
 //! # Ok::<(), qwen_run::Error>(())
 //! ```
 
-// `rows` and `record` read the input, `workers` answers it, `line` is the stored format, `journal` resumes it, and
-// `summary` and `score` count how it came out.
+// `input` and `record` read the input, which `survey` checks first. `run` resumes the `journal` and has `workers` ask
+// for each `answer`. `line` is the stored format, and `summary` and `score` count how it came out. `table`, `review` and
+// `merge` need only the journal's `contents`.
+mod answer;
+mod builder;
+mod contents;
+mod corrections;
+mod examples;
 mod expected;
+mod input;
 mod journal;
 mod line;
+mod merge;
+mod reader;
 mod record;
-mod rows;
+mod replace;
+mod review;
+mod run;
 mod score;
 mod settings;
 mod summary;
+mod survey;
+mod table;
 mod template;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use self::builder::BatchBuilder;
+pub use self::contents::Written;
+pub use self::input::InputFormat;
 use self::journal::Journal;
-use self::line::Line;
+pub use self::merge::{Merged, merge};
+use self::record::Records;
 pub use self::record::Shard;
-use self::record::{Question, Record, Records, Speaker, Turn};
-pub use self::rows::InputFormat;
+pub use self::review::ReviewPage;
 pub use self::score::{FieldScore, Review, Score};
-use self::settings::Settings;
 pub use self::summary::Summary;
+pub use self::table::Table;
 pub use self::template::Template;
-use crate::{Answer, Cancel, Engine, Error, Finish, Message, Options, Request, Result, Role};
-
-/// Settings for a batch, made by [`Batch::builder`].
-#[derive(Clone, Debug)]
-#[must_use = "nothing is read until `open` is called"]
-pub struct BatchBuilder {
-    input: PathBuf,
-    journal: PathBuf,
-    input_format: Option<InputFormat>,
-    template: Option<Template>,
-    shard: Shard,
-    options: Options,
-    raw: bool,
-    expect: Vec<String>,
-    /// Digests, by name.
-    own_settings: BTreeMap<String, String>,
-    cancel: Option<Cancel>,
-}
-
-impl BatchBuilder {
-    /// How to read the input. The default goes by its extension, or else by its first character.
-    pub fn input_format(self, format: InputFormat) -> Self {
-        Self { input_format: Some(format), ..self }
-    }
-
-    /// Makes each prompt from a record's fields. Without one, a record has a `prompt` or `messages`.
-    pub fn template(self, template: Template) -> Self {
-        Self { template: Some(template), ..self }
-    }
-
-    /// Takes only a part of the records.
-    pub fn shard(self, shard: Shard) -> Self {
-        Self { shard, ..self }
-    }
-
-    /// The options of every request.
-    pub fn options(self, options: Options) -> Self {
-        Self { options, ..self }
-    }
-
-    /// Asks with [`Engine::raw`], which reads control tokens in the records too. Never use it on untrusted text.
-    pub fn raw(self, raw: bool) -> Self {
-        Self { raw, ..self }
-    }
-
-    /// Scores the answers against this field of each record; see [`Summary::score`].
-    ///
-    /// Give one field that holds the whole right answer, or call this for each of several fields that are named after
-    /// members of the answer.
-    pub fn expect(mut self, field: impl Into<String>) -> Self {
-        self.expect.push(field.into());
-        self
-    }
-
-    /// Stores a digest of something else that decides the answers, so that the batch refuses to resume once it has
-    /// changed. The journal cannot see into a [`Rule`](crate::Rule), for one.
-    pub fn setting(mut self, name: impl Into<String>, value: &impl serde::Serialize) -> Self {
-        self.own_settings.insert(name.into(), settings::digest(value));
-        self
-    }
-
-    /// Lets `cancel` end the run from any thread. Finished lines are kept, and the rest are left for the next run.
-    ///
-    /// A run that fails throws this switch too.
-    pub fn cancel_on(self, cancel: &Cancel) -> Self {
-        Self { cancel: Some(cancel.clone()), ..self }
-    }
-
-    /// Reads the input through and locks the journal, so that what is wrong with either is found before a model is
-    /// loaded.
-    pub fn open(self) -> Result<Batch> {
-        self.options.check()?;
-        let records = Records::open(&self)?;
-        let total = self.input.is_file().then(|| self.count_records()).transpose()?;
-        let mut warnings = Vec::new();
-        if total == Some(0) {
-            warnings.push(format!("{} has no records for this run", self.input.display()));
-        }
-        let journal = Journal::open(&self.journal, &mut warnings)?;
-        Ok(Batch { plan: self, records, total, journal, warnings })
-    }
-
-    fn count_records(&self) -> Result<u64> {
-        let (mut records, mut count, mut is_labelled) = (Records::open(self)?, 0, false);
-        while let Some(record) = records.next()? {
-            count += 1;
-            is_labelled |= record.expected.is_some();
-        }
-        if count > 0 && !self.expect.is_empty() && !is_labelled {
-            let (input, names) = (self.input.display(), &self.expect);
-            return Err(Error::Input(format!("no record of {input} has a value for {names:?}; check --expect")));
-        }
-        Ok(count)
-    }
-}
+use crate::{Engine, Error, Message, Result};
 
 /// A batch whose input is open and whose journal is locked.
 pub struct Batch {
     plan: BatchBuilder,
     records: Records,
-    total: Option<u64>,
+    examples: Vec<Message>,
+    /// The records of the whole input, unless it is a pipe.
+    all_records: Option<u64>,
     journal: Journal,
     warnings: Vec<String>,
 }
 
 impl Batch {
-    /// Settings for answering `input`, which is JSON Lines, CSV or plain lines, or `-` for stdin.
+    /// Settings for answering `input`, which is a file in an [`InputFormat`], a folder of documents, or `-` for stdin.
     ///
     /// The reports go to `journal`. If that holds some already, the batch goes on after them.
     pub fn builder(input: impl Into<PathBuf>, journal: impl Into<PathBuf>) -> BatchBuilder {
-        BatchBuilder {
-            input: input.into(),
-            journal: journal.into(),
-            input_format: None,
-            template: None,
-            shard: Shard::ALL,
-            options: Options::default(),
-            raw: false,
-            expect: Vec::new(),
-            own_settings: BTreeMap::new(),
-            cancel: None,
+        BatchBuilder::new(input.into(), journal.into())
+    }
+
+    fn open(plan: BatchBuilder) -> Result<Self> {
+        plan.options.check()?;
+        if plan.expect_file.is_some() && !plan.expect.is_empty() {
+            return Err(Error::Options("the right answers come from a file or from fields; give only one".into()));
         }
+        let mut records = Records::open(&plan, &[])?;
+        let all_records = survey::check(&plan, &mut records)?;
+        let examples =
+            plan.examples.iter().map(|path| examples::read(path, &plan)).collect::<Result<Vec<_>>>()?.concat();
+        let mut warnings = std::mem::take(&mut records.input.warnings);
+        let journal = Journal::open(&plan.journal, &mut warnings)?;
+        if records.input.format == InputFormat::Documents && plan.shard == Shard::ALL {
+            // Files that have been added to a folder come after those that have their lines, whatever their names.
+            let (mut lines, mut ids) = (journal.lines()?, Vec::new());
+            while let Some(line) = lines.next()? {
+                ids.extend(serde_json::from_str::<String>(line.id.get()));
+            }
+            records = Records::open(&plan, &ids)?;
+        }
+        let mut batch = Self { plan, records, examples, all_records, journal, warnings };
+        if batch.total() == Some(0) {
+            batch.warnings.push(format!("{} has no records for this run", batch.plan.input.display()));
+        }
+        Ok(batch)
+    }
+
+    /// The records of its shard.
+    fn total(&self) -> Option<u64> {
+        self.all_records.map(|all| (1..=all).filter(|&record| self.plan.shard.has(record)).count() as u64)
     }
 
     /// How many rows of a title were passed over above a table's header.
     pub fn title_rows(&self) -> usize {
-        self.records.rows.title_rows
+        self.records.input.title_rows
     }
 
     /// What a user should know before it runs.
@@ -176,82 +121,10 @@ impl Batch {
 
     /// Answers the records that have no line yet, as many at once as `engine` takes.
     ///
-    /// `on_progress` is called once with the lines of earlier runs, and then after each new line. A record that cannot
-    /// be answered gets an error line. An `Err` is a fault of the whole run, such as a lost device or a full disk.
-    pub fn run(self, engine: &Engine, mut on_progress: impl FnMut(&Summary)) -> Result<Summary> {
-        let Self { plan, mut records, total, mut journal, .. } = self;
-        let cancel = plan.cancel.clone().unwrap_or_default();
-        let run = Run { engine, plan: &plan, settings: Settings::new(&plan, engine), cancel: &cancel };
-        // Options that do not suit the model are refused once, not for each record.
-        run.text_request("?").render()?;
-
-        let mut summary = Summary::new(total, &plan);
-        journal.resume(&mut records, &run.settings, |report, record| summary.add(report, record.expected.as_ref()))?;
-        on_progress(&summary);
-        let write = |line: &Line| {
-            journal.append(&line.bytes)?;
-            summary.add(&line.report, line.expected.as_ref());
-            on_progress(&summary);
-            Ok(())
-        };
-        // The spare workers have a record ready for a slot while others are busy with their rules.
-        let threads = engine.info().parallel * 3 / 2;
-        workers::run(records, threads, &cancel, |record| run.line(record), write)?;
-        journal.sync()?;
-        summary.cancelled = cancel.is_cancelled();
-        Ok(summary)
+    /// `on_progress` is called once with the lines of earlier runs, and then after each new line. With
+    /// [`BatchBuilder::redo_failed`] it begins from none. A record that cannot be answered gets an error line. An `Err`
+    /// is a fault of the whole run, such as a lost device or a full disk.
+    pub fn run(self, engine: &Engine, on_progress: impl FnMut(&Summary)) -> Result<Summary> {
+        run::run(self, engine, on_progress)
     }
-}
-
-/// What the workers share.
-struct Run<'a> {
-    engine: &'a Engine,
-    plan: &'a BatchBuilder,
-    settings: Settings,
-    cancel: &'a Cancel,
-}
-
-impl Run<'_> {
-    /// The record's line, unless it was cancelled. An error is one that is not this record's fault, and ends the run.
-    fn line(&self, record: Record) -> Result<Option<Line>> {
-        let result = match self.request(&record).map(|request| request.cancel_on(self.cancel).run()) {
-            Ok(Ok(Answer { finish: Finish::Cancelled, .. })) => return Ok(None),
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(error)) if fails_one_record(&error) => Err(error.to_string()),
-            Ok(Err(error)) => return Err(error),
-            Err(fault) => Err(fault),
-        };
-        Line::new(record, &self.settings, &result).map(Some)
-    }
-
-    fn request(&self, record: &Record) -> Result<Request, String> {
-        let options = &self.plan.options;
-        match record.question.as_ref()? {
-            Question::Text(text) => {
-                let sources = record.sources.iter().filter(|_| options.source.is_none());
-                let request = self.text_request(text);
-                Ok(sources.fold(request, |request, (field, text)| request.ground_in(field.as_deref(), text)))
-            }
-            Question::Messages(_) if self.plan.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
-            Question::Messages(turns) => Ok(self.engine.chat(turns.iter().map(message)).options(options.clone())),
-        }
-    }
-
-    fn text_request(&self, text: &str) -> Request {
-        if self.plan.raw { self.engine.raw(text) } else { self.engine.ask(text) }.options(self.plan.options.clone())
-    }
-}
-
-fn fails_one_record(error: &Error) -> bool {
-    error.is_input() || matches!(error, Error::Rule(_) | Error::OutOfMemory(_))
-}
-
-fn message(turn: &Turn) -> Message {
-    let role = match turn.role {
-        Speaker::System => Role::System,
-        Speaker::User => Role::User,
-        Speaker::Assistant => Role::Assistant,
-        Speaker::Tool => Role::Tool,
-    };
-    Message::new(role, &turn.content)
 }

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::expected::Expected;
 use super::line::Report;
-use crate::Status;
 
 const THRESHOLDS: [f32; 6] = [0.5, 0.7, 0.8, 0.9, 0.95, 0.99];
 
@@ -107,8 +106,7 @@ impl Scorer {
     }
 
     fn answer(&self, report: &Report) -> Option<Value> {
-        let is_whole = report.usable || report.status == Some(Status::NeedsHumanReview);
-        let content = report.content.as_deref().filter(|_| is_whole)?;
+        let content = report.whole_answer()?;
         let json = serde_json::from_str(content).ok();
         // Free text may be JSON too, if the prompt asked for it.
         json.filter(|json: &Value| self.is_json || json.is_object()).or_else(|| Some(content.into()))

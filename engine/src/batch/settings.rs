@@ -9,10 +9,10 @@ use sha2::{Digest, Sha256};
 
 use super::BatchBuilder;
 use crate::request::{DECLARATIONS, Declaration, Kind};
-use crate::{Engine, KvType, Options, Tool, ToolChoice};
+use crate::{Engine, KvType, Message, Options, Tool, ToolChoice};
 
 /// The hexadecimal digits that are kept of a digest.
-const DIGITS: usize = 16;
+pub const DIGITS: usize = 16;
 
 /// All that decides the answers, by name. A setting at its default is left out, so that an option that is
 /// added later leaves older files valid. Texts are kept as digests.
@@ -20,7 +20,7 @@ const DIGITS: usize = 16;
 pub struct Settings(BTreeMap<String, Value>);
 
 impl Settings {
-    pub fn new(plan: &BatchBuilder, engine: &Engine) -> Self {
+    pub fn new(plan: &BatchBuilder, examples: &[Message], engine: &Engine) -> Self {
         let BatchBuilder { options, shard, template, raw, own_settings, .. } = plan;
         let modelfile = Some(&engine.loaded().defaults).filter(|&defaults| *defaults != Defaults::default());
         let of_batch = [
@@ -31,12 +31,26 @@ impl Settings {
             ("tools", json!(tools(options))),
             ("raw", json!(raw.then_some(true))),
             ("template", json!(template.as_ref().map(|template| digest(&template.source)))),
+            (
+                "examples",
+                json!((!examples.is_empty()).then(|| digest(&Vec::from_iter(examples.iter().map(|it| &it.content))))),
+            ),
             ("shard", json!((shard.count > 1).then(|| format!("{}/{}", shard.remainder, shard.count)))),
         ];
         let of_batch = of_batch.into_iter().map(|(name, value)| (name.to_owned(), value));
         let declared = DECLARATIONS.iter().filter_map(|option| stored_option(option, options));
         let own = own_settings.iter().map(|(name, digest)| (name.clone(), json!(digest)));
         Self(own.chain(of_batch).chain(declared).filter(|(_, value)| !value.is_null()).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.as_str()
+    }
+
+    /// The same for the whole input.
+    pub fn without_shard(mut self) -> Self {
+        self.0.remove("shard");
+        self
     }
 
     /// Each setting that differs in `earlier`, in words.

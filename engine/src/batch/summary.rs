@@ -9,7 +9,7 @@ use super::BatchBuilder;
 use super::expected::Expected;
 use super::line::Report;
 use super::score::{Score, Scorer};
-use crate::{Finish, Format, Status};
+use crate::{Finish, Status};
 
 /// How far a batch has come, over this run and all earlier ones.
 ///
@@ -31,8 +31,8 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn new(total: Option<u64>, plan: &BatchBuilder) -> Self {
-        let is_json = plan.options.format.as_ref().is_some_and(Format::is_json);
-        let scorer = (!plan.expect.is_empty()).then(|| Scorer::new(is_json));
+        let is_scored = !plan.expect.is_empty() || plan.expect_file.is_some();
+        let scorer = is_scored.then(|| Scorer::new(plan.answers_are_json()));
         Self { done: 0, usable: 0, total, cancelled: false, counts: BTreeMap::new(), scorer }
     }
 
@@ -63,7 +63,7 @@ impl fmt::Display for Summary {
 
 /// How one record came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Tally {
+pub(super) enum Tally {
     /// Free text, which has no status.
     Answered,
     /// Free text that reached the token limit.
@@ -73,7 +73,7 @@ enum Tally {
 }
 
 impl Tally {
-    fn of(report: &Report) -> Self {
+    pub fn of(report: &Report) -> Self {
         match (&report.error, report.status, report.finish) {
             (Some(_), ..) => Self::Error,
             (_, Some(status), _) => Self::Judged(status),

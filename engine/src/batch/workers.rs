@@ -10,30 +10,29 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use super::line::Line;
-use super::record::{Record, Records};
 use crate::{Cancel, Error, Result};
 
 /// No record is begun while this much waits to be written: tens of thousands of usual lines.
 const MAX_WAITING_BYTES: usize = 64 << 20;
 const NAP: Duration = Duration::from_millis(20);
 
-/// A line and its place among those of this run.
-type Finished = Result<(u64, Line)>;
+/// A line, its place among those of this run, and its size.
+type Finished<L> = Result<(u64, (L, usize))>;
 
-/// Runs `answer` for each record on `threads` threads, and `write` for each line in order, until the end, the first
-/// error, or `cancel`, which an error throws. `answer` gives `None` for a record that was cancelled.
-pub fn run(
-    records: Records,
+/// Runs `answer` on `threads` threads for each record that `next` gives, and `write` for each line in order, until the
+/// end, the first error, or `cancel`, which an error throws. `answer` gives a line and its size, or `None` for a record
+/// that was cancelled.
+pub fn run<R, L: Send>(
+    next: impl FnMut() -> Result<Option<R>> + Send,
     threads: usize,
     cancel: &Cancel,
-    answer: impl Fn(Record) -> Result<Option<Line>> + Sync,
-    write: impl FnMut(&Line) -> Result<()>,
+    answer: impl Fn(R) -> Result<Option<(L, usize)>> + Sync,
+    write: impl FnMut(L) -> Result<()>,
 ) -> Result<()> {
-    let workers = Workers { queue: Mutex::new((0, records)), waiting_bytes: AtomicUsize::new(0), cancel };
+    let workers = Workers { queue: Mutex::new((0, next)), waiting_bytes: AtomicUsize::new(0), cancel };
     let (sender, finished) = mpsc::channel();
     thread::scope(|scope| {
-        let start = |sender: Sender<Finished>| {
+        let start = |sender: Sender<Finished<L>>| {
             let (workers, answer) = (&workers, &answer);
             let work = move || {
                 let _guard = CancelOnPanic(cancel);
@@ -53,26 +52,26 @@ pub fn run(
     })
 }
 
-struct Workers<'a> {
+struct Workers<'a, N> {
     /// How many records have been taken, and the rest.
-    queue: Mutex<(u64, Records)>,
+    queue: Mutex<(u64, N)>,
     waiting_bytes: AtomicUsize,
     cancel: &'a Cancel,
 }
 
-impl Workers<'_> {
-    fn work(&self, answer: impl Fn(Record) -> Result<Option<Line>>, finished: &Sender<Finished>) -> Result<()> {
+impl<R, N: FnMut() -> Result<Option<R>>> Workers<'_, N> {
+    fn work<L>(&self, answer: impl Fn(R) -> Result<Option<(L, usize)>>, finished: &Sender<Finished<L>>) -> Result<()> {
         while let Some((place, record)) = self.take()? {
             let Some(line) = answer(record)? else { break };
-            self.waiting_bytes.fetch_add(line.bytes.len(), Relaxed);
+            self.waiting_bytes.fetch_add(line.1, Relaxed);
             // The writer leaves early only after an error, which it reports.
             let _ = finished.send(Ok((place, line)));
         }
         Ok(())
     }
 
-    fn take(&self) -> Result<Option<(u64, Record)>> {
-        let (taken, records) = &mut *self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+    fn take(&self) -> Result<Option<(u64, R)>> {
+        let (taken, next) = &mut *self.queue.lock().unwrap_or_else(PoisonError::into_inner);
         while self.waiting_bytes.load(Relaxed) > MAX_WAITING_BYTES && !self.cancel.is_cancelled() {
             thread::sleep(NAP);
         }
@@ -81,16 +80,16 @@ impl Workers<'_> {
         }
         // A place that an error took stays empty, so nothing after it is written.
         *taken += 1;
-        Ok(records.next()?.map(|record| (*taken - 1, record)))
+        Ok(next()?.map(|record| (*taken - 1, record)))
     }
 
-    fn write_in_order(&self, finished: Receiver<Finished>, mut write: impl FnMut(&Line) -> Result<()>) -> Result<()> {
+    fn write_in_order<L>(&self, finished: Receiver<Finished<L>>, mut write: impl FnMut(L) -> Result<()>) -> Result<()> {
         let (mut next, mut early) = (0, BTreeMap::new());
         for finished in finished {
             early.extend([finished?]);
-            while let Some(line) = early.remove(&next) {
-                write(&line)?;
-                self.waiting_bytes.fetch_sub(line.bytes.len(), Relaxed);
+            while let Some((line, bytes)) = early.remove(&next) {
+                write(line)?;
+                self.waiting_bytes.fetch_sub(bytes, Relaxed);
                 next += 1;
             }
         }

@@ -55,6 +55,16 @@ pub struct Usage {
     pub steps: usize,
 }
 
+impl Usage {
+    pub(crate) fn add(&mut self, more: &Self) {
+        self.prompt_tokens += more.prompt_tokens;
+        self.cached_tokens += more.cached_tokens;
+        self.thinking_tokens += more.thinking_tokens;
+        self.answer_tokens += more.answer_tokens;
+        self.steps += more.steps;
+    }
+}
+
 /// Where the time went, in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -68,6 +78,12 @@ pub struct Timings {
 }
 
 impl Timings {
+    pub(crate) fn add(&mut self, more: &Self) {
+        self.load_ms = more.load_ms;
+        self.prompt_ms += more.prompt_ms;
+        self.decode_ms += more.decode_ms;
+    }
+
     pub(crate) fn new(prompt: Duration, decode: Duration) -> Self {
         Self { load_ms: 0.0, prompt_ms: prompt.as_secs_f64() * 1e3, decode_ms: decode.as_secs_f64() * 1e3 }
     }

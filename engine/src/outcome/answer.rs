@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::generate::{Finish, Generated, Loop, Part, Timings, TokenLogprob, Usage};
 use crate::pointer::place;
 use crate::prepare::Resolved;
-use crate::{Attempt, Check, Field, FormatId, ModelInfo, Options, Sampling, Span, Status, ToolCall};
+use crate::{Attempt, Check, Conflict, Field, FormatId, ModelInfo, Options, Sampling, Span, Status, ToolCall};
 
 /// A reply, and whether it can be used.
 #[derive(Clone, Debug, Serialize)]
@@ -56,6 +56,12 @@ pub struct Answer {
     /// For a choice with confidence, the share of the model's probability that each choice has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<BTreeMap<String, f32>>,
+    /// In how many parts the text was read, if it was [split](Options::split).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<usize>,
+    /// The other values that those parts gave, by JSON pointer, the likeliest first.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub conflicts: BTreeMap<String, Vec<Conflict>>,
     /// Where the final attempt repeated itself until it was stopped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub loops: Vec<Loop>,
@@ -109,6 +115,8 @@ impl Answer {
             sources: None,
             confidence: None,
             choices: None,
+            parts: None,
+            conflicts: BTreeMap::new(),
             loops: reply.loops.clone(),
             status: None,
             attempts: None,

@@ -120,14 +120,8 @@ impl Retries {
     }
 
     fn add_cost(&mut self, Answer { usage, timings, .. }: &Answer) {
-        self.usage.prompt_tokens += usage.prompt_tokens;
-        self.usage.cached_tokens += usage.cached_tokens;
-        self.usage.thinking_tokens += usage.thinking_tokens;
-        self.usage.answer_tokens += usage.answer_tokens;
-        self.usage.steps += usage.steps;
-        self.timings.load_ms = timings.load_ms;
-        self.timings.prompt_ms += timings.prompt_ms;
-        self.timings.decode_ms += timings.decode_ms;
+        self.usage.add(usage);
+        self.timings.add(timings);
     }
 }
 

@@ -37,15 +37,50 @@ impl Judge<'_> {
             (Finish::Length | Finish::Loop, ..) => note_cut(answer),
             (_, None, None) => self.apply_rules(answer)?,
             (_, Some(format), _) => read_calls(answer, &reply.calls, format),
+            (_, None, Some(format)) if self.options.is_part => self.check_part(answer, format, reply),
             (_, None, Some(format)) => {
                 self.check_format(answer, format, reply);
-                if answer.usable {
-                    self.apply_rules(answer)?;
-                }
-                self.check_confidence(answer);
+                self.check_meaning(answer)?;
             }
         }
         Ok(())
+    }
+
+    /// Gives its status to an answer that was joined from parts, whose values have been found in the source.
+    pub fn judge_joined(&self, answer: &mut Answer) -> Result<()> {
+        let Some(format) = &self.formats.answer else { return Ok(()) };
+        answer.set_status(Status::Valid);
+        let schema = format.schema().filter(|_| self.options.grounds());
+        let missing = schema.map_or_else(Missing::default, |schema| ground::leave_out(schema, &mut answer.content));
+        check_shape(answer, format, &missing);
+        if self.options.grounds() && answer.usable {
+            answer.note_check(SOURCE_CHECK, true);
+        }
+        note_omitted(answer, format);
+        answer.confidence.iter_mut().for_each(|all| all.retain(|pointer, _| !missing.left_out.contains(pointer)));
+        note_left_out(answer, &missing);
+        self.check_meaning(answer)
+    }
+
+    fn check_meaning(&self, answer: &mut Answer) -> Result<()> {
+        if answer.usable {
+            self.apply_rules(answer)?;
+        }
+        self.check_confidence(answer);
+        Ok(())
+    }
+
+    /// The answer to a part of a text need only parse, and have its values from that part.
+    fn check_part(&self, answer: &mut Answer, format: &Format, reply: &Generated) {
+        if !self.options.mask && format.is_json() {
+            repair::unwrap_json(answer);
+        }
+        match (format.validate_shape(&answer.content), format.grounding()) {
+            (Err(violation @ Violation::Parse(_)), _) => answer.note_violation(violation),
+            (_, Some(grounding)) => check_source(answer, grounding),
+            (_, None) => {}
+        }
+        self.explain(answer, format, reply);
     }
 
     fn check_format(&self, answer: &mut Answer, format: &Format, reply: &Generated) {
@@ -61,28 +96,14 @@ impl Judge<'_> {
                 answer.filled = crate::schema::filled_fields(&answer.content, reply.written);
             }
         }
-        match missing.required.is_empty() {
-            true => note_format_checks(answer, format, format.validate_shape(&answer.content)),
-            false => note_missing(answer, &missing.required),
-        }
+        check_shape(answer, format, &missing);
         if let Some(grounding) = format.grounding().filter(|_| answer.usable) {
             check_source(answer, grounding);
         }
-        if let Some(schema) = format.schema().filter(|_| answer.usable) {
-            answer.omitted = serde_json::from_str::<Value>(&answer.content).ok().map(|value| schema.omitted(&value));
-        }
+        note_omitted(answer, format);
         self.explain(answer, format, reply);
-
         // Only now, when nothing more needs the offsets of the model's own text.
-        if !missing.left_out.is_empty() {
-            let cause = if answer.finish == Finish::Closed {
-                "the model found or reached no value for"
-            } else {
-                "the source has no value for"
-            };
-            answer.content.retain(|c| c != ground::BLANK);
-            answer.warnings.push(format!("{cause} {}, which was left out", places(&missing.left_out)));
-        }
+        note_left_out(answer, &missing);
     }
 
     /// Adds what the model thought of each value, as far as that was asked for.
@@ -138,6 +159,31 @@ impl Judge<'_> {
             answer.note_fault(Failure::Rule, Action::Review, doubts.join("; "));
         }
         Ok(())
+    }
+}
+
+fn check_shape(answer: &mut Answer, format: &Format, missing: &Missing) {
+    match missing.required.is_empty() {
+        true => note_format_checks(answer, format, format.validate_shape(&answer.content)),
+        false => note_missing(answer, &missing.required),
+    }
+}
+
+fn note_omitted(answer: &mut Answer, format: &Format) {
+    if let Some(schema) = format.schema().filter(|_| answer.usable) {
+        answer.omitted = serde_json::from_str::<Value>(&answer.content).ok().map(|value| schema.omitted(&value));
+    }
+}
+
+fn note_left_out(answer: &mut Answer, missing: &Missing) {
+    if !missing.left_out.is_empty() {
+        let cause = if answer.finish == Finish::Closed {
+            "the model found or reached no value for"
+        } else {
+            "the source has no value for"
+        };
+        answer.content.retain(|c| c != ground::BLANK);
+        answer.warnings.push(format!("{cause} {}, which was left out", places(&missing.left_out)));
     }
 }
 

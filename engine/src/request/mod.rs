@@ -7,7 +7,7 @@ pub(crate) mod tool;
 
 use serde::de::DeserializeOwned;
 
-#[cfg(feature = "serve")]
+#[cfg(any(feature = "serve", feature = "documents"))]
 pub(crate) use self::declaration::to_json;
 pub use self::declaration::{Declaration, Kind};
 pub use self::options::{DECLARATIONS, OnLimit, Options, Think};

@@ -67,6 +67,8 @@ options! {
         pub tool_choice: ToolChoice,
         /// Texts to ground in that the prompt already has, each with the name of its field, if any.
         pub(crate) source_fields: Vec<(Option<String>, String)>,
+        /// Whether the source is one part of a text, so that the answer may lack values.
+        pub(crate) is_part: bool,
     }
 
     /// Show the schema to the model in the system prompt. On by default.
@@ -97,6 +99,13 @@ options! {
     date_order(DateOrder): Option<DateOrder> = None =>
         Offer::flag(GROUNDING, "How the source writes a date such as 04/05/18 [default: any reading is allowed]")
             .value("ORDER");
+    /// Read a text that is longer than the context in overlapping parts, and join their answers into one.
+    ///
+    /// The text is [`Self::source`], or else the longest given to [`Request::ground_in`](crate::Request::ground_in), or
+    /// else the last message from the user. It needs a format.
+    split(bool): bool = false =>
+        Offer::flag(GROUNDING, "Read a text that is longer than the context in overlapping parts, and give one answer")
+            .no_server_flag();
 
     /// The system prompt, for a conversation that does not begin with one.
     system: Option<String> = None =>
@@ -206,6 +215,8 @@ impl Options {
             format!("the threshold for thinking must be from 0 to 1, not {}", self.think_below)
         } else if self.ground && self.format.as_ref().is_some_and(|it| !it.is_json() && it.choices().is_none()) {
             "only JSON can be grounded; give a schema, such as a string with this pattern".to_owned()
+        } else if self.split && (self.format.is_none() || !self.tools.is_empty()) {
+            "only answers in a format can be joined from parts; give a schema or choices, and no tools".to_owned()
         } else if self.retries > MAX_RETRIES {
             format!("there may be up to {MAX_RETRIES} retries")
         } else if !self.mask && self.on_limit == OnLimit::Close {

@@ -10,6 +10,8 @@ mod any_order;
 mod array;
 mod build;
 mod compile;
+#[cfg(feature = "batch")]
+pub(crate) mod declared;
 mod document;
 mod empty;
 mod fields;
@@ -267,6 +269,12 @@ impl Schema {
     /// The keywords that only [`validate`](Self::validate) checks. If there are none, every finished answer is valid.
     pub fn unenforced(&self) -> &[Unenforced] {
         &self.0.unenforced
+    }
+
+    /// The schema as the validator reads it.
+    #[cfg(feature = "batch")]
+    pub(crate) fn definition(&self) -> &Value {
+        &self.0.document.root
     }
 
     /// The schema's `title`.

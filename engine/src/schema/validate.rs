@@ -1,5 +1,6 @@
 //! What a schema says of a finished answer.
 
+use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
 use super::walk::Walk;
@@ -26,6 +27,16 @@ impl Schema {
             omitted
         })
         .unwrap_or_default()
+    }
+
+    /// The pointers of the lists in `value` that have equal items, although they may not.
+    pub(crate) fn lists_with_repeats(&self, value: &Value) -> Vec<String> {
+        let find = || {
+            let errors = self.0.validator.iter_errors(value);
+            let repeats = errors.filter(|error| matches!(error.kind(), ValidationErrorKind::UniqueItems));
+            repeats.map(|error| error.instance_path().to_string()).collect()
+        };
+        on_stack(self.stack_bytes(value), find).unwrap_or_default()
     }
 
     /// Enough stack to pass through every subschema at each level of `value`.

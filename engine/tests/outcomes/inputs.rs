@@ -1,5 +1,8 @@
 //! Input files as Windows and spreadsheets save them.
 
+use qwen_run::{Message, Role};
+use serde_json::json;
+
 use crate::common::{TestModel, flag_and_count};
 use crate::responder;
 
@@ -100,8 +103,8 @@ fn a_file_that_cannot_be_split_into_records_is_refused_before_any_work() {
         ("c.csv", b"id,note\n1,a\n2,\"b\n3,c\n", "record 2 of c.csv opens a quote"),
         ("c.csv", b"id,note\n1,\"a\n2,\"b\n3,c\n", "record 1 of c.csv opens a quote"),
         ("c.csv", b"id,note\r\n1,a\r\n2,\"b\r\n3,\"c\"\r\n", "record 2 of c.csv opens a quote"),
-        ("d.json", b"[\n{\"note\": \"a\"}\n]", "array"),
-        ("e.xlsx", b"PK", "workbook"),
+        ("d.json", b"[\n{\"note\": \"a\"},\n{\"no", "d.json"),
+        ("e.xlsx", b"PK", "damaged"),
         ("f.txt", b"a", "{text}"),
         ("g.jsonl", &endless, "32 MiB"),
     ];
@@ -111,4 +114,97 @@ fn a_file_that_cannot_be_split_into_records_is_refused_before_any_work() {
         assert!(ran.code == 2 && ran.stderr.contains(cause) && ran.stderr.lines().count() == 1, "{ran:?}");
     }
     assert!(!model.folder.path().join("out").exists());
+}
+
+#[test]
+fn arrays_and_legacy_encodings_give_the_results_of_json_lines() {
+    let model = responder(&[("(傘)", "first"), ("(b)", "second")]);
+    let clean =
+        results(&model, "in.jsonl", "{\"id\":\"01\",\"text\":\"傘\"}\n{\"id\":\"x\",\"text\":\"b\"}".as_bytes(), &[]);
+    for bytes in
+        as_saved("[\n  {\n    \"id\": \"01\",\n    \"text\": \"傘\"\n  },\n  {\"id\": \"x\", \"text\": \"b\"}\n]\n")
+    {
+        assert_eq!([results(&model, "in.json", &bytes, &[]), results(&model, "export.txt", &bytes, &[])], [&*clean; 2]);
+    }
+    for (encoding, umbrella) in [("cp932", b"\x8e\x50"), ("GBK", b"\x82\xe3"), ("euc_jp", b"\xbb\xb1")] {
+        let bytes = [b"id,text\r\n01,", &umbrella[..], b"\r\nx,b\r\n"].concat();
+        assert_eq!(results(&model, "in.csv", &bytes, &["--encoding", encoding]), clean);
+        let ran = model.batch("in.csv", "other", &["--template", "{text}"]);
+        let said = ran.stderr + &std::fs::read_to_string(model.folder.path().join("other")).unwrap_or_default();
+        assert!(ran.code != 0 && said.contains("--encoding"), "{said}");
+    }
+}
+
+#[test]
+fn half_a_surrogate_pair_is_a_replacement_character() {
+    let model = responder(&[("(good \u{fffd})", "mended"), ("", "other")]);
+    assert!(results(&model, "in.jsonl", br#"{"text":"good \ud83d"}"#, &[]).contains("mended"));
+}
+
+#[test]
+fn requests_in_openais_format_keep_their_ids_and_formats() {
+    let model = responder(&[("pens", r#"{"ok":true,"count":2}"#), ("", "free")]);
+    let format = json!({"type": "json_schema", "json_schema": {"name": "n", "schema": flag_and_count()}});
+    let request = |id, text, name: &str, value| {
+        let body = json!({"model": "any", "messages": [{"role": "user", "content": text}], name: value});
+        format!("{}\n", json!({"custom_id": id, "method": "POST", "url": "/v1/chat/completions", "body": body}))
+    };
+    let requests = [
+        request("a1", "Two pens", "response_format", format),
+        request("a2", "A lamp", "max_completion_tokens", json!(9)),
+        request("a3", "A lamp", "audio", json!({})),
+    ];
+    model.write("in.jsonl", requests.concat());
+    assert_eq!(model.batch("in.jsonl", "out", &[]).code, 3);
+    assert_eq!(model.column("out", "/id"), ["a1", "a2", "a3"]);
+    assert_eq!(model.column("out", "/value/count")[0], 2);
+    assert_eq!(model.column("out", "/content")[1], "free");
+    assert!(model.column("out", "/error")[2].to_string().contains("audio"));
+}
+
+#[test]
+fn a_mistake_that_would_fail_every_record_writes_no_line() {
+    let model = responder(&[("", "a")]);
+    let input = "{\"text\": \"a\"}\n{\"text\": \"b\"}\n";
+    model.write("in.jsonl", input);
+    model.write("docs/a.txt", "a");
+    let long = format!("{} {{text}}", "1".repeat(200));
+    for (input, args, cause) in [
+        ("in.jsonl", &["--template", "{txt}"][..], "\"text\""),
+        ("in.jsonl", &[], "--template"),
+        ("in.jsonl", &["--template", "{text}", "--id-field", "key"], "\"key\""),
+        ("in.jsonl", &["--template", "{text}", "--keep", "text,shop"], "\"shop\""),
+        ("in.jsonl", &["--template", "{text}", "--table", "out.xls"], ".xlsx"),
+        ("in.jsonl", &["--template", "{text}", "--encoding", "klingon"], "cp932"),
+        ("in.jsonl", &["--template", &long, "--ctx", "100"], "context"),
+        ("docs", &["--template", "{body}"], "{text}"),
+    ] {
+        let ran = model.batch(input, "out", args);
+        let size = model.folder.path().join("out").metadata().map_or(0, |it| it.len());
+        assert!(ran.code == 2 && ran.stderr.contains(cause) && size == 0, "{args:?} {ran:?}");
+    }
+    assert_eq!(model.run_with_input(&["batch", "-", "-o", "out", "--template", "{txt}"], input.as_bytes()).code, 2);
+    assert_eq!(model.batch("in.jsonl", "out", &["--template", "{text}"]).code, 0);
+}
+
+#[test]
+fn a_template_file_and_examples_make_the_prompt() {
+    let model = responder(&[("", "a")]);
+    model.write("in.txt", "x");
+    model.write("prompt.txt", "\u{feff}Sort\r\n{text}\r\n");
+    model.write("examples.csv", "text,answer\nfirst,a\nsecond,b\n");
+    let args = ["--choice", "a,b", "--template", "Sort\n{text}"];
+    assert_eq!(model.batch("in.txt", "out", &args).code, 0);
+    assert_eq!(model.batch("in.txt", "out", &["--choice", "a,b", "--template-file", "prompt.txt"]).code, 0);
+
+    let with_examples = [&args[..], &["--examples", "examples.csv"]].concat();
+    assert_eq!(model.batch("in.txt", "shown", &with_examples).code, 0);
+    let turns =
+        [(Role::User, "Sort\nfirst"), (Role::Assistant, "a"), (Role::User, "Sort\nsecond"), (Role::Assistant, "b")];
+    let turns = turns.into_iter().chain([(Role::User, "Sort\nx")]).map(|(role, text)| Message::new(role, text));
+    assert_eq!(model.column("shown", "/usage/prompt_tokens"), [model.engine().chat(turns).render().unwrap().tokens]);
+
+    model.write("examples.csv", "text,answer\nfirst,c\n");
+    let ran = model.batch("in.txt", "other", &with_examples);
+    assert!(ran.code == 2 && ran.stderr.contains("example 1"), "{ran:?}");
 }

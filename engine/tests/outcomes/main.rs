@@ -4,14 +4,19 @@
 mod common;
 
 mod batch;
+mod documents;
 mod evidence;
 mod examples;
 mod explain;
 mod inputs;
+mod merge;
 mod options;
+mod redo;
 mod resume;
 mod retries;
 mod score;
+mod split;
+mod tables;
 mod typed;
 mod unsure;
 #[cfg(unix)]
@@ -50,7 +55,13 @@ fn attempts(report: &impl serde::Serialize) -> Vec<String> {
 /// Files in a model's scratch folder, and batches over them.
 impl TestModel {
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        std::fs::write(self.folder.path().join(name), bytes).unwrap();
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+
+    fn bytes(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.folder.path().join(name)).unwrap()
     }
 
     fn read(&self, name: &str) -> String {

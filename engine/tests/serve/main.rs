@@ -6,6 +6,7 @@
 mod common;
 
 mod access;
+mod commands;
 mod embedded;
 mod embeddings;
 mod failures;

@@ -82,15 +82,30 @@ impl Folder {
         self.shards.iter().filter_map(|shard| shard.metadata().ok()).map(|metadata| metadata.len()).sum()
     }
 
+    /// All that a conversion reads.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let settings = SETTINGS.iter().map(|name| self.path.join(name)).filter(|file| file.exists());
+        settings.chain(self.shards.clone()).collect()
+    }
+
+    /// Removes a conversion and any older states of it, and returns their size.
+    pub fn remove_conversion(&self, mix: Mix, cache: &Path) -> Result<u64> {
+        let mut folder = self.converted_path(mix, cache)?;
+        if !(folder.pop() && folder.exists()) {
+            return Ok(0);
+        }
+        drop(files::lock(&folder.join("lock"), || {})?);
+        let bytes = files::entries(&folder).iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).sum();
+        fs::remove_dir_all(&folder).map_err(Error::io("remove", &folder)).map(|()| bytes)
+    }
+
     /// Where the conversion is or will be: `VERSION/PLACE-MIX/STATE.gguf`. The place is a hash of the folder's path,
     /// and the state one of its files' names, sizes and modification times.
     pub fn converted_path(&self, mix: Mix, cache: &Path) -> Result<PathBuf> {
         let place = self.path.canonicalize().map_err(Error::io("read", &self.path))?;
         let place = hex::encode(&Sha256::digest(place.as_os_str().as_encoded_bytes())[..8]);
         let mut state = Sha256::new();
-        for file in
-            SETTINGS.iter().map(|name| self.path.join(name)).filter(|file| file.exists()).chain(self.shards.clone())
-        {
+        for file in self.files() {
             let metadata = file.metadata().map_err(Error::io("read", &file))?;
             let modified = metadata.modified().map_err(Error::io("read", &file))?;
             state.update(file.file_name().unwrap_or_default().as_encoded_bytes());

@@ -49,6 +49,10 @@ impl Hub<'_> {
         if !is_whole(&link) {
             if !is_whole(&blob) {
                 self.fetch_blob(listing, entry, &blob, &report)?;
+                if let Some(receipt) = self.stores.receipt(&blob) {
+                    // Without its receipt, the file is only not removable by name.
+                    let _ = files::create_parent(&receipt).map(|()| File::create(&receipt));
+                }
             }
             files::create_parent(&link)?;
             link_blob(&blob, &link, &entry.path, hash).map_err(Error::io("create", &link))?;

@@ -8,13 +8,14 @@ mod hub;
 mod name;
 mod ollama;
 mod parts;
+mod remove;
 mod stores;
 
 use std::{path::PathBuf, time::SystemTime};
 
 use serde_json::{Map, Value};
 
-pub use self::stores::Stores;
+pub use self::{remove::Removed, stores::Stores};
 use crate::Result;
 
 /// How a model that is not at hand may be got.

@@ -155,7 +155,7 @@ impl Stores {
     }
 
     /// Those of the wanted repositories that the cache has.
-    fn repos(&self, wanted: &Wanted) -> impl Iterator<Item = Repo> {
+    pub(super) fn repos(&self, wanted: &Wanted) -> impl Iterator<Item = Repo> {
         wanted.repos.iter().flat_map(|id| Repo::all(&self.hub_cache).filter(|repo| repo.id.eq_ignore_ascii_case(id)))
     }
 

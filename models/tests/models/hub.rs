@@ -163,3 +163,38 @@ fn every_part_of_a_split_model_is_fetched_and_a_missing_one_is_named() {
         assert_eq!(setting.hub().transfers, [0; 4]);
     }
 }
+
+#[test]
+fn only_what_was_downloaded_here_is_removed() {
+    let setting = Setting::new(&[]);
+    setting.pull().unwrap();
+    assert_eq!(setting.stores.remove("owner/model").unwrap().bytes, setting.model.len() as u64);
+    setting.assert_nothing_installed();
+    assert!(!setting.root.path().join("hub/models--Owner--Model").exists());
+    assert_refused(setting.stores.remove("owner/model"), "not on this machine");
+
+    // Another program has fetched the file anew.
+    setting.pull().unwrap();
+    let path = setting.stores.locate(REPO, &Fetch::default()).unwrap().path;
+    fs::File::options().write(true).open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_refused(setting.stores.remove(REPO), "no record");
+    assert_refused(setting.stores.remove(path.to_str().unwrap()), "yourself");
+    assert!(path.exists());
+}
+
+#[test]
+fn a_download_goes_with_its_last_conversion_and_a_users_folder_stays() {
+    let (setting, source) = (Setting::new(&[]), tempfile::tempdir().unwrap());
+    safetensors_folder(source.path(), "llama");
+    let files = || fs::read_dir(source.path()).unwrap().flatten();
+    setting.hub().files =
+        files().map(|file| (file.file_name().into_string().unwrap(), fs::read(file.path()).unwrap())).collect();
+    let names = [source.path().to_str().unwrap(), "Owner/Model:q8_0", "Owner/Model"];
+    let paths = names.map(|name| setting.stores.locate(name, &Fetch::default()).unwrap().path);
+    for (index, name) in names.iter().enumerate() {
+        assert_eq!(setting.stores.remove(name).unwrap().kept.is_some(), index < 2);
+        assert_eq!(paths.each_ref().map(|path| path.exists()), [0, 1, 2].map(|other| other > index));
+    }
+    setting.assert_nothing_installed();
+    assert_eq!(files().count(), setting.hub().files.len());
+}

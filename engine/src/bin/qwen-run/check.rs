@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use qwen_run::document::Encoding;
 use qwen_run::{DateOrder, Format, KeyOrder, Schema, SchemaOptions, Violation};
 use serde::Serialize;
 use serde_json::json;
@@ -36,6 +37,9 @@ pub struct Args {
     /// The text to ground in
     #[arg(long, value_name = "FILE")]
     source: Option<PathBuf>,
+    /// The encoding of the source, such as cp932 or gbk [default: UTF-8]
+    #[arg(long, value_name = "NAME", requires = "source")]
+    encoding: Option<Encoding>,
     /// How the source writes a date such as 04/05/18: dmy, mdy or ymd
     #[arg(long, value_name = "ORDER", requires = "source", value_parser = |name: &str| serde_json::from_value::<DateOrder>(name.into()))]
     date_order: Option<DateOrder>,
@@ -58,7 +62,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut warnings = schema.warnings().to_vec();
     match (&args.source, format.grounds(args.ground)) {
         (Some(path), true) => {
-            format = format.grounded(vec![(None, input::read_as_written(path)?)], args.ground, args.date_order)?;
+            format = format.grounded(
+                vec![(None, input::read_document(path, args.encoding)?)],
+                args.ground,
+                args.date_order,
+            )?;
         }
         (Some(_), false) => return Err(BadInput("nothing is grounded in the source; add --ground".into()).into()),
         (None, true) if !args.samples.is_empty() => warnings.push("x-grounded is checked only with --source".into()),

@@ -1,7 +1,7 @@
 //! Shows where each value of an answer stands in its source, and how sure the model is of it.
 
 use console::truncate_str;
-use qwen_run::{Answer, Span};
+use qwen_run::{Answer, Conflict, Span};
 
 use crate::terminal::{self, table, visible};
 
@@ -9,7 +9,7 @@ use crate::terminal::{self, table, visible};
 const MAX_ROWS: usize = 40;
 const QUOTE_COLUMNS: usize = 48;
 
-/// Writes to stderr, if the answer has sources or confidences.
+/// Writes to stderr, if the answer has sources, confidences or conflicts.
 pub fn show(answer: &Answer) {
     if let Some(choices) = &answer.choices {
         let mut choices: Vec<_> = choices.iter().collect();
@@ -24,6 +24,16 @@ pub fn show(answer: &Answer) {
     });
     pointers.dedup();
     show_rows(pointers.into_iter().map(|pointer| row(answer, pointer)).collect());
+    let others = answer.conflicts.iter().flat_map(|(pointer, all)| all.iter().map(move |other| (pointer, other)));
+    let conflict = |(pointer, other): (&String, &Conflict)| {
+        let value = truncate_str(&visible(&other.value.to_string()), QUOTE_COLUMNS, "…").into_owned();
+        vec![
+            visible(pointer),
+            format!("another part says {value}"),
+            other.source.as_ref().map(quote).unwrap_or_default(),
+        ]
+    };
+    show_rows(others.map(conflict).collect());
 }
 
 fn row(answer: &Answer, pointer: &str) -> Vec<String> {

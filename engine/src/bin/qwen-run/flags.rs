@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use qwen_run::document::Encoding;
 use qwen_run::{Device, Engine, EngineBuilder, Format, KvType, Options, SchemaOptions};
 use qwen_run_kernels::Graph;
 use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
@@ -195,6 +196,9 @@ pub struct ReplyFlags {
     /// Skip the chat template, and read control tokens in the prompt
     #[arg(long, conflicts_with = "system", help_heading = "Generation")]
     pub raw: bool,
+    /// The encoding of the input and of --source, such as cp932 or gbk [default: UTF-8]
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    pub encoding: Option<Encoding>,
     #[command(flatten)]
     pub outcome: OutcomeFlags,
 }
@@ -202,7 +206,7 @@ pub struct ReplyFlags {
 impl ReplyFlags {
     /// The library's options, checked as far as they can be without a model. Prints the schema's warnings.
     pub fn options(&self) -> Result<Options> {
-        let mut options = self.declared.options()?;
+        let mut options = self.declared.options(self.encoding)?;
         options.format = self.format.format()?;
         self.outcome.apply(&mut options);
         options.check()?;

@@ -6,26 +6,30 @@ use std::path::Path;
 
 use anyhow::Result;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use qwen_run::document::{Document, Encoding};
 use qwen_run::{Schema, SchemaOptions};
 
 use crate::exit::BadInput;
+use crate::terminal;
 
 /// The most text in a prompt, schema, grammar or sample: some fifty times the longest context.
 const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// The text of a file. Line ends become `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
-    Ok(with_plain_line_ends(&read_as_written(path)?))
+    let file = File::open(path).map_err(|error| BadInput(format!("cannot open {}: {error}", path.display())))?;
+    Ok(with_plain_line_ends(&read_all(file, &path.display().to_string())?))
 }
 
 pub fn with_plain_line_ends(text: &str) -> String {
     text.replace("\r\n", "\n")
 }
 
-/// The text of a file with its own line ends, so that an offset in it is an offset in the file.
-pub fn read_as_written(path: &Path) -> Result<String> {
-    let file = File::open(path).map_err(|error| BadInput(format!("cannot open {}: {error}", path.display())))?;
-    read_all(file, &path.display().to_string())
+/// The text of a document of any kind. Prints what of it is left out.
+pub fn read_document(path: &Path, encoding: Option<Encoding>) -> Result<String> {
+    let document = Document::read(path, encoding)?;
+    document.warnings.iter().for_each(|warning| terminal::warning(format_args!("{}: {warning}", path.display())));
+    Ok(document.text)
 }
 
 /// The text of a stream, which errors call `name`, with its own line ends.

@@ -18,6 +18,8 @@ mod outcome;
 mod progress;
 mod reply;
 #[cfg(feature = "serve")]
+mod running;
+#[cfg(feature = "serve")]
 mod serve;
 mod store;
 mod terminal;
@@ -41,18 +43,35 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Answer every record of a file, one report a line; run it again to resume
+    /// Ask a model, or chat with it
+    Run(Box<ask::RunArgs>),
+    /// Answer every record of a file or a folder, one report a line; run it again to resume
     Batch(Box<batch::Args>),
+    /// Write a batch's answers as a CSV, Excel or Parquet table
+    Table(batch::results::TableArgs),
+    /// Write a web page for checking and correcting a batch's answers
+    Review(batch::results::ReviewArgs),
+    /// Join the results of a batch's shards
+    Merge(batch::results::MergeArgs),
     Check(check::Args),
     /// Print an embedding of each text, as one JSON array a line
     Embed(embed::Args),
     /// Serve Ollama's and OpenAI's HTTP APIs
     #[cfg(feature = "serve")]
     Serve(serve::Args),
+    /// List the models that a running server has in memory
+    #[cfg(feature = "serve")]
+    Ps(running::Server),
+    /// Make a running server unload a model
+    #[cfg(feature = "serve")]
+    Stop(running::StopArgs),
     /// Download a model, and print the path of its file
     Pull(store::PullArgs),
     /// List the models on this machine, Ollama's included
+    #[command(visible_alias = "ls")]
     List(store::ListArgs),
+    /// Remove the files of a model that qwen-run downloaded or converted
+    Rm(store::RemoveArgs),
     /// Describe a model
     Show(store::ShowArgs),
     /// List devices and check each against the CPU
@@ -72,10 +91,19 @@ fn main() -> ExitCode {
     let result = match cli.command {
         None => refuse_misplaced_command(&cli.ask).and_then(|()| ask::run(cli.ask)),
         Some(Command::Batch(args)) => batch::run(*args),
+        Some(Command::Run(args)) => ask::run((*args).into()),
+        Some(Command::Table(args)) => batch::results::table(args),
+        Some(Command::Review(args)) => batch::results::review(args),
+        Some(Command::Merge(args)) => batch::results::merge(args),
         Some(Command::Check(args)) => check::run(args),
         Some(Command::Embed(args)) => embed::run(args),
         #[cfg(feature = "serve")]
         Some(Command::Serve(args)) => serve::run(args),
+        #[cfg(feature = "serve")]
+        Some(Command::Ps(server)) => running::ps(&server),
+        #[cfg(feature = "serve")]
+        Some(Command::Stop(args)) => running::stop(&args),
+        Some(Command::Rm(args)) => store::remove(args),
         Some(Command::Pull(args)) => store::pull(args),
         Some(Command::List(args)) => store::list(args),
         Some(Command::Show(args)) => store::show(args),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use qwen_run::Options;
+use qwen_run::document::Encoding;
 use qwen_run::internals::options::{DECLARATIONS, Declaration, Kind};
 use serde_json::{Value, json};
 
@@ -17,11 +18,11 @@ pub struct OptionFlags<const SERVER: bool>(Vec<(&'static Declaration, Value)>);
 
 impl<const SERVER: bool> OptionFlags<SERVER> {
     /// The default options with those that were given. Reads the files that they name.
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self, encoding: Option<Encoding>) -> Result<Options> {
         let mut options = Options::default();
         for (option, value) in &self.0 {
             let value = match value.as_str().filter(|_| option.offer.from_file) {
-                Some(file) => input::read_as_written(Path::new(file))?.into(),
+                Some(file) => input::read_document(Path::new(file), encoding)?.into(),
                 None => value.clone(),
             };
             option.set(&mut options, &value).map_err(|why| BadInput(format!("--{}: {why}", option.flag_name())))?;

@@ -73,7 +73,7 @@ struct DefaultFlags {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args { host, models, parallel, max_queue, max_models, keep_alive, machine, draft, access, defaults } = args;
-    let mut options = defaults.declared.options()?;
+    let mut options = defaults.declared.options(None)?;
     options.schema_prompt = defaults.schema_prompt;
     let mut builder = Server::builder()
         .engine(|engine| draft.apply(machine.apply(engine)).parallel(parallel))
@@ -132,7 +132,7 @@ fn signals() -> std::io::Result<[tokio::signal::windows::CtrlC; 1]> {
 }
 
 /// Reads an address as people write `OLLAMA_HOST`: the scheme, the host and the port may each be left out.
-fn address(text: &str) -> Result<SocketAddr, BadInput> {
+pub fn address(text: &str) -> Result<SocketAddr, BadInput> {
     let bare = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let bare = match bare.trim_start_matches(':').parse::<u16>() {
         Ok(port) if !bare.starts_with("::") => format!("127.0.0.1:{port}"),

@@ -1,4 +1,4 @@
-//! `qwen-run pull`, `list` and `show`: the models on this machine.
+//! `qwen-run pull`, `list`, `show` and `rm`: the models on this machine.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use indicatif::DecimalBytes;
 use qwen_run::internals::card::{self, ModelCard};
-use qwen_run_models::{Fetch, Installed, Model, Origin};
+use qwen_run_models::{Fetch, Installed, Model, Origin, Removed, Stores};
 use serde_json::{Value, json};
 
 use crate::flags::DEFAULT_MODEL;
@@ -38,6 +38,16 @@ pub struct ShowArgs {
     /// Print the chat template alone
     #[arg(long, conflicts_with = "json")]
     template: bool,
+    /// Showing never uses the network
+    #[arg(long, hide = true)]
+    offline: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveArgs {
+    /// Names as `list` prints them, or folders whose conversions are to go
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<String>,
 }
 
 /// Prints the path of the model's file once it is known to be fit to run.
@@ -111,6 +121,15 @@ pub fn show(args: ShowArgs) -> Result<ExitCode> {
     let options = card::parameters(&located.defaults).into_iter().map(|line| ("option", line));
     let facts = facts.into_iter().chain(options).chain(located.defaults.system.map(|system| ("system", system)));
     print(&table(facts.map(|(name, value)| vec![name.into(), value]).collect()))
+}
+
+pub fn remove(args: RemoveArgs) -> Result<ExitCode> {
+    for name in &args.models {
+        let Removed { bytes, kept, .. } = Stores::from_env().remove(name)?;
+        print(&format!("deleted {name}, {}", DecimalBytes(bytes)))?;
+        kept.iter().for_each(terminal::note);
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn plain(value: &Value) -> String {

@@ -1,51 +1,34 @@
-//! Splits an input file into rows, one at a time, however it was saved.
+//! Splits a text file into lines or the rows of a table, one at a time, however it was saved.
 
 use std::cmp::Reverse;
-use std::fs::File;
 use std::io::{self, Cursor, Read, Take};
-use std::path::Path;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memmem;
 
-use super::record::same_name;
+use super::fields::{Fields, same_name, tidy};
+use super::{HEAD_ROWS, InputFormat, MAX_ROW_BYTES, Row, Rows, TextFile, Wanted};
+use crate::document::{Encoding, is_sound, not_text};
 use crate::{Error, Result};
 
-/// The most bytes in one record.
-const MAX_ROW_BYTES: u64 = 32 << 20;
-/// A table's header is looked for in this much of the file, and in this many rows.
-const HEAD_BYTES: u64 = 256 << 10;
-const HEAD_ROWS: usize = 20;
 /// A separator that leaves each line whole, as UTF-8 never has this byte.
 const NO_SEPARATOR: u8 = 0xff;
 const SEPARATORS: [u8; 5] = [b',', b';', b'\t', b'|', NO_SEPARATOR];
 /// A line that is added after the file. It ends up inside a cell only if a quote was never closed.
 const END: &[u8] = b"\n\xfeend";
 
-/// How a batch's input is split into records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum InputFormat {
-    /// One JSON object a line.
-    Jsonl,
-    /// A table with a header, separated by commas, semicolons, tabs or bars.
-    Csv,
-    /// One record a line, whose field is `text`.
-    Lines,
-}
-
-/// The cells of a row as they are written, or `None` if it is not UTF-8 text. A line is a row of one cell.
-pub type Row = Option<Vec<String>>;
+/// The cells of a row as they are written, or `None` if it is not text. A line is a row of one cell.
+type Cells = Option<Vec<String>>;
 
 /// The rows that are not empty, after any header.
-pub struct Rows {
-    pub format: InputFormat,
-    /// The names of a table's columns.
-    pub header: Vec<String>,
+pub struct Delimited {
+    format: InputFormat,
+    /// The names of a table's columns, or of a plain line's one field.
+    header: Vec<String>,
     /// How many rows of a title stood above the header.
     pub title_rows: usize,
     name: String,
+    encoding: Option<Encoding>,
     reader: Reader<RecordingReader>,
     count: u64,
 }
@@ -64,22 +47,15 @@ impl Read for RecordingReader {
     }
 }
 
-impl Rows {
-    /// Opens `path`, or stdin for `-`. A table's header is the first row that has all of `columns`.
-    pub fn open(path: &Path, format: Option<InputFormat>, columns: &[&str]) -> Result<Self> {
-        let name = path.display().to_string();
+impl Delimited {
+    /// A table's header is the first row that has all the wanted columns.
+    pub fn open(TextFile { name, head, rest: text }: TextFile, format: InputFormat, wanted: &Wanted) -> Result<Self> {
+        let &Wanted { ref columns, encoding, text_field, .. } = wanted;
         let unreadable = |error: io::Error| Error::Input(format!("cannot read {name}: {error}"));
-        let file: Box<dyn Read + Send> =
-            if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        let mut head = Vec::new();
-        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
-
-        let format = format.map_or_else(|| format_of(path, &head), Ok)?;
         let is_table = format == InputFormat::Csv;
         let header = match is_table && !head.trim_ascii().is_empty() {
-            true => find_header(&head, columns).ok_or_else(|| no_header(&name, &head, columns))?,
-            false => Header { separator: NO_SEPARATOR, rows: 0, offset: 0, names: Vec::new() },
+            true => find_header(&head, columns).ok_or_else(|| no_header(&name, &head, columns, encoding))?,
+            false => Header { separator: NO_SEPARATOR, rows: 0, offset: 0, names: vec![text_field.into()] },
         };
         let text: Box<dyn Read + Send> = Box::new(Cursor::new(head).chain(text).chain(END));
         let source = RecordingReader { text: text.take(MAX_ROW_BYTES), unparsed: Vec::new(), offset: 0 };
@@ -89,11 +65,12 @@ impl Rows {
             .take(header.rows)
             .try_for_each(|row| row.map(drop))
             .map_err(|error| unreadable(error.into()))?;
-        Ok(Self { format, header: header.names, title_rows: header.rows.saturating_sub(1), name, reader, count: 0 })
+        let title_rows = header.rows.saturating_sub(1);
+        Ok(Self { format, header: header.names, title_rows, name, encoding, reader, count: 0 })
     }
 
-    /// The next row and its number, from 1. A fault that hides where later rows begin is an error.
-    pub fn next(&mut self) -> Result<Option<(u64, Row)>> {
+    /// A fault that hides where later rows begin is an error.
+    fn next_cells(&mut self) -> Result<Option<Cells>> {
         let number = self.count + 1;
         let mut row = ByteRecord::new();
         loop {
@@ -114,12 +91,31 @@ impl Rows {
                     Some(cells) if cells.iter().all(|cell| cell.trim().is_empty()) => continue,
                     cells => {
                         self.count = number;
-                        return Ok(Some((number, cells)));
+                        return Ok(Some(cells.filter(|cells| cells.iter().all(|cell| is_sound(cell, self.encoding)))));
                     }
                 },
             };
             return Err(Error::Input(format!("record {number} of {} {fault}", self.name)));
         }
+    }
+}
+
+impl Rows for Delimited {
+    fn next(&mut self) -> Result<Option<Row>> {
+        let Some(cells) = self.next_cells()? else { return Ok(None) };
+        let Some(cells) = cells else {
+            return Ok(Some(Row::faulty(format!("the record {}", not_text(self.encoding)))));
+        };
+        if self.format == InputFormat::Jsonl {
+            let fields = Fields::of_json(cells[0].trim());
+            return Ok(Some(
+                fields.map_or_else(|it| Row::faulty(format!("the line is not a JSON object: {it}")), Row::new),
+            ));
+        }
+        let columns = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let fault = "the row has more cells than the header; put quotes around a cell that holds the separator";
+        let fault = cells.iter().skip(columns).any(|cell| !cell.trim().is_empty()).then(|| fault.into());
+        Ok(Some(Row { fault, ..Row::new(Fields::of_cells(self.header.iter().map(String::as_str).zip(cells))) }))
     }
 }
 
@@ -134,39 +130,19 @@ fn swallows_rows(row: &ByteRecord, written: &[u8]) -> bool {
     row.iter().any(|cell| cell.iter().any(|byte| b"\r\n".contains(byte)) && !is_written(cell))
 }
 
-/// The format that the file's name says, or else the one that its first character does.
-fn format_of(path: &Path, head: &[u8]) -> Result<InputFormat> {
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let refuse = |what: &str| Err(Error::Input(format!("{} is {what}", path.display())));
-    match (extension.as_str(), head.trim_ascii_start().first()) {
-        ("xlsx" | "xls" | "ods" | "numbers", _) => refuse("a workbook; save it as CSV in UTF-8"),
-        ("jsonl" | "ndjson" | "json", Some(b'[')) => {
-            refuse("a JSON array; put one object on each line, as jq -c '.[]' does")
-        }
-        ("csv" | "tsv", _) => Ok(InputFormat::Csv),
-        ("jsonl" | "ndjson" | "json", _) | (_, Some(b'{')) => Ok(InputFormat::Jsonl),
-        _ => Ok(InputFormat::Lines),
-    }
-}
-
 fn dialect(separator: u8) -> ReaderBuilder {
     let mut dialect = ReaderBuilder::new();
     dialect.delimiter(separator).has_headers(false).flexible(true);
     dialect
 }
 
-/// A cell without the blanks around it, and with `\n` for line ends.
-pub fn tidy(cell: &str) -> String {
-    cell.trim().replace("\r\n", "\n")
-}
-
-fn cells(row: &ByteRecord, is_line: bool) -> Row {
+fn cells(row: &ByteRecord, is_line: bool) -> Cells {
     let text = |cell| {
         let text = str::from_utf8(cell).ok().filter(|text| !text.contains('\0'))?;
         // Files that were joined have a byte-order mark where each began.
         Some(text.trim_start_matches('\u{feff}').to_owned())
     };
-    row.iter().map(text).collect::<Row>().filter(|cells| !is_line || cells.len() == 1)
+    row.iter().map(text).collect::<Cells>().filter(|cells| !is_line || cells.len() == 1)
 }
 
 struct Header {
@@ -198,13 +174,19 @@ fn find_header(head: &[u8], columns: &[&str]) -> Option<Header> {
     headers.max_by_key(|header| (Reverse(header.offset), header.names.len()))
 }
 
-fn no_header(name: &str, head: &[u8], columns: &[&str]) -> Error {
+fn no_header(name: &str, head: &[u8], columns: &[&str], encoding: Option<Encoding>) -> Error {
     let first_line = head.trim_ascii().split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     Error::Input(match str::from_utf8(first_line) {
-        Ok(line) if !line.contains('\0') => format!(
-            "{name} has no header with the columns {columns:?} (it begins {:?}); name its own columns in --template and --expect",
-            &line[..line.floor_char_boundary(200)]
-        ),
-        _ => format!("{name} is not UTF-8 text; save it as UTF-8"),
+        Ok(line) if is_sound(line, encoding) => {
+            format!(
+                "{name} has no header with the columns {columns:?} (it begins {:?}); name its own columns in --template and the other options",
+                &line[..line.floor_char_boundary(200)]
+            ) + if str::from_utf8(head).is_err_and(|error| error.error_len().is_some()) {
+                ", or give its --encoding"
+            } else {
+                ""
+            }
+        }
+        _ => format!("{name} {}", not_text(encoding)),
     })
 }

@@ -1,0 +1,144 @@
+//! A journal as a table and a review page read it: with its schemas, and with a person's corrections applied.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::corrections::Corrections;
+use super::line::Line;
+use super::reader::Lines;
+use super::summary::Tally;
+use crate::{Error, Result, Schema};
+
+/// What a [`Table`](super::Table) or a [`ReviewPage`](super::ReviewPage) wrote.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Written {
+    /// The records in it.
+    pub records: u64,
+    /// The rows of a table below its header, or the records of a page.
+    pub rows: u64,
+    /// The records that a person has accepted or corrected.
+    pub reviewed: u64,
+    /// What a user should know, such as that the batch is not finished.
+    pub warnings: Vec<String>,
+}
+
+/// Where the contents come from.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub journal: PathBuf,
+    pub corrections: Option<PathBuf>,
+    /// In place of those that the journal has.
+    pub schema: Option<Schema>,
+}
+
+impl Sources {
+    pub fn new(journal: PathBuf) -> Self {
+        Self { journal, corrections: None, schema: None }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.journal].into_iter().chain(&self.corrections).map(PathBuf::as_path)
+    }
+}
+
+/// A record's line, and its answer after any correction.
+pub struct Entry {
+    pub line: Line,
+    /// As JSON. An answer that is a text is a string.
+    pub answer: Option<String>,
+    /// `accepted` or `corrected`, if a person has looked at it.
+    pub decision: Option<&'static str>,
+}
+
+impl Entry {
+    /// The model's own answer, as JSON.
+    pub fn first_answer(line: &Line) -> Option<String> {
+        let json = |text: &str| if line.report.is_json() { text.into() } else { Value::from(text).to_string() };
+        line.report.whole_answer().map(json)
+    }
+
+    pub fn status(&self) -> String {
+        self.decision.map_or_else(|| Tally::of(&self.line.report).to_string(), String::from)
+    }
+}
+
+pub struct Contents {
+    sources: Sources,
+    corrections: Corrections,
+    /// By the key of their format, in the order in which they were stored.
+    pub schemas: Vec<(String, Schema)>,
+    places: HashMap<String, usize>,
+    /// A batch may still be writing, so every pass stops after this many.
+    pub written: Written,
+}
+
+impl Contents {
+    /// Reads the journal through. A correction that does not belong to it or breaks its schema is an error.
+    pub fn open(sources: &Sources) -> Result<Self> {
+        let corrections = sources.corrections.as_deref().map(Corrections::read).transpose()?.unwrap_or_default();
+        let (schemas, places, written) = Default::default();
+        let mut contents = Self { sources: sources.clone(), corrections, schemas, places, written };
+        contents.schemas.extend(sources.schema.clone().map(|schema| (String::new(), schema)));
+
+        let (mut lines, mut expected) = (Lines::open(&sources.journal)?, None);
+        let mut unused: BTreeSet<_> = contents.corrections.lines().collect();
+        while let Some(line) = lines.next()? {
+            let origin = line.origin();
+            for (key, schema) in origin.schemas.iter().filter(|_| sources.schema.is_none()) {
+                if !contents.places.contains_key(key) {
+                    contents.places.insert(key.clone(), contents.schemas.len());
+                    contents.schemas.push((key.clone(), Schema::new(schema.clone())?));
+                }
+            }
+            contents.corrections.all_of(origin.record, &line.id).for_each(|it| _ = unused.remove(&it.line));
+            contents.written.records += 1;
+            expected = origin.records.filter(|_| origin.settings.text("shard").is_none());
+        }
+
+        let (journal, records) = (sources.journal.display(), contents.written.records);
+        if let Some(line) = unused.first() {
+            let name = &contents.corrections.name;
+            let remedy = "use the corrections that its own review page saved";
+            return Err(Error::Input(format!("line {line} of {name} is for a record that {journal} lacks; {remedy}")));
+        }
+        let unfinished =
+            expected.filter(|&all| all > records).map(|all| format!("{journal} has only {records} of {all} records"));
+        contents.written.warnings.extend(unfinished);
+        Ok(contents)
+    }
+
+    /// The index of a line's schema.
+    pub fn schema_of(&self, line: &Line) -> Option<usize> {
+        self.sources.schema.as_ref().map(|_| 0).or_else(|| self.places.get(line.format()?).copied())
+    }
+
+    /// Gives `visit` each entry in order.
+    pub fn each(&self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let mut lines = Lines::open(&self.sources.journal)?;
+        for _ in 0..self.written.records {
+            let Some(line) = lines.next()? else { break };
+            visit(self.entry(line)?)?;
+        }
+        Ok(())
+    }
+
+    fn entry(&self, line: Line) -> Result<Entry> {
+        let answer = Entry::first_answer(&line);
+        let Some(correction) = self.corrections.of(line.origin().record, &line.id) else {
+            return Ok(Entry { line, answer, decision: None });
+        };
+        let value = correction.value();
+        if let Some(Err(fault)) = self.schema_of(&line).map(|index| self.schemas[index].1.validate(&value)) {
+            let (number, name) = (correction.line, &self.corrections.name);
+            return Err(Error::Input(format!("line {number} of {name} breaks the schema {fault}; correct it again")));
+        }
+        // A schema's `const` takes 1.0 for 1, and keys in any order.
+        let own = answer.and_then(|json| serde_json::from_str::<Value>(&json).ok());
+        let is_same = own.is_some_and(|own| own == value || jsonschema::is_valid(&json!({ "const": own }), &value));
+        let decision = if is_same { "accepted" } else { "corrected" };
+        Ok(Entry { line, answer: Some(correction.answer.get().into()), decision: Some(decision) })
+    }
+}

@@ -1,0 +1,106 @@
+//! A record's fields, by name.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::json::mend_surrogates;
+
+struct Field {
+    name: String,
+    /// The value stays JSON text, so that a long or decimal number keeps its digits.
+    json: Box<RawValue>,
+    /// A cell or a text before it was tidied.
+    cell: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Fields(Vec<Field>);
+
+impl Fields {
+    /// The members of a JSON object.
+    pub fn of_json(text: &str) -> serde_json::Result<Self> {
+        let members: BTreeMap<_, _> = serde_json::from_str(&mend_surrogates(text))?;
+        Ok(Self(members.into_iter().map(|(name, json)| Field { name, json, cell: None }).collect()))
+    }
+
+    pub fn of_cells<'a>(cells: impl IntoIterator<Item = (&'a str, String)>) -> Self {
+        Self::of_values(cells.into_iter().map(|(name, cell)| (name, cell.into())))
+    }
+
+    /// Strings among them are tidied, as cells are.
+    pub fn of_values<'a>(values: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        let field = |(name, value): (&str, Value)| {
+            let (json, cell) = match value {
+                Value::String(cell) => (to_raw_value(&tidy(&cell)), Some(cell)),
+                value => (to_raw_value(&value), None),
+            };
+            Some(Field { name: name.into(), json: json.ok()?, cell })
+        };
+        Self(values.into_iter().filter_map(field).collect())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|field| field.name.as_str())
+    }
+
+    /// The fields that have exactly this name or, if none has, this name in another letter case.
+    fn named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Field> {
+        let exact = self.0.iter().any(|field| field.name == name);
+        self.0.iter().filter(move |field| if exact { field.name == name } else { same_name(&field.name, name) })
+    }
+
+    /// Whether there is such a field, be it null.
+    pub fn has(&self, name: &str) -> bool {
+        self.named(name).next().is_some()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&RawValue> {
+        self.named(name).next().map(|field| &*field.json).filter(|value| value.get() != "null")
+    }
+
+    /// The same as [`Self::text`], but a cell keeps its blanks and line ends.
+    pub fn as_written(&self, name: &str) -> Option<String> {
+        self.named(name).next()?.cell.clone().or_else(|| self.text(name).ok())
+    }
+
+    /// The field's value, or its text if that is a number which would be spelled otherwise.
+    pub fn as_typed(&self, name: &str) -> Value {
+        let Some(field) = self.named(name).next() else { return Value::Null };
+        field.cell.clone().map_or_else(|| as_typed(&field.json), Value::from)
+    }
+
+    pub fn is_blank(&self, name: &str) -> bool {
+        self.text(name).is_ok_and(|text| text.trim().is_empty())
+    }
+
+    /// A string's text, nothing for `null`, and any other value as JSON.
+    pub fn text(&self, name: &str) -> Result<String, String> {
+        match self.named(name).map(|field| field.json.get()).collect::<Vec<_>>()[..] {
+            [] => Err(format!("the record has no field {name:?}")),
+            ["null"] => Ok(String::new()),
+            [string] if string.starts_with('"') => {
+                serde_json::from_str(string).map_err(|error| format!("the field {name:?} is not text: {error}"))
+            }
+            [other] => Ok(other.into()),
+            _ => Err(format!("the record has several fields named {name:?}; rename one")),
+        }
+    }
+}
+
+/// See [`Fields::as_typed`].
+pub fn as_typed(json: &RawValue) -> Value {
+    let is_exact = |value: &Value| value.as_number().is_none_or(|number| number.to_string() == json.get());
+    serde_json::from_str(json.get()).ok().filter(is_exact).unwrap_or_else(|| json.get().into())
+}
+
+/// A cell without the blanks around it, and with `\n` for line ends.
+pub fn tidy(cell: &str) -> String {
+    cell.trim().replace("\r\n", "\n")
+}
+
+/// Whether two names of a field differ at most in letter case and in the blanks around them.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.trim().to_lowercase() == b.trim().to_lowercase()
+}

@@ -1,0 +1,76 @@
+//! The text of a mail: its main headers, its body, and the attachments that are documents.
+
+use std::path::Path;
+
+use mail_parser::{Address, Message, MessageParser, MessagePart, MimeHeaders, PartType};
+
+use super::{Document, Kind, convert, unpacking::damaged};
+
+/// The most mails inside each other.
+const MAX_DEPTH: usize = 16;
+
+pub fn read(bytes: &[u8], depth: usize) -> Result<Document, String> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
+    let message = MessageParser::default().parse(bytes);
+    let has_header = |it: &Message| it.from().is_some() || it.subject().is_some() || it.content_type().is_some();
+    write(&message.filter(has_header).ok_or("has no mail headers; if it is plain text, name it .txt")?, depth)
+}
+
+fn write(message: &Message, depth: usize) -> Result<Document, String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("has more than {MAX_DEPTH} mails inside each other; save the inner one by itself"));
+    }
+    let headers = [
+        ("From", message.from().map(addresses)),
+        ("To", message.to().map(addresses)),
+        ("Cc", message.cc().map(addresses)),
+        ("Date", message.header_raw("Date").map(|date| date.trim().into())),
+        ("Subject", message.subject().map(String::from)),
+    ];
+    let headers = headers.into_iter().filter_map(|(name, value)| Some(format!("{name}: {}\n", value?)));
+    let mut mail = Document { text: headers.collect(), warnings: Vec::new() };
+    for part in message.text_bodies() {
+        if let Some(body) = contents(part, depth) {
+            mail.text += &format!("\n{}\n", body?.text.trim());
+        }
+    }
+    for part in message.attachments() {
+        let name = part.attachment_name().unwrap_or("without a name");
+        match contents(part, depth) {
+            Some(Ok(Document { text, warnings })) => {
+                mail.text += &format!("\nAttachment: {name}\n\n{}\n", text.trim());
+                mail.warnings.extend(warnings.iter().map(|warning| format!("in the attachment {name:?}, {warning}")));
+            }
+            Some(Err(fault)) => mail.warnings.push(format!("the attachment {name:?} was not read, as it {fault}")),
+            // A picture in the body, such as a logo.
+            None if part.content_id().is_some() => {}
+            None => mail.warnings.push(format!("the attachment {name:?} was not read, as it is no document")),
+        }
+    }
+    Ok(mail)
+}
+
+/// `None` for a part that is no document.
+fn contents(part: &MessagePart, depth: usize) -> Option<Result<Document, String>> {
+    Some(match &part.body {
+        _ if part.is_encoding_problem => Err(damaged("a part of it is cut off or wrongly encoded")),
+        PartType::Text(text) => Ok(Document { text: text.to_string(), warnings: Vec::new() }),
+        PartType::Html(html) => convert(Kind::Html, html.as_bytes(), depth),
+        PartType::Message(inner) => write(inner, depth + 1),
+        PartType::Binary(bytes) | PartType::InlineBinary(bytes) => {
+            match Kind::of(Path::new(part.attachment_name()?))? {
+                Kind::Unreadable(_) if part.content_id().is_some() => return None,
+                kind => convert(kind, bytes, depth + 1),
+            }
+        }
+        PartType::Multipart(_) => return None,
+    })
+}
+
+fn addresses(list: &Address) -> String {
+    let each = list.iter().map(|it| match (it.name(), it.address()) {
+        (Some(name), Some(address)) => format!("{name} <{address}>"),
+        (name, address) => name.or(address).unwrap_or_default().into(),
+    });
+    each.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,143 @@
+//! Reads the text of a file: plain text and, with the feature `documents`, HTML, mail, Word and PDF.
+//!
+//! ```no_run
+//! use qwen_run::document::Document;
+//!
+//! let invoice = Document::read("invoice.pdf", None)?;
+//! let old_notes = Document::read("notes.txt", Some("cp932".parse()?))?;
+//! # Ok::<(), qwen_run::Error>(())
+//! ```
+
+mod encoding;
+#[cfg(feature = "documents")]
+mod html;
+#[cfg(feature = "documents")]
+mod mail;
+#[cfg(feature = "documents")]
+mod pdf;
+#[cfg(feature = "documents")]
+pub(crate) mod unpacking;
+#[cfg(feature = "documents")]
+mod word;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub use self::encoding::Encoding;
+pub(crate) use self::encoding::{decoded, is_sound, not_text};
+use crate::{Error, Result};
+
+/// The most text in a document: some fifty times the longest context.
+const MAX_TEXT_BYTES: usize = 32 << 20;
+/// The largest file. A PDF or a mail may be mostly images.
+const MAX_FILE_BYTES: usize = 256 << 20;
+
+/// The text of a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Document {
+    /// A text file keeps its own line ends, so that an offset in this is an offset in the file.
+    pub text: String,
+    /// What of the file is not in the text, such as a scanned page.
+    pub warnings: Vec<String>,
+}
+
+/// How a file is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Text,
+    Html,
+    Mail,
+    Word,
+    Pdf,
+    /// A document that has no reader, and what to do about that.
+    Unreadable(&'static str),
+}
+
+impl Kind {
+    /// By the extension of a file's name. Other files are no documents.
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        Some(match extension(path).as_str() {
+            "" | "txt" | "text" | "md" | "markdown" | "rst" | "log" => Self::Text,
+            "html" | "htm" | "xhtml" => Self::Html,
+            "eml" => Self::Mail,
+            "docx" => Self::Word,
+            "pdf" => Self::Pdf,
+            "jpg" | "jpeg" | "png" | "tif" | "tiff" | "heic" | "webp" | "gif" | "bmp" => {
+                Self::Unreadable("is an image, and has no text; run OCR on it first")
+            }
+            "doc" | "rtf" | "odt" | "pages" => {
+                Self::Unreadable("is of a format that is not read; save it as .docx or PDF")
+            }
+            "msg" => Self::Unreadable("is in Outlook's own format; save it as .eml"),
+            _ => return None,
+        })
+    }
+}
+
+/// In lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+impl Document {
+    /// Reads a file as its extension says, or else as plain text. `encoding` is that of plain text and HTML, which are
+    /// otherwise UTF-8, or UTF-16 with a byte-order mark.
+    pub fn read(path: impl AsRef<Path>, encoding: Option<Encoding>) -> Result<Self> {
+        let path = path.as_ref();
+        let file =
+            File::open(path).map_err(|error| Error::Input(format!("cannot open {}: {error}", path.display())))?;
+        let read = Self::of_kind(Kind::of(path).unwrap_or(Kind::Text), file, encoding);
+        read.map_err(|fault| Error::Input(format!("{} {fault}", path.display())))
+    }
+
+    /// Reads plain text from a stream, which errors call `name`.
+    pub fn read_text(bytes: impl Read, name: &str, encoding: Option<Encoding>) -> Result<Self> {
+        Self::of_kind(Kind::Text, bytes, encoding).map_err(|fault| Error::Input(format!("{name} {fault}")))
+    }
+
+    /// An error goes on from the file's name.
+    pub(crate) fn of_kind(kind: Kind, bytes: impl Read, encoding: Option<Encoding>) -> Result<Self, String> {
+        let document = match kind {
+            Kind::Text => Self { text: text(bytes, encoding)?, warnings: Vec::new() },
+            Kind::Unreadable(fault) => return Err(fault.into()),
+            Kind::Html => convert(kind, text(bytes, encoding)?.as_bytes(), 0)?,
+            Kind::Mail | Kind::Word | Kind::Pdf => convert(kind, &limited(bytes, MAX_FILE_BYTES)?, 0)?,
+        };
+        if document.text.len() > MAX_TEXT_BYTES { Err(too_large(MAX_TEXT_BYTES)) } else { Ok(document) }
+    }
+}
+
+fn text(bytes: impl Read, encoding: Option<Encoding>) -> Result<String, String> {
+    let text = String::from_utf8(limited(decoded(bytes, encoding), MAX_TEXT_BYTES)?);
+    text.ok().filter(|text| is_sound(text, encoding)).ok_or_else(|| not_text(encoding))
+}
+
+fn limited(bytes: impl Read, limit: usize) -> Result<Vec<u8>, String> {
+    let mut all = Vec::new();
+    bytes.take(limit as u64 + 1).read_to_end(&mut all).map_err(|error| format!("cannot be read: {error}"))?;
+    if all.len() > limit { Err(too_large(limit)) } else { Ok(all) }
+}
+
+fn too_large(limit: usize) -> String {
+    format!("is larger than {} MiB; split it", limit >> 20)
+}
+
+/// `depth` counts the mails around it.
+#[cfg(feature = "documents")]
+fn convert(kind: Kind, bytes: &[u8], depth: usize) -> Result<Document, String> {
+    let document = unpacking::guarded(|| match kind {
+        Kind::Html => html::read(bytes),
+        Kind::Mail => mail::read(bytes, depth),
+        Kind::Word => word::read(bytes),
+        Kind::Pdf => pdf::read(bytes),
+        Kind::Text | Kind::Unreadable(_) => Document::of_kind(kind, bytes, None),
+    })?;
+    Ok(Document { text: document.text.replace('\0', "").replace("\r\n", "\n").trim().into(), ..document })
+}
+
+#[cfg(not(feature = "documents"))]
+fn convert(_: Kind, _: &[u8], _: usize) -> Result<Document, String> {
+    Err("needs a build with the feature `documents`; save it as plain text".into())
+}
