@@ -1,9 +1,10 @@
 //! The text layer of a PDF.
 
 use flate2::bufread::ZlibDecoder;
+use icu_normalizer::ComposingNormalizerBorrowed;
 use memchr::memmem;
-use unpdf::model::Page;
-use unpdf::parser::{ParseOptions, PdfParser};
+use unicode_width::UnicodeWidthStr;
+use unpdf::parser::{LayoutAnalyzer, ParseOptions, PdfParser, TextLine, backend::RawBackend};
 
 use super::Document;
 use super::unpacking::{Budget, damaged};
@@ -13,6 +14,13 @@ const MAX_PAGES: u32 = 5000;
 const MAX_UNPACKED_BYTES: u64 = 512 << 20;
 /// How far before a stream its dictionary may begin.
 const DICTIONARY_BYTES: usize = 4096;
+/// A page whose lines are shorter than this on average is a form or a table, and not prose in columns.
+const PROSE_WIDTH: usize = 28;
+/// Radicals that fonts draw with the glyph of a common character, and that NFKC leaves alone.
+const RADICALS: [&str; 2] = [
+    "⺠⻁⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻫⻬⻭⻮⻯⻰⻲",
+    "民虎西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄斉齐歯齿竜龙亀",
+];
 
 pub fn read(bytes: &[u8]) -> Result<Document, String> {
     check_streams(bytes)?;
@@ -20,36 +28,79 @@ pub fn read(bytes: &[u8]) -> Result<Document, String> {
         unpdf::Error::Encrypted | unpdf::Error::InvalidPassword => "has a password; save a copy without one".into(),
         error => damaged(error),
     };
-    let parser = PdfParser::from_bytes_with_options(bytes, ParseOptions::new().sequential()).map_err(failed)?;
+    let options = ParseOptions::new().sequential().with_text(false);
+    let parser = PdfParser::from_bytes_with_options(bytes, options).map_err(failed)?;
     if parser.page_count() > MAX_PAGES {
         return Err(format!("has {} pages, and the limit is {MAX_PAGES}; split it", parser.page_count()));
     }
     let pdf = parser.parse().map_err(failed)?;
-    let quality = &pdf.extraction_quality;
-    if pdf.pages.is_empty() || quality.pages_incomplete || quality.undecodable_content_streams > 0 {
-        return Err(damaged("some of its pages cannot be read"));
+    let lost_pages = || damaged("some of its pages cannot be read");
+    if pdf.pages.is_empty() || pdf.extraction_quality.pages_incomplete {
+        return Err(lost_pages());
     }
 
+    // The parser's own paragraphs run Japanese lines together, so the text is made from its lines.
+    let backend = RawBackend::load_bytes(bytes).map_err(failed)?;
+    let (mut parts, mut scanned, mut garbled) = (Vec::new(), Vec::new(), Vec::new());
+    for number in 1..=parser.page_count() {
+        let page = LayoutAnalyzer::new(&backend);
+        let text = page_text(page.group_spans_into_lines_pub(page.extract_page_spans(number).map_err(failed)?));
+        if page.undecodable_content_streams() > 0 {
+            return Err(lost_pages());
+        }
+        scanned.extend((text.is_empty() && page.page_op_counts().image > 0).then(|| number.to_string()));
+        garbled.extend((page.suppressed_text_runs() > 0).then(|| number.to_string()));
+        parts.push(text);
+    }
     let fields = pdf.form_fields.iter().map(|field| (&field.name, field.display_value()));
-    let fields = fields.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("\n{name}: {value}"));
-    let text = pdf.plain_text() + &fields.collect::<String>();
+    parts.extend(fields.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}: {value}")));
+    let text = with_plain_letters(&parts.join("\n\n"));
     if text.trim().is_empty() {
-        let why = if quality.suppressed_text_runs > 0 {
-            "fonts that do not say what their letters are"
-        } else {
+        let why = if garbled.is_empty() {
             "no text layer, as a scan has none"
+        } else {
+            "fonts that do not say what their letters are"
         };
         return Err(format!("has {why}; run OCR on it first"));
     }
-    let pages = |is_lacking: fn(&Page) -> bool, what: &str| {
-        let numbers: Vec<_> =
-            pdf.pages.iter().filter(|page| is_lacking(page)).map(|it| it.number.to_string()).collect();
-        (!numbers.is_empty()).then(|| format!("{what}, and need OCR: {}", crate::pointer::places(&numbers)))
+    let lacking = [(scanned, "have no text layer"), (garbled, "have text that cannot be decoded")];
+    let warning = |(pages, what): (Vec<String>, &str)| {
+        format!("these pages {what}, and need OCR: {}", crate::pointer::places(&pages))
     };
-    let scanned =
-        pages(|it| it.image_op_count > 0 && it.plain_text().trim().is_empty(), "these pages have no text layer");
-    let garbled = pages(|it| it.suppressed_text_runs > 0, "these pages have text that cannot be decoded");
-    Ok(Document { text, warnings: scanned.into_iter().chain(garbled).collect() })
+    Ok(Document { text, warnings: lacking.into_iter().filter(|(pages, _)| !pages.is_empty()).map(warning).collect() })
+}
+
+/// `lines` come column by column. In a form they are read across instead, so that a label stays with its value.
+fn page_text(lines: Vec<TextLine>) -> String {
+    let mut lines: Vec<_> = lines.iter().map(|line| (line, line.text().trim().to_owned())).collect();
+    lines.retain(|(_, text)| !text.is_empty());
+    let is_form = lines.iter().map(|(_, text)| text.width()).sum::<usize>() < PROSE_WIDTH * lines.len();
+    if is_form {
+        lines.sort_by(|a, b| b.0.y.total_cmp(&a.0.y));
+    }
+    let rows = lines.chunk_by_mut(|a, b| is_form && a.0.y - b.0.y < a.0.font_size / 3.0).map(|row| {
+        row.sort_by(|a, b| a.0.x.total_cmp(&b.0.x));
+        row.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\t")
+    });
+    rows.collect::<Vec<_>>().join("\n")
+}
+
+/// A PDF often names a glyph by a ligature, or by the radical that shares it: `⽥` for `田`.
+fn with_plain_letters(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let twin = || RADICALS[0].chars().zip(RADICALS[1].chars()).find(|(radical, _)| *radical == letter);
+        match letter {
+            '\u{2e80}'..='\u{2fdf}' | '\u{fb00}'..='\u{fb06}' => {
+                plain.extend(
+                    ComposingNormalizerBorrowed::new_nfkc()
+                        .normalize_iter([twin().map_or(letter, |it| it.1)].into_iter()),
+                );
+            }
+            _ => plain.push(letter),
+        }
+    }
+    plain
 }
 
 /// The parser unpacks a stream whole, so the streams are measured first.
@@ -64,4 +115,15 @@ fn check_streams(bytes: &[u8]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn radicals_and_ligatures_become_their_letters() {
+        assert_eq!(
+            super::with_plain_letters("\u{2f65}\u{2ed1}\u{2ec4}\u{2eeb}\u{2ef2} o\u{fb03}ce ①"),
+            "田長西斉亀 office ①"
+        );
+    }
 }

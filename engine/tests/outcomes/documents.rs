@@ -42,13 +42,22 @@ fn each_kind_of_document_gives_its_text_without_markup() {
         ("minutes.md", ["# Garden club", "Daniel Okafor", "8,400 yen"]),
         ("note.txt", ["森さん", "3,960円", "。\n"]),
         ("order.html", ["Renée Dubois", "7 June 2025", "¥5,800"]),
-        ("receipt.pdf", ["田中一郎", "令和7年10月1日", "24,200円"]),
+        ("receipt.pdf", ["田中一郎", "\n令和7年10月1日\n", "24,200円\n"]),
         ("room.eml", ["Subject: 会議室の利用料", "佐藤花子", "12,000円"]),
     ] {
         let Document { text, warnings, .. } = Document::read(Path::new(SAMPLES).join(name), None).unwrap();
         assert!(parts.iter().all(|part| text.contains(part)), "{name}: {text}");
         assert!(warnings.is_empty() && !text.contains(['<', '{']), "{name}: {text} {warnings:?}");
     }
+}
+
+#[test]
+fn a_form_in_a_pdf_is_read_across() {
+    let column = |x, words: [&str; 3]| format!("BT /F 12 Tf 20 TL {x} 600 Td ({}) Tj ET ", words.join(") Tj T* ("));
+    let content = column(50, ["Pens", "Tax", "Total"]) + &column(450, ["100", "10", "110"]);
+    let file = tempfile::Builder::new().suffix(".pdf").tempfile().unwrap();
+    std::fs::write(&file, pdf(1, content.as_bytes())).unwrap();
+    assert_eq!(Document::read(&file, None).unwrap().text.replace('\t', " "), "Pens 100\nTax 10\nTotal 110");
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn other_settings_are_refused_by_name() {
     let (model, other) = (responder(&[("", "a")]), responder(&[("", "another")]));
     model.write("in.jsonl", numbered(2));
     assert_eq!(model.batch("in.jsonl", "out", &[]).code, 0);
-    let torn = model.read("out")[..model.read("out").len() - 9].to_owned();
+    let torn = model.read("out")[..model.read("out").len() - 3].to_owned();
     model.write("out", &torn);
     for (args, cause) in [
         (["--seed", "1"], "seed was unset and is now 1"),

@@ -18,7 +18,7 @@ class Editor {
     this.answer = answer;
     this.isWhole = false;
     this.form.replaceChildren();
-    this.inputs = leaves(withFields(this.schema, answer)).map(([pointer, value]) => {
+    this.inputs = leaves(withFields(this.schema, answer, this.schema)).map(([pointer, value]) => {
       const [input, confidence] = [this.#input(pointer, value), own(this.record.confidence, pointer)];
       const sure = element("small", { className: confidence < this.doubtBelow ? "doubtful" : "" }, percent(confidence));
       const remarks = (own(this.record.conflicts, pointer) ?? []).map((it) => `Another part says ${JSON.stringify(it.value)}`);
@@ -56,7 +56,7 @@ class Editor {
 
   /** The answer that the inputs spell, and its faults. */
   read() {
-    const check = (answer) => (answer === undefined ? [["", "is missing"]] : faults(this.schema, answer));
+    const check = (answer) => (answer === undefined ? [["", "is missing"]] : faults(this.schema, answer, this.schema));
     if (this.isWhole) {
       try {
         const answer = parse(this.inputs[0].value);

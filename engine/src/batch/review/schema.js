@@ -88,7 +88,7 @@ function memberSchemas(schema, key, isItem) {
 }
 
 /** Each fault of `value`, as [pointer, message]. */
-function faults(root, value, schema = root, pointer = "", depth = 0) {
+function faults(root, value, schema, pointer = "", depth = 0) {
   if (schema === false) return [[pointer, "is not allowed"]];
   if (!isObject(schema) || depth > 200) return [];
   const under = (it) => faults(root, value, it, pointer, depth + 1);
@@ -115,9 +115,9 @@ function faults(root, value, schema = root, pointer = "", depth = 0) {
 }
 
 /** `value` with an undefined member for each declared field that it lacks, so that the field gets an input. */
-function withFields(root, value, schema = root, depth = 0) {
+function withFields(root, value, schema, depth = 0) {
   const { properties, items } = { ...referred(root, schema?.$ref), ...schema };
-  if (Array.isArray(value)) return value.map((item) => withFields(root, item, items ?? true, depth + 1));
+  if (Array.isArray(value)) return value.map((item) => withFields(root, item, items, depth + 1));
   if (!properties || !(isObject(value) || (value === undefined && depth < 3))) return value;
   const fields = Object.entries(properties).map(([key, it]) => [key, withFields(root, own(value, key), it, depth + 1)]);
   return { ...value, ...Object.fromEntries(fields) };
