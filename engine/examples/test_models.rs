@@ -1,5 +1,7 @@
-//! Writes the scripted models of the server's tests, and an embedding model, into a folder, for the tests in `tests/clients`.
+//! Writes scripted models and an embedding model into a folder, for the tests that are not in Rust.
 
+#[path = "../tests/common/responder.rs"]
+mod responder;
 #[path = "../tests/serve/scripts.rs"]
 mod scripts;
 
@@ -10,5 +12,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::create_dir_all(&folder)?;
     scripts::write_all(&folder)?;
     synthetic::random_embedder(&folder.join("embedder.gguf"), &synthetic::Shape::TINY)?;
+    let (ann, bob) =
+        (r#"{"person":"Ann","date":"2025-03-05","yen":120}"#, r#"{"person":"Bob","date":"2025-04-01","yen":75}"#);
+    responder::responder_script(&[("too dear", bob), ("Ann", ann), ("Bob", bob)]).write(&folder.join("clerk.gguf"))?;
     Ok(())
 }

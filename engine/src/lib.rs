@@ -26,6 +26,10 @@ pub mod batch;
 mod call;
 mod cancel;
 mod card;
+mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
 mod constraint;
 mod device;
 #[cfg(feature = "batch")]
@@ -36,7 +40,6 @@ mod error;
 mod format;
 mod generate;
 mod ground;
-#[cfg(feature = "batch")]
 mod json;
 mod load;
 mod order;
@@ -53,6 +56,7 @@ mod split;
 mod stream;
 
 pub use cancel::Cancel;
+pub use check::{Sample, SchemaReport};
 pub use constraint::FormatError;
 pub use device::Device;
 pub use embed::{EmbedRequest, Embeddings};
@@ -78,6 +82,11 @@ pub mod internals {
     pub use crate::constraint::{Constraint, Grammars};
 
     pub use crate::load::internals as load;
+
+    /// Reading JSON as other languages write it.
+    pub mod json {
+        pub use crate::json::parse;
+    }
 
     /// Describing models.
     pub mod card {

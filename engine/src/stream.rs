@@ -13,7 +13,10 @@ use crate::{Answer, Attempt, Cancel, Error, Request, Result, Think, TokenLogprob
 ///
 /// With rules, retries, grounding or [`Think::WhenUnsure`], or without the mask, `Content` and `Logprob` are held back
 /// until the answer is final, as it is for a text that is read in parts. So the pieces of content always add up to [`Answer::content`].
-#[derive(Clone, Debug)]
+///
+/// It serializes as `{"type": "content", "value": "…"}`.
+#[derive(Clone, Debug, serde::Serialize)]
+#[serde(tag = "type", content = "value", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
     /// More of the thought.

@@ -49,7 +49,9 @@ def browser():
     program = os.environ.get("QWEN_RUN_TEST_CHROMIUM") or shutil.which("chromium")
     assert program, "install Chromium, or set QWEN_RUN_TEST_CHROMIUM"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic", "--disable-background-networking"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-quic", "--disable-background-networking"]
+        )
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/responder.rs"]
+mod script;
 
 mod batch;
 mod documents;
@@ -22,28 +24,14 @@ mod unsure;
 #[cfg(unix)]
 mod validate;
 
-use qwen_run_models::synthetic::{Script, TemplateKind};
 use serde_json::{Value, json};
 
 use self::common::{Ran, TestModel};
+use self::script::responder_script;
 
 /// A model that gives the reply of the first cue that the last message contains. Any message contains `""`.
-///
-/// Its template ends the prompt with a mark for the cue, and the mark is followed by the reply as one token.
 fn responder(cases: &[(&str, &str)]) -> TestModel {
     TestModel::scripted(&responder_script(cases))
-}
-
-fn responder_script(cases: &[(&str, &str)]) -> Script {
-    let mut template = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
-        <|im_start|>assistant\n{% if false %}"
-        .to_owned();
-    let mut script = Script::new().otherwise(["<|im_end|>"]);
-    for ((cue, reply), mark) in cases.iter().zip(["#", "@", "%", "&", "^", "~", "$", "="]) {
-        template += &format!("{{% elif {} in messages[-1].content %}}{mark}", json!(cue));
-        script = script.chain([mark, reply]);
-    }
-    script.template(TemplateKind::Custom(template + "{% endif %}"))
 }
 
 /// The failure and the action of each attempt in a report.

@@ -1,0 +1,67 @@
+"""Extracts typed, grounded data from text with a local model.
+
+engine = qwen_run.Engine("qwen3:1.7b")
+receipt = engine.extract(text, Receipt, ground=True)
+"""
+
+from ._engine import Engine
+from ._errors import (
+    DeviceError,
+    Error,
+    ForkError,
+    IncompleteError,
+    InputError,
+    ModelError,
+    ModelNotFoundError,
+    NeedsReviewError,
+    OutOfMemoryError,
+    QwenRunWarning,
+    RefusedError,
+    RejectedError,
+    RuleError,
+    SchemaError,
+    StorageError,
+    TooLongError,
+    UnusableError,
+)
+from ._files import check, merge, read_document, write_review, write_table
+from ._native import VERSION as __version__
+from ._options import ChatOptions, FormatOptions, Options, Review, Rule
+from ._results import Event, Result, Span, Summary, ToolCall
+
+__all__ = [
+    "ChatOptions",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "Event",
+    "ForkError",
+    "FormatOptions",
+    "IncompleteError",
+    "InputError",
+    "ModelError",
+    "ModelNotFoundError",
+    "NeedsReviewError",
+    "Options",
+    "OutOfMemoryError",
+    "QwenRunWarning",
+    "RefusedError",
+    "RejectedError",
+    "Result",
+    "Review",
+    "Rule",
+    "RuleError",
+    "SchemaError",
+    "Span",
+    "StorageError",
+    "Summary",
+    "TooLongError",
+    "ToolCall",
+    "UnusableError",
+    "__version__",
+    "check",
+    "merge",
+    "read_document",
+    "write_review",
+    "write_table",
+]

@@ -1,0 +1,51 @@
+"""What needs no model."""
+
+import json
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any, TypeAlias, Unpack
+
+from . import _native
+from ._errors import warn
+from ._options import Options
+from ._plan import Plan
+
+Path: TypeAlias = str | PathLike[str]
+
+
+def check(schema: Any, samples: Iterable[str] = (), **options: Unpack[Options]) -> dict[str, Any]:
+    """Says what the mask makes of a schema, and whether it can produce each sample, which is JSON text.
+
+    The result has `unenforced`, `warnings` and `samples`. With `ground=True, source=text` the samples must be grounded.
+    """
+    texts = [samples] if isinstance(samples, str) else list(samples)
+    return dict(json.loads(Plan({**options, "schema": schema}).native.check_schema(texts)))
+
+
+def read_document(path: Path, *, encoding: str | None = None) -> str:
+    """The text of a plain, HTML, mail, Word or PDF file. Warns of what in it could not be read."""
+    text, warnings = _native.read_document(path, encoding)
+    warn(warnings)
+    return text
+
+
+def write_table(journal: Path, path: Path, *, corrections: Path | None = None, rows: str | None = None) -> int:
+    """Writes a batch's answers as .csv, .xlsx or .parquet, and gives the number of rows.
+
+    `corrections` is a file that a review page saved. `rows` names a list whose items each get a row.
+    """
+    count, warnings = _native.write_table(journal, path, corrections, rows)
+    warn(warnings)
+    return count
+
+
+def write_review(journal: Path, path: Path, *, corrections: Path | None = None, only_doubtful: bool = False) -> int:
+    """Writes an HTML page for correcting a batch's answers, and gives the number of records on it."""
+    count, warnings = _native.write_review(journal, path, corrections, only_doubtful)
+    warn(warnings)
+    return count
+
+
+def merge(shards: Iterable[Path], output: Path) -> list[range]:
+    """Joins the journals of shards, and gives the numbers of any records that are missing."""
+    return [range(first, last + 1) for first, last in _native.merge(list(shards), output)]

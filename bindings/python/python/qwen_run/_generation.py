@@ -1,0 +1,175 @@
+"""Loading a model, and all that it does but extraction."""
+
+import asyncio
+import json
+import os
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, TypeVar, Unpack
+
+from . import _native, _progress, _threads
+from ._errors import InputError, warn
+from ._files import Path
+from ._options import ChatOptions, FormatOptions, Options
+from ._plan import Plan, to_json
+from ._results import Event, Result, Summary
+
+T = TypeVar("T")
+Messages = Sequence[Mapping[str, Any]]
+
+# For each request that the engine runs, this many are kept ready.
+_AHEAD = 4
+
+
+class Generation:
+    def __init__(
+        self,
+        model: Path = "qwen3:1.7b",
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        context: int | None = None,
+        parallel: int | None = None,
+        kv: Literal["f16", "q8"] = "f16",
+        max_cache_bytes: int | None = None,
+        draft: Path | None = None,
+        offline: bool = False,
+        progress: bool = True,
+    ) -> None:
+        """Loads a model, downloading it if need be.
+
+        `model` is a GGUF file, a Hugging Face folder, `owner/repo[:QUANT]`, a short name, or a name in Ollama's store.
+        `device` is `auto`, `cpu`, `vulkan[:N]` or `cuda[:N]`. `parallel` requests share each step, 8 by default.
+        """
+        settings = {"device": device, "threads": threads, "context": context, "parallel": parallel, "kv": kv}
+        text = to_json(settings | {"max_cache_bytes": max_cache_bytes, "draft": draft, "offline": offline})
+        self._native = _threads.wait(lambda _: _native.Engine(os.fspath(model), text, _progress.Downloads(progress)))
+        self.info: dict[str, Any] = json.loads(self._native.info())
+        """What was loaded, and where: `name`, `file`, `context`, `device`, `can_think` and more."""
+        self._at_once: int = _AHEAD * self.info["parallel"]
+        self._turns: weakref.WeakValueDictionary[int, asyncio.Semaphore] = weakref.WeakValueDictionary()
+
+    def __repr__(self) -> str:
+        return f"<qwen_run.Engine {self.info['name']} on {self.info['device']}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("an Engine cannot be pickled; share it among threads, or load one in each process")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the model once its running requests have ended. Dropping the engine does the same."""
+        self._native.close()
+
+    def _work(self, prompt: Mapping[str, Any], plan: Plan, source: str | None = None) -> _threads.Work[Result[Any]]:
+        (options, reader), text = plan.begin(source), to_json(prompt)
+        return lambda switch: reader.result(json.loads(self._native.run(text, options, switch)))
+
+    async def _await(self, work: _threads.Work[T]) -> T:
+        # Thousands of tasks must not become thousands of threads.
+        turns = self._turns.setdefault(id(asyncio.get_running_loop()), asyncio.Semaphore(self._at_once))
+        async with turns:
+            return await _threads.await_(work)
+
+    def generate(self, prompt: str, *, raw: bool = False, **options: Unpack[ChatOptions]) -> Result[Any]:
+        """Answers one message. `raw` skips the chat template and reads control tokens, so use it only on trusted text."""
+        return _threads.wait(self._work({"raw" if raw else "prompt": prompt}, Plan(options)))
+
+    async def agenerate(self, prompt: str, *, raw: bool = False, **options: Unpack[ChatOptions]) -> Result[Any]:
+        """The same as `generate`, for a task."""
+        return await self._await(self._work({"raw" if raw else "prompt": prompt}, Plan(options)))
+
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Result[Any]:
+        """Writes the next turn. Each message has a `role` (system, user, assistant or tool) and a `content`."""
+        return _threads.wait(self._work({"messages": messages}, Plan(options)))
+
+    async def achat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Result[Any]:
+        """The same as `chat`, for a task."""
+        return await self._await(self._work({"messages": messages}, Plan(options)))
+
+    def choose(self, prompt: str, choices: Iterable[str], **options: Unpack[Options]) -> str:
+        """Gives one of `choices`, or raises an `UnusableError`. The prompt should name them."""
+        labels = choices if isinstance(choices, str) else list(choices)
+        return str(_threads.wait(self._work({"prompt": prompt}, Plan({**options, "choices": labels}))).unwrap())
+
+    def _producer(self, prompt: str | Messages, plan: Plan) -> _threads.Producer[Event]:
+        (options, reader), text = plan.begin(), to_json({"prompt" if isinstance(prompt, str) else "messages": prompt})
+
+        def produce(switch: _native.Cancel, give: Callable[[Event], object]) -> None:
+            self._native.stream(text, options, switch, lambda event: give(reader.event(event)))
+
+        return produce
+
+    def stream(self, prompt: str | Messages, **options: Unpack[ChatOptions]) -> Generator[Event, None, None]:
+        """Gives the reply in pieces as it is written. Closing or dropping the iterator cancels the request."""
+        return _threads.iterate(self._producer(prompt, Plan(options)))
+
+    def astream(self, prompt: str | Messages, **options: Unpack[ChatOptions]) -> AsyncGenerator[Event, None]:
+        """The same as `stream`, for `async for`."""
+        return _threads.aiterate(self._producer(prompt, Plan(options)))
+
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        instruction: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool = False,
+    ) -> list[list[float]]:
+        """Gives a vector of length 1 for each text, from an embedding model. A query should have an `instruction`."""
+        if isinstance(texts, str):
+            raise InputError("the texts are one string; put it in a list")
+        request = to_json(
+            {"texts": list(texts), "instruction": instruction, "dimensions": dimensions, "truncate": truncate}
+        )
+        vectors, truncated = _threads.wait(lambda switch: self._native.embed(request, switch))
+        warn([f"{len(truncated)} texts were cut to fit the context"] if truncated else [])
+        return vectors
+
+    def batch(
+        self,
+        input: Path,
+        journal: Path,
+        *,
+        template: str | None = None,
+        examples: Path | None = None,
+        encoding: str | None = None,
+        sheet: str | None = None,
+        id_field: str | None = None,
+        keep: Sequence[str] = (),
+        expect: Sequence[str] = (),
+        expect_corrections: Path | None = None,
+        shard: str = "1/1",
+        redo_failed: bool = False,
+        store_texts: bool = True,
+        progress: bool = True,
+        **options: Unpack[FormatOptions],
+    ) -> Summary:
+        """Answers every record of a file or a folder into `journal`, as `qwen-run batch` does.
+
+        If it is interrupted, the same call goes on where it left off. `write_table` and `write_review` read the journal.
+        """
+        plan: dict[str, Any] = {"input": input, "journal": journal, "template": template, "examples": examples}
+        plan |= {"encoding": encoding, "sheet": sheet, "id_field": id_field, "shard": shard, "store_texts": store_texts}
+        plan |= {"keep": _listed(keep), "expect": _listed(expect), "expect_corrections": expect_corrections}
+        text, native = to_json(plan | {"redo_failed": redo_failed}), Plan(options).begin()[0]
+        with _progress.bar(progress, unit="record") as bar:
+
+            def show(done: int, total: int | None) -> None:
+                bar.total = total
+                bar.update(done - bar.n)
+
+            def work(switch: _native.Cancel) -> tuple[str, list[str]]:
+                return _native.run_batch(self._native, text, native, switch, show)
+
+            summary, warnings = _threads.wait(work, linger=True)
+        warn(warnings)
+        return Summary(**json.loads(summary))
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

@@ -1,0 +1,130 @@
+"""Turns Python's types, functions and options into what the engine takes, and its reports into results."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pydantic
+
+from . import _native
+from ._errors import InputError, SchemaError
+from ._options import Review, Rule
+from ._results import Event, Result
+
+
+def to_json(value: object) -> str:
+    def plain(other: object) -> object:
+        # NumPy's scalars and arrays have `tolist`.
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        if isinstance(other, Mapping):
+            return dict(other)
+        if hasattr(other, "__fspath__"):
+            return other.__fspath__()
+        raise TypeError(f"a {type(other).__name__} is not text, a number, a list or a dict")
+
+    try:
+        return json.dumps(value, default=plain, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"an argument is wrong: {error}") from error
+
+
+def _describe(kind: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
+    try:
+        adapter = pydantic.TypeAdapter[Any](kind)
+        return adapter, adapter.json_schema()
+    except pydantic.PydanticUserError as error:
+        raise SchemaError(f"{kind!r} has no JSON Schema; give a pydantic model, a dataclass or a dict") from error
+
+
+def _tool(tool: Callable[..., object] | Mapping[str, Any]) -> Mapping[str, Any]:
+    if not callable(tool):
+        return tool
+    return {"name": tool.__name__, "description": inspect.getdoc(tool) or "", "parameters": _describe(tool)[1]}
+
+
+_compile = functools.lru_cache(maxsize=64)(_native.Options)
+
+
+class Plan:
+    """The options of a call, checked and compiled. Many requests may share it."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        options = dict(options)
+        self._rules: list[Rule] = list(options.pop("rules", None) or [])
+        self._adapter = None
+        self.schema = options.get("schema")
+        if isinstance(self.schema, str):
+            raise SchemaError("the schema is a string; give a type, or a dict such as json.loads gives")
+        if not isinstance(self.schema, Mapping | bool | None):
+            self._adapter, self.schema = _describe(self.schema)
+        self._is_json = self.schema is not None or options.get("format") is not None
+        source = options.pop("source", None)
+        options |= {"schema": self.schema, "tools": [_tool(tool) for tool in options.get("tools") or []]}
+        self.native = _compile(to_json(options))
+        if source is not None:
+            self.native = self.native.with_source(to_json(source))
+
+    def _read(self, text: str) -> Any:
+        if self._adapter:
+            return self._adapter.validate_json(text)
+        return json.loads(text) if self._is_json else text
+
+    def begin(self, source: str | None = None) -> tuple[_native.Options, "Reader"]:
+        """The options of one request, with its rules, and what reads its report."""
+        # Validators may be slow or have effects, so they see each answer once.
+        read = functools.lru_cache(maxsize=128)(self._read)
+        native = self.native if source is None else self.native.with_source(to_json(source))
+        if self._adapter:
+            native = native.with_rule("type", functools.partial(_fits, read))
+        for rule in self._rules:
+            native = native.with_rule(getattr(rule, "__name__", "rule"), functools.partial(_ruling, read, rule))
+        return native, Reader(read)
+
+
+def _fits(read: Callable[[str], Any], text: str) -> tuple[str, bool] | None:
+    try:
+        read(text)
+    except pydantic.ValidationError as error:
+        faults = (f"at /{'/'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        return "; ".join(faults), False
+    return None
+
+
+def _ruling(read: Callable[[str], Any], rule: Rule, text: str) -> tuple[str, bool] | None:
+    match rule(read(text)):
+        case None:
+            return None
+        case Review(reason):
+            return reason, True
+        case str(reason):
+            return reason, False
+        case other:
+            raise TypeError(f"a rule returned {other!r}; return None to accept, a reason to reject, or a Review")
+
+
+class Reader:
+    """Reads the reports and the events of one request."""
+
+    def __init__(self, read: Callable[[str], Any]) -> None:
+        self._read = read
+
+    def result(self, report: dict[str, Any]) -> Result[Any]:
+        status = report.get("status", "answered")
+        has_value = (report["usable"] or status == "needs_human_review") and not report.get("tool_calls")
+        value = self._read(report["content"]) if has_value else None
+        if report["usable"]:
+            return Result(value, status, report=report)
+        attempts = report.get("attempts") or [{"reason": "the request was cancelled"}]
+        return Result(None, status, attempts[-1]["reason"], value, report)
+
+    def event(self, text: str) -> Event:
+        event = json.loads(text)
+        match event["type"], event["value"]:
+            case "done", report:
+                return Event("done", result=self.result(report))
+            case kind, str(piece):
+                return Event(kind, text=piece)
+        return Event(event["type"], data=event["value"])

@@ -1,0 +1,128 @@
+"""Runs the engine's blocking calls on threads, so that a caller who stops waiting also stops the work."""
+
+import asyncio
+import contextvars
+import queue
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from concurrent import futures
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from ._native import Cancel
+
+T = TypeVar("T")
+Work = Callable[[Cancel], T]
+Producer = Callable[[Cancel, Callable[[T], object]], None]
+
+# On Windows, Ctrl-C does not end a wait that has no timeout.
+_PATIENCE = 0.1
+
+
+class Job(Generic[T]):
+    """Work on a thread of its own."""
+
+    def __init__(self, work: Work[T]) -> None:
+        self.switch = Cancel()
+        self.future: futures.Future[T] = futures.Future()
+        self.future.set_running_or_notify_cancel()
+        self._work = work
+
+    def _run(self) -> None:
+        try:
+            self.future.set_result(self._work(self.switch))
+        except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
+            self.future.set_exception(error)
+
+    def start(self) -> "Job[T]":
+        threading.Thread(target=contextvars.copy_context().run, args=[self._run], name="qwen-run", daemon=True).start()
+        return self
+
+    def result(self) -> T:
+        while not futures.wait([self.future], _PATIENCE).done:
+            pass
+        return self.future.result()
+
+
+def wait(work: Work[T], *, linger: bool = False) -> T:
+    """With `linger`, an interrupted caller waits until the work has let go of its files."""
+    job = Job(work)
+    try:
+        return job.start().result()
+    except BaseException:
+        job.switch.cancel()
+        futures.wait([job.future], 10 if linger else 0)
+        raise
+
+
+async def await_(work: Work[T]) -> T:
+    job = Job(work)
+    try:
+        return await asyncio.wrap_future(job.start().future)
+    finally:
+        job.switch.cancel()
+
+
+def in_order(works: Iterable[Work[T]], at_once: int) -> Generator[T, None, None]:
+    """Takes works only as there is room. If `works` raises, the results before that are still given."""
+    window: deque[Job[T]] = deque()
+    remaining, failure = iter(works), None
+    try:
+        while True:
+            while failure is None and len(window) < at_once:
+                try:
+                    window.append(Job(next(remaining)))
+                except Exception as error:  # noqa: BLE001 - raised below
+                    failure = error
+                else:
+                    window[-1].start()
+            if not window:
+                break
+            yield window[0].result()
+            window.popleft()
+        if failure is not None and not isinstance(failure, StopIteration):
+            raise failure
+    finally:
+        for job in window:
+            job.switch.cancel()
+
+
+def iterate(produce: Producer[T]) -> Generator[T, None, None]:
+    """`produce` must never give None, which marks the end."""
+    items: queue.SimpleQueue[T | None] = queue.SimpleQueue()
+    job = Job(lambda switch: produce(switch, items.put))
+    job.future.add_done_callback(lambda _: items.put(None))
+    try:
+        job.start()
+        while True:
+            try:
+                item = items.get(timeout=_PATIENCE)
+            except queue.Empty:
+                continue
+            if item is None:
+                return job.result()
+            yield item
+    finally:
+        job.switch.cancel()
+
+
+async def aiterate(produce: Producer[T]) -> AsyncGenerator[T, None]:
+    """The same for a task."""
+    items: asyncio.Queue[T | None] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+
+    def put(item: T | None) -> None:
+        # The loop may have been closed.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(items.put_nowait, item)
+
+    job = Job(lambda switch: produce(switch, put))
+    job.future.add_done_callback(lambda _: put(None))
+    try:
+        job.start()
+        while (item := await items.get()) is not None:
+            yield item
+        job.result()
+    finally:
+        job.switch.cancel()

@@ -1,0 +1,46 @@
+//! `qwen_run._native`: the engine's calls, with JSON going in and out.
+//!
+//! Each call blocks with the interpreter's lock released, and calls back only on its own thread. The Python package runs
+//! them on threads of its own, so that the waiting thread stays open to Ctrl-C.
+
+mod batch;
+mod engine;
+mod errors;
+mod options;
+
+/// The native part of `qwen_run`.
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use pyo3::prelude::*;
+    use qwen_run::document::Document;
+
+    #[pymodule_export]
+    use crate::batch::{merge, run_batch, write_review, write_table};
+    #[pymodule_export]
+    use crate::engine::{Cancel, Engine};
+    use crate::errors::detached;
+    #[pymodule_export]
+    use crate::options::Options;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn option_names() -> Vec<&'static str> {
+        qwen_run::internals::options::DECLARATIONS.iter().map(|option| option.name).collect()
+    }
+
+    #[pyfunction]
+    fn read_document(py: Python<'_>, path: PathBuf, encoding: Option<&str>) -> PyResult<(String, Vec<String>)> {
+        let document = detached(py, || Document::read(path, encoding.map(str::parse).transpose()?))?;
+        Ok((document.text, document.warnings))
+    }
+
+    #[pyfunction]
+    fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
+        py.detach(|| qwen_run::command::main(words))
+    }
+}

@@ -1,0 +1,46 @@
+//! A request's options, whose schema is compiled once.
+
+use pyo3::prelude::*;
+use qwen_run::internals::json::parse;
+use qwen_run::{Rule, Ruling};
+
+use crate::errors::{detached, of_callback, to_json};
+
+#[pyclass(frozen, module = "qwen_run._native")]
+pub struct Options(pub qwen_run::Options);
+
+#[pymethods]
+impl Options {
+    #[new]
+    fn new(py: Python<'_>, json: &str) -> PyResult<Self> {
+        detached(py, || {
+            let options = qwen_run::Options::from_json(&parse(json, "the options")?)?;
+            options.check().map(|()| Self(options))
+        })
+    }
+
+    /// `rule` takes an answer's text, and gives `None`, or a reason and whether that calls for a review.
+    fn with_rule(&self, name: String, rule: Py<PyAny>) -> Self {
+        let mut options = self.0.clone();
+        options.rules.push(Rule::fallible(name, move |text, _| {
+            Python::attach(|py| match rule.call1(py, (text,)).and_then(|ruling| ruling.extract(py)) {
+                Ok(None) => Ok(Ruling::Accept),
+                Ok(Some((reason, false))) => Ok(Ruling::Reject(reason)),
+                Ok(Some((reason, true))) => Ok(Ruling::Review(reason)),
+                Err(raised) => Err(of_callback(raised)),
+            })
+        }));
+        Self(options)
+    }
+
+    /// `json` is the source as a JSON string, which may have half a surrogate pair.
+    fn with_source(&self, py: Python<'_>, json: &str) -> PyResult<Self> {
+        let mut options = self.0.clone();
+        options.source = Some(detached(py, || parse(json, "the text"))?);
+        Ok(Self(options))
+    }
+
+    fn check_schema(&self, py: Python<'_>, samples: Vec<String>) -> PyResult<String> {
+        detached(py, || to_json(&self.0.check_schema(&samples)?))
+    }
+}

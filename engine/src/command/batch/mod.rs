@@ -1,0 +1,127 @@
+//! `qwen-run batch INPUT -o OUTPUT`: many records, one report a line.
+
+mod input;
+mod progress;
+pub mod results;
+mod score;
+
+use crate::command::exit::ExitCode;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::batch::{Batch, BatchBuilder, Shard};
+use crate::{Cancel, Format, Options};
+use anyhow::Result;
+
+use self::input::InputFlags;
+use self::progress::ProgressDisplay;
+use self::results::TableFlags;
+use crate::command::exit::BadInput;
+use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
+use crate::command::{exit, interrupt, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of documents, or JSON Lines, JSON, CSV, Excel, Parquet or plain lines; - is stdin
+    input: PathBuf,
+    /// The journal, where the reports go. If it holds some already, the batch goes on after them
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Also write the answers as a table: .csv, .xlsx or .parquet
+    #[arg(long, value_name = "FILE")]
+    table: Option<PathBuf>,
+    #[command(flatten)]
+    table_flags: TableFlags,
+    /// Answer again the records that have no usable answer, with the model and the options given now
+    #[arg(long)]
+    redo_failed: bool,
+    /// Leave the records' texts out of the journal, and so out of the review page
+    #[arg(long)]
+    no_texts: bool,
+    /// Score the answers against this field of each record, against several that are named as in the answer, or
+    /// against a .jsonl file of corrections
+    #[arg(long, value_name = "FIELD")]
+    expect: Vec<String>,
+    /// How many records share each step, up to 32
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    parallel: usize,
+    /// Take only every Nth record, for job K of N; K may count from 0 or from 1
+    #[arg(long, value_name = "K/N", default_value = "1/1")]
+    shard: Shard,
+    #[command(flatten)]
+    input_flags: InputFlags,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    draft: DraftFlag,
+    #[command(flatten)]
+    reply: ReplyFlags,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (cancel, options) = (Cancel::new(), args.reply.options()?);
+    let is_stream = args.output.starts_with("/dev") || args.output.metadata().is_ok_and(|it| !it.is_file());
+    let table = args.table.as_ref().map(|path| (args.table_flags.table(&args.output), path));
+    if let Some((table, path)) = &table {
+        if is_stream || path.canonicalize().is_ok_and(|path| args.input.canonicalize().is_ok_and(|input| input == path))
+        {
+            return Err(
+                BadInput("--table needs -o to be a file, and must not be the input; name other files".into()).into()
+            );
+        }
+        table.check(path, options.format.as_ref().and_then(Format::schema))?;
+    }
+    let batch = open(&args, options, &cancel)?;
+    if batch.title_rows() > 0 {
+        terminal::note(format_args!("rows passed over above the header: {}", batch.title_rows()));
+    }
+    batch.warnings().iter().for_each(terminal::warning);
+    interrupt::install()?;
+    let engine = args.draft.apply(args.model.builder()).parallel(args.parallel).load()?;
+    flags::announce(&engine);
+
+    let mut display = None;
+    let summary = interrupt::throwing(&cancel, || {
+        batch.run(&engine, |summary| display.get_or_insert_with(|| ProgressDisplay::start(summary)).show(summary))
+    })?;
+    drop((display, engine));
+    if summary.usable < summary.done && !summary.cancelled && !is_stream {
+        terminal::note("`qwen-run review` shows why records failed, and --redo-failed answers them again");
+    }
+    terminal::to_stderr(format_args!("{summary}\n"));
+    match summary.score().as_ref().map(score::describe) {
+        // The reports themselves may be going to stdout.
+        Some(text) if is_stream => terminal::to_stderr(format_args!("{text}\n")),
+        Some(text) => writeln!(io::stdout(), "{text}")?,
+        None => {}
+    }
+    if summary.cancelled {
+        terminal::note("interrupted; the same command resumes");
+        return Ok(exit::INTERRUPTED.into());
+    }
+    table.iter().try_for_each(|(table, path)| results::write_table(table, path))?;
+    Ok(if summary.usable == summary.done { ExitCode::SUCCESS } else { exit::UNUSABLE.into() })
+}
+
+fn open(args: &Args, mut options: Options, cancel: &Cancel) -> Result<Batch> {
+    // The journal stores the options, and not the settings of the engine.
+    options.context = args.model.machine.ctx;
+    let mut batch = Batch::builder(&args.input, &args.output)
+        .options(options)
+        .raw(args.reply.raw)
+        .shard(args.shard)
+        .redo_failed(args.redo_failed)
+        .store_texts(!args.no_texts)
+        .cancel_on(cancel);
+    batch = args.reply.encoding.into_iter().fold(batch, BatchBuilder::encoding);
+    batch = args.expect.iter().fold(batch, |batch, word| {
+        match word.to_lowercase().ends_with(".jsonl") && Path::new(word).exists() {
+            true => batch.expect_corrections(word),
+            false => word.split(',').map(str::trim).fold(batch, BatchBuilder::expect),
+        }
+    });
+    if !args.reply.outcome.validate.is_empty() {
+        batch = batch.setting("validate", &args.reply.outcome.validate);
+    }
+    Ok(args.input_flags.apply(batch)?.open()?)
+}
