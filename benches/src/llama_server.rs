@@ -14,7 +14,7 @@ const POLLS: usize = 3000;
 
 pub struct LlamaServer {
     agent: ureq::Agent,
-    url: String,
+    pub url: String,
     process: Child,
 }
 

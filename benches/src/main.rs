@@ -1,6 +1,7 @@
 //! Compares qwen-run with its peers and with the machine's limits.
 
 mod chart;
+mod clients;
 mod compare;
 mod extraction;
 mod llama_server;
@@ -19,6 +20,8 @@ use clap::Parser;
 enum Command {
     /// Run qwen-run and its peers on the same files, and write JSON, a table and a chart
     Compare(Box<compare::Args>),
+    /// Count the valid answers a minute that several clients at once get from `serve` and from llama.cpp's server
+    Clients(clients::Args),
     /// Time the compiling of schemas and their masks
     Masks(masks::Args),
     /// One engine's turn in a comparison
@@ -29,6 +32,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Compare(args) => compare::run(&args),
+        Command::Clients(args) => clients::run(&args),
         Command::Masks(args) => masks::run(&args),
         Command::Worker { task } => throughput::worker::run(&task),
     }

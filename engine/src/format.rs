@@ -7,6 +7,7 @@ use llguidance::derivre::RegexAst;
 use serde_json::{Value, json};
 
 use crate::call::CallSyntax;
+use crate::constraint::gbnf::{self, Gbnf, Lexemes};
 use crate::constraint::rules::{Grammar, Lexeme, Role};
 use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack, rehearse};
 use crate::ground::{Grounding, Source};
@@ -87,9 +88,19 @@ impl Format {
         })
     }
 
-    /// A context-free grammar in llguidance's dialect of Lark, with a rule named `start`. It cannot name tokens.
-    pub fn grammar(lark: &str) -> Result<Self, FormatError> {
-        Self::compile(Kind::Lark, json!(["lark", lark]), || Ok(Language::Lark(lark.into())))
+    /// A context-free grammar: in llguidance's dialect of Lark with a rule named `start`, or in llama.cpp's GBNF with a
+    /// rule named `root`. It cannot name tokens.
+    pub fn grammar(grammar: &str) -> Result<Self, FormatError> {
+        let of_lark = |lark: &str| Self::compile(Kind::Lark, json!(["lark", lark]), || Ok(Language::Lark(lark.into())));
+        if !gbnf::is_gbnf(grammar) {
+            return of_lark(grammar);
+        }
+        let gbnf =
+            Gbnf::parse(grammar).map_err(|why| FormatError::grammar(format!("the GBNF grammar is refused: {why}")))?;
+        let fast = of_lark(&gbnf.lark(Lexemes::Rules))
+            .ok()
+            .filter(|format| gbnf.sentences().all(|it| format.can_produce(&it)));
+        fast.map_or_else(|| of_lark(&gbnf.lark(Lexemes::Characters)), Ok)
     }
 
     /// The text between `<tool_call>` and `</tool_call>`: one of `tools` by name, with arguments that fit its schema.

@@ -38,6 +38,8 @@ pub struct Prepared {
     pub resolved: Resolved,
     options: Options,
     guide: Guide,
+    /// Whether the reply goes on from text of the assistant, so that its first blank counts.
+    continues: bool,
 }
 
 impl Prepared {
@@ -63,7 +65,17 @@ impl Prepared {
 
         let think =
             if options.leaves_no_thought() || options.think == Think::WhenUnsure { Think::Off } else { options.think };
-        let (prompt, phase) = model.prompter.render(&whole, &options, think)?;
+        let begun = options.continue_final_message.then(|| whole.without_final_text()).flatten();
+        let continues = begun.as_ref().is_some_and(|(_, text)| !text.is_empty());
+        let (prompt, phase) = match begun {
+            Some((before, text)) => {
+                warnings.extend(
+                    options.must_think().then(|| "the model does not think when it goes on with a message".into()),
+                );
+                model.prompter.render_begun(&before, text, &options)?
+            }
+            None => model.prompter.render(&whole, &options, think)?,
+        };
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
             tokens if tokens >= context => {
@@ -93,7 +105,7 @@ impl Prepared {
         };
         let guide = Guide::new(model.vocabulary.clone(), phase, masked, calls, limits, raw, scoring)?;
         let sampling = Sampling::new(&options, thinking)?;
-        Ok(Self { prompt, resolved: Resolved { sampling, formats, warnings }, options, guide })
+        Ok(Self { prompt, resolved: Resolved { sampling, formats, warnings }, options, guide, continues })
     }
 
     /// The job, and what its caller needs to judge the reply.
@@ -104,7 +116,7 @@ impl Prepared {
         streaming: bool,
         cancels: Vec<Cancel>,
     ) -> (Job, Resolved) {
-        let Self { prompt, options, resolved, guide } = self;
+        let Self { prompt, options, resolved, guide, continues } = self;
         let Formats { answer, calls } = &resolved.formats;
         let decoding = Decoding {
             sampling: resolved.sampling,
@@ -115,11 +127,12 @@ impl Prepared {
         let top_logprobs =
             options.logprobs.unwrap_or(0).max(if options.wants_confidence() { CONFIDENCE_ALTERNATIVES } else { 0 });
         let stops = if answer.is_some() { Vec::new() } else { options.stop };
-        let transcript = Transcript::new(caller, streaming, stops, calls.is_some() && answer.is_none());
+        let transcript = Transcript::new(caller, streaming, stops, calls.is_some() && answer.is_none() && !continues);
         let job = JobOptions {
             top_logprobs,
             closes: options.on_limit == OnLimit::Close,
             format: answer.as_ref().map(|format| format.digest().to_owned()),
+            logit_bias: options.logit_bias,
             cancels,
         };
         (Job::new(Reply::new(prompt.tokens, decoding, model.vocabulary.clone(), guide, transcript), job), resolved)
@@ -155,6 +168,9 @@ fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
     let fault = match input {
         _ if options.must_think() && !model.info.can_think => {
             format!("{name} cannot think; set thinking to auto or off")
+        }
+        _ if let Some(id) = options.logit_bias.0.keys().find(|&&id| !model.vocabulary.has(id)) => {
+            format!("{name} has no token {id}; bias the ids of its own vocabulary")
         }
         _ if !options.tools.is_empty() && !model.info.can_call_tools => {
             format!("{name} cannot call tools; use a Qwen3 model")

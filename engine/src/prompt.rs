@@ -46,6 +46,16 @@ impl Input {
         Self::Chat(messages)
     }
 
+    /// The conversation without a last message of the assistant that has text, and that text after any closed thought.
+    pub fn without_final_text(&self) -> Option<(Self, &str)> {
+        let Self::Chat(messages) = self else { return None };
+        let (last, before) = messages.split_last()?;
+        let thought = last.content.trim_start().strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+        let text = thought.map_or(last.content.as_str(), |(_, text)| text.trim_start());
+        (last.role == Role::Assistant && last.tool_calls.is_empty() && !last.content.is_empty())
+            .then(|| (Self::Chat(before.into()), text))
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
@@ -145,9 +155,14 @@ impl Prompter {
             Input::Chat(messages) => {
                 let tools: Vec<_> = options.tools.iter().map(|tool| tool.definition().clone()).collect();
                 let enable_thinking = (think != Think::Auto).then_some(think == Think::On);
-                let mut calls = messages.iter().flat_map(|message| &message.tool_calls);
-                calls.try_for_each(|call| self.call_syntax.check_shown(call)).map_err(Error::Options)?;
                 let mut messages = with_instructions(messages, options, self.has_default_system);
+                for call in messages.iter_mut().flat_map(|message| &mut message.tool_calls) {
+                    // Tags can show only named arguments.
+                    if self.call_syntax != CallSyntax::Json && !call.arguments.is_object() {
+                        call.arguments = json!({ "arguments": call.arguments });
+                    }
+                    self.call_syntax.check_shown(call).map_err(Error::Options)?;
+                }
                 if self.has_one_system {
                     join_system_messages(&mut messages);
                 }
@@ -164,6 +179,18 @@ impl Prompter {
             (Ending::Other, Think::Auto) if self.can_think => Phase::Undecided,
             _ => Phase::Answer,
         };
+        Ok((prompt, phase))
+    }
+
+    /// The same for a reply whose answer has begun with `text`.
+    pub fn render_begun(&self, input: &Input, text: &str, options: &Options) -> Result<(Prompt, Phase)> {
+        if options.format.is_some() && !text.is_empty() {
+            let remedy = "leave that message out, since the format decides how the answer begins";
+            return Err(Error::Options(format!("a message that is continued cannot be held to a format; {remedy}")));
+        }
+        let (mut prompt, phase) = self.render(input, options, Think::Off)?;
+        prompt.tokens.extend(self.vocabulary.tokenizer.encode(text).map_err(Error::from_model)?);
+        prompt.text += text;
         Ok((prompt, phase))
     }
 

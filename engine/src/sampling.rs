@@ -7,7 +7,7 @@ use crate::{Error, Options, Result};
 
 /// The sampling settings that an answer was made with, defaults filled in.
 ///
-/// They apply after the mask, in this order: penalties, top-k, temperature, top-p, min-p.
+/// They apply after the mask, in this order: logit biases, penalties, top-k, temperature, top-p, min-p.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -21,10 +21,20 @@ pub struct Sampling {
     pub min_p: f32,
     /// Subtracted from the logit of each token that the reply already has.
     pub presence_penalty: f32,
-    /// Divides the logit of each token that the reply already has, or multiplies it if it is negative.
+    /// Divides the logit of each token that the reply already has, or multiplies it if it is negative. Asking for 0 gives 1.
     pub repeat_penalty: f32,
+    /// Subtracted from the logit of a token once for each time that the reply has it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub frequency_penalty: f32,
+    /// How many of the reply's last tokens the penalties count. `None` is all of them, and 0 turns them off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub penalty_window: Option<usize>,
     /// With the settings and the prompt, this decides the answer.
     pub seed: u64,
+}
+
+fn is_zero(number: &f32) -> bool {
+    *number == 0.0
 }
 
 impl Sampling {
@@ -42,7 +52,15 @@ impl Sampling {
             top_p: within("top-p", options.top_p, top_p, 0.0, 1.0)?,
             min_p: within("min-p", options.min_p, 0.0, 0.0, 1.0)?,
             presence_penalty: within("the presence penalty", options.presence_penalty, 0.0, -100.0, 100.0)?,
-            repeat_penalty: within("the repeat penalty", options.repeat_penalty, 1.0, 0.01, 100.0)?,
+            repeat_penalty: within(
+                "the repeat penalty",
+                options.repeat_penalty.filter(|it| !is_zero(it)),
+                1.0,
+                0.01,
+                100.0,
+            )?,
+            frequency_penalty: within("the frequency penalty", options.frequency_penalty, 0.0, -100.0, 100.0)?,
+            penalty_window: options.penalty_window,
             // A drawn seed is reported in JSON, whose readers often keep only 53 bits.
             seed: options.seed.unwrap_or_else(|| fastrand::u32(..).into()),
         })

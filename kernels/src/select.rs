@@ -20,7 +20,8 @@ impl Penalties {
     /// No penalty.
     pub const OFF: Self = Self { repeat: 1.0, presence: 0.0 };
 
-    fn lower(self, logit: f32) -> f32 {
+    /// The logit of a token that has appeared before.
+    pub fn lower(self, logit: f32) -> f32 {
         (if logit > 0.0 { logit / self.repeat } else { logit * self.repeat }) - self.presence
     }
 }

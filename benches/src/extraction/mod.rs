@@ -1,6 +1,6 @@
 //! Extraction from sentences with known answers, beside its peers: how right, and how fast.
 
-mod cases;
+pub mod cases;
 mod peers;
 
 use std::path::Path;
@@ -18,10 +18,10 @@ use self::peers::Peer;
 use crate::compare::Args;
 use crate::results::{OURS, Results, model_name};
 
-const SYSTEM: &str = "You extract facts from text.";
-const INSTRUCTION: &str = "Answer with JSON that has the keys person (who paid or ordered, without an honorific), date \
+pub const SYSTEM: &str = "You extract facts from text.";
+pub const INSTRUCTION: &str = "Answer with JSON that has the keys person (who paid or ordered, without an honorific), date \
     (YYYY-MM-DD) and amount (the total in yen as an integer, or null if there is none).";
-const ANSWER_TOKENS: usize = 96;
+pub const ANSWER_TOKENS: usize = 96;
 const THINKING_TOKENS: usize = 2048;
 
 /// How the format is asked for.

@@ -95,8 +95,8 @@ def test_many_texts_come_in_order_and_a_bad_one_is_a_result(clerk):
     results = list(clerk.extract_many([ANN, None, " ", "1" * 3000, BOB] * 20, Payment))
     assert [it.value and it.value.yen for it in results] == [120, None, None, None, 75] * 20
     assert [it.status for it in results[:5]] == ["valid", "error", "error", "error", "valid"]
-    with pytest.raises(qwen_run.InputError, match="think"):
-        clerk.extract_many([], Payment, think=True)
+    with pytest.raises(qwen_run.TooLongError):
+        clerk.extract_many([], Payment, instruction="1" * 3000)
 
 
 def test_texts_are_read_lazily_and_results_before_a_failure_are_given(clerk):

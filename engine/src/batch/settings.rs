@@ -68,7 +68,7 @@ fn stored_option(option: &Declaration, options: &Options) -> Option<(String, Val
     let value = match option.kind() {
         Kind::Switch => true.into(),
         Kind::Count | Kind::Number | Kind::Word(_) => value,
-        Kind::Text | Kind::Texts | Kind::Pairs => digest(&value).into(),
+        Kind::Text | Kind::Texts | Kind::Pairs | Kind::Biases => digest(&value).into(),
     };
     Some((option.flag_name(), value))
 }

@@ -153,7 +153,7 @@ struct FormatFlags {
     /// Answer with one of these
     #[arg(long, group = "constraint", value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
     choice: Vec<String>,
-    /// Answer with text in this Lark grammar
+    /// Answer with text in this Lark or GBNF grammar
     #[arg(long, group = "constraint", value_name = "FILE")]
     grammar: Option<PathBuf>,
     /// Make every property that the schema declares required

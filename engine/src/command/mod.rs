@@ -57,7 +57,7 @@ enum Command {
     Check(check::Args),
     /// Print an embedding of each text, as one JSON array a line
     Embed(embed::Args),
-    /// Serve Ollama's and OpenAI's HTTP APIs
+    /// Serve Ollama's, OpenAI's and Anthropic's HTTP APIs
     #[cfg(feature = "serve")]
     Serve(serve::Args),
     /// List the models that a running server has in memory

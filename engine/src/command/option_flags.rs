@@ -82,6 +82,7 @@ fn flag(option: &Declaration) -> Arg {
         }
         Kind::Text => with_value.value_parser(text).allow_hyphen_values(!option.offer.from_file),
         Kind::Texts => with_value.value_parser(text).allow_hyphen_values(true).action(ArgAction::Append),
+        Kind::Biases => with_value.value_parser(bias).action(ArgAction::Append),
         Kind::Pairs => with_value.value_parser(pair).action(ArgAction::Append),
     }
 }
@@ -94,6 +95,7 @@ fn given(option: &Declaration, matches: &ArgMatches) -> Option<Value> {
         Kind::Count | Kind::Number | Kind::Word(_) => matches.get_one::<Value>(name).cloned(),
         Kind::Text => matches.get_one::<String>(name).map(|text| json!(text)),
         Kind::Texts => Some(matches.get_many::<String>(name)?.cloned().collect()),
+        Kind::Biases => Some(matches.get_many::<(String, Value)>(name)?.cloned().collect()),
         Kind::Pairs => Some(matches.get_many::<(String, String)>(name)?.cloned().collect()),
     }
 }
@@ -105,4 +107,8 @@ fn number(text: &str) -> Result<Value, &'static str> {
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.into(), value.into()))
+}
+
+fn bias(text: &str) -> Result<(String, Value), &'static str> {
+    pair(text).and_then(|(token, bias)| Ok((token, number(&bias)?)))
 }

@@ -34,6 +34,12 @@ pub struct Args {
     /// How long an idle model stays in memory, such as 90s or 1h; -1 is for ever
     #[arg(long, value_name = "TIME", default_value = "5m", allow_hyphen_values = true)]
     keep_alive: KeepAlive,
+    /// How long a connection may take to send a request's headers, from its opening or its last reply
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    idle_timeout: std::time::Duration,
+    /// The memory for responses that later requests may refer to; 0 stores none
+    #[arg(long, value_name = "MIB", default_value_t = 64)]
+    store: u16,
     #[command(flatten)]
     machine: MachineFlags,
     #[command(flatten)]
@@ -72,7 +78,20 @@ struct DefaultFlags {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { host, models, parallel, max_queue, max_models, keep_alive, machine, draft, access, defaults } = args;
+    let Args {
+        host,
+        models,
+        parallel,
+        max_queue,
+        max_models,
+        keep_alive,
+        idle_timeout,
+        store,
+        machine,
+        draft,
+        access,
+        defaults,
+    } = args;
     let mut options = defaults.declared.options(None)?;
     options.schema_prompt = defaults.schema_prompt;
     let mut builder = Server::builder()
@@ -80,6 +99,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .max_queue(max_queue)
         .max_models(max_models)
         .keep_alive(keep_alive)
+        .idle_timeout(idle_timeout)
+        .store_bytes(usize::from(store) << 20)
         .defaults(options)
         .require_all(defaults.require_all)
         .on_log(log);

@@ -8,6 +8,7 @@ mod automaton;
 mod close;
 mod cursor;
 mod error;
+pub(crate) mod gbnf;
 mod likely;
 mod matcher;
 mod program;

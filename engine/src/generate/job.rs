@@ -7,10 +7,11 @@ use qwen_run_kernels::{Candidate, Feed, Pick, Sequence, TokenId};
 use super::draft::{DraftBudget, DraftHistory, DraftSources, Subject};
 use super::guide::{Checkpoint, Next};
 use super::logprobs::Distribution;
+use super::penalties::Penalized;
 use super::reply::Reply;
 use super::report::{Finish, Timings, Usage};
 use super::vocabulary::set;
-use crate::{Cancel, Error, Result};
+use crate::{Cancel, Error, LogitBias, Result};
 
 /// The most tokens that a template puts after the last turn of a prompt, to begin the reply.
 const REPLY_OPENING: usize = 16;
@@ -23,6 +24,7 @@ pub struct JobOptions {
     pub closes: bool,
     /// The digest of the answer's format.
     pub format: Option<String>,
+    pub logit_bias: LogitBias,
     pub cancels: Vec<Cancel>,
 }
 
@@ -31,7 +33,7 @@ struct Output {
     before: Checkpoint,
     forced: Option<TokenId>,
     mask: Vec<u32>,
-    penalized: Vec<TokenId>,
+    penalized: Penalized,
     /// How many of the best allowed tokens it needs, if any.
     candidates: Option<usize>,
     needs_logits: bool,
@@ -140,7 +142,12 @@ impl Job {
     }
 
     pub fn needs_logits(&self) -> bool {
-        self.outputs.iter().any(|output| output.needs_logits)
+        self.outputs.iter().any(|output| output.needs_logits || (self.selects_itself() && output.candidates.is_some()))
+    }
+
+    /// Whether its logits are changed in ways that no back end knows.
+    fn selects_itself(&self) -> bool {
+        self.reply.decoding.sampling.frequency_penalty != 0.0 || !self.options.logit_bias.0.is_empty()
     }
 
     pub fn needs_whole_head(&self) -> bool {
@@ -230,7 +237,6 @@ impl Job {
     /// Computes the mask at each output, supposing that the draft before it is right. The device is at work meanwhile.
     pub fn mask_outputs(&mut self) -> Result<()> {
         let reply = &mut self.reply;
-        let mut seen = reply.seen.clone();
         for position in 0..self.wanted {
             let mut mask = vec![0; reply.vocabulary.text.len()];
             let forced = reply.guide.next().forced();
@@ -239,29 +245,42 @@ impl Job {
                 None => reply.guide.mask(&mut mask)?,
             }
             let is_picked = forced.is_none() || !reply.decoding.shortcuts;
+            let before = reply.written().iter().chain(&reply.drafter.tokens[..position]).copied();
+            let penalized = Penalized::new(&reply.decoding.sampling, before);
             self.outputs.push(Output {
                 before: reply.guide.checkpoint(),
                 forced,
                 mask,
-                penalized: seen.iter().copied().collect(),
+                penalized,
                 candidates: is_picked.then(|| reply.candidates(reply.guide.open_value())),
                 needs_logits: reply.guide.needs_logits(),
                 is_free_text: forced.is_none() && reply.guide.constraint().is_none(),
             });
             if let Some(&token) = reply.drafter.tokens.get(position) {
                 reply.guide.push(token)?;
-                seen.extend(reply.penalizes().then_some(token));
             }
         }
         Ok(())
     }
 
-    /// The selections that it needs, given the step's index of its first output.
+    /// The selections that it needs of the back end, given the step's index of its first output.
     pub fn picks(&self, first: usize) -> impl Iterator<Item = Pick<'_>> {
+        let outputs = self.outputs.iter().filter(|_| !self.selects_itself());
+        outputs.zip(first..).filter_map(|(output, index)| self.pick(output, index))
+    }
+
+    fn pick<'a>(&self, Output { mask, penalized, candidates, .. }: &'a Output, output: usize) -> Option<Pick<'a>> {
         let penalties = self.reply.decoding.sampling.penalties();
-        self.outputs.iter().zip(first..).filter_map(move |(Output { mask, penalized, candidates, .. }, output)| {
-            Some(Pick { output, mask, penalized, penalties, k: (*candidates)? })
-        })
+        Some(Pick { output, mask, penalized: &penalized.tokens, penalties, k: (*candidates)? })
+    }
+
+    /// What [`Self::picks`] leaves out.
+    fn select(&self, logits: &[f32]) -> Vec<Vec<Candidate>> {
+        let rows = logits.chunks((logits.len() / self.outputs.len()).max(1));
+        let best = |(output, row): (&Output, _)| {
+            Some(output.penalized.select(self.pick(output, 0)?, &self.options.logit_bias, row))
+        };
+        self.outputs.iter().zip(rows).filter_map(best).collect()
     }
 
     /// Samples at each output for as long as the draft agrees.
@@ -273,6 +292,8 @@ impl Job {
         }
         self.is_decoding = true;
         self.prefilled.get_or_insert_with(Instant::now);
+        let own = self.selects_itself().then(|| self.select(logits));
+        let selected = own.as_deref().unwrap_or(selected);
         let (reply, outputs) = (&mut self.reply, std::mem::take(&mut self.outputs));
         let (read, settled, first) = (self.sequence.tokens(), reply.settled(), reply.tokens.len());
         let (mut selected, vocab) = (selected.iter(), logits.len() / outputs.len());

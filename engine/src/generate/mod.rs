@@ -11,6 +11,7 @@ mod job;
 mod logprobs;
 mod loops;
 mod memory;
+mod penalties;
 mod reply;
 mod report;
 mod rows;

@@ -1,9 +1,8 @@
 //! A reply as it grows: each token that the sampler chooses is written, or held while whole values are compared.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use qwen_run_kernels::{Candidate, Penalties, TokenId};
+use qwen_run_kernels::{Candidate, TokenId};
 
 use super::draft::Drafter;
 use super::guide::{Checkpoint, Guide, Next, Scoring};
@@ -30,7 +29,6 @@ pub struct Decoding {
 struct Mark {
     guide: Checkpoint,
     tokens: usize,
-    seen: BTreeSet<TokenId>,
     drafter: (usize, usize),
 }
 
@@ -42,8 +40,7 @@ pub struct Reply {
     pub transcript: Transcript,
     /// The prompt and the reply, with the tokens that are held.
     pub tokens: Vec<TokenId>,
-    /// The distinct tokens of the reply, kept only if there are penalties.
-    pub seen: BTreeSet<TokenId>,
+    prompt_tokens: usize,
     pub finish: Option<Finish>,
     search: Option<(Search, Mark)>,
     loops: Option<LoopCheck>,
@@ -59,8 +56,8 @@ impl Reply {
     ) -> Self {
         let text = prompt.iter().flat_map(|&token| vocabulary.tokenizer.bytes(token)).copied().collect();
         let (drafter, loops) = (Drafter::new(text), decoding.loop_check.then(LoopCheck::new));
-        let (seen, finish, search) = Default::default();
-        Self { decoding, vocabulary, guide, drafter, transcript, tokens: prompt, seen, finish, search, loops }
+        let (prompt_tokens, finish, search) = (prompt.len(), None, None);
+        Self { decoding, vocabulary, guide, drafter, transcript, tokens: prompt, prompt_tokens, finish, search, loops }
     }
 
     /// How many of the tokens can no longer be taken back.
@@ -68,8 +65,9 @@ impl Reply {
         self.search.as_ref().map_or(self.tokens.len(), |(_, mark)| mark.tokens)
     }
 
-    pub fn penalizes(&self) -> bool {
-        self.decoding.sampling.penalties() != Penalties::OFF
+    /// The tokens after the prompt.
+    pub fn written(&self) -> &[TokenId] {
+        &self.tokens[self.prompt_tokens..]
     }
 
     /// How many of the best allowed tokens [`Self::accept`] needs.
@@ -130,7 +128,7 @@ impl Reply {
             let is_ahead = value.is_ahead(self.guide.constraint().map_or(0, |constraint| constraint.text().len()));
             let search =
                 Search::new(value.kind, is_ahead, self.decoding.sampling, guide.tokens, self.decoding.compares_choices);
-            (search, Mark { guide, tokens, seen: self.seen.clone(), drafter: self.drafter.mark() })
+            (search, Mark { guide, tokens, drafter: self.drafter.mark() })
         });
         let steps = self.steps(value, sampled, candidates, distribution);
         let mut next = search.expand(steps, sampled, distribution.allowed_logprob());
@@ -187,13 +185,11 @@ impl Reply {
         let Some(part) = self.guide.push(token)? else { return Ok(None) };
         self.drafter.push(part, self.vocabulary.tokenizer.bytes(token));
         self.tokens.push(token);
-        self.seen.extend(self.penalizes().then_some(token));
         Ok(Some(part))
     }
 
     fn rewind(&mut self, mark: &Mark) -> Result<()> {
         self.tokens.truncate(mark.tokens);
-        self.seen.clone_from(&mark.seen);
         self.drafter.rewind(mark.drafter);
         self.guide.restore(mark.guide)
     }

@@ -11,7 +11,8 @@ pub struct Text {
     stops: Vec<String>,
     /// Whether blanks at either end are dropped.
     trimmed: bool,
-    stopped: bool,
+    /// The index of the stop string that has come.
+    stopped: Option<usize>,
 }
 
 impl Text {
@@ -26,7 +27,11 @@ impl Text {
 
     /// Whether a stop string has come. The text ends before it.
     pub fn is_stopped(&self) -> bool {
-        self.stopped
+        self.stopped.is_some()
+    }
+
+    pub fn stop(&self) -> Option<&String> {
+        self.stops.get(self.stopped?)
     }
 
     /// Adds bytes, and releases the text that nothing to come can change.
@@ -36,9 +41,11 @@ impl Text {
             self.text.drain(..self.text.len() - self.text.trim_start().len());
         }
         let held = &self.text[self.released..];
-        if let Some(at) = self.stops.iter().filter_map(|stop| held.find(stop.as_str())).min() {
+        if let Some((at, index)) =
+            self.stops.iter().zip(0..).filter_map(|(stop, index)| Some((held.find(stop.as_str())?, index))).min()
+        {
             self.text.truncate(self.released + at);
-            self.stopped = true;
+            self.stopped = Some(index);
             return self.finish();
         }
         let may_be_stop = |&at: &usize| self.stops.iter().any(|stop| stop.starts_with(&held[at..]));

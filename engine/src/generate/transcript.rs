@@ -23,6 +23,8 @@ pub struct Generated {
     /// Whether any call was begun, whole or not.
     pub began_call: bool,
     pub finish: Finish,
+    /// The stop string that ended it.
+    pub stop: Option<String>,
     /// The bytes of `content` that the model wrote. The rest close a cut answer.
     pub written: usize,
     pub logprobs: Vec<TokenLogprob>,
@@ -85,6 +87,7 @@ impl Transcript {
         let rest = self.content.push(ending).to_owned() + self.content.finish();
         self.tell_text(Update::Content, rest);
         let Self { thinking, content, call, calls, logprobs, choices, loops, caller, .. } = self;
+        let stop = content.stop().cloned();
         let began_call = !call.is_empty() || !calls.is_empty();
         let (content, thinking) = (content.into_string(), thinking.into_string());
         let generated = Generated {
@@ -93,6 +96,7 @@ impl Transcript {
             calls,
             began_call,
             finish,
+            stop,
             written,
             logprobs,
             choices,

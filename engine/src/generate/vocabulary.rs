@@ -31,6 +31,11 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
+    /// Whether a token has this id.
+    pub fn has(&self, id: u32) -> bool {
+        self.anything.get(id as usize / 32).is_some_and(|word| word >> (id % 32) & 1 == 1)
+    }
+
     pub fn new(tokenizer: Tokenizer, logits: usize) -> Result<Self> {
         let tags = |open, close| Some(Tags { open: tokenizer.added(open)?, close: tokenizer.added(close)? });
         let encode = |text| tokenizer.encode(text).map_err(Error::from_model);

@@ -23,6 +23,9 @@ pub struct Answer {
     pub tool_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish: Finish,
+    /// The stop string that ended it, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<String>,
     /// Whether it may be handed on. With a format or rules, this means that it satisfies them.
     pub usable: bool,
     /// The model's name.
@@ -99,6 +102,7 @@ impl Answer {
             thinking: reply.thinking.clone(),
             tool_calls: Vec::new(),
             finish: reply.finish,
+            stop: reply.stop.clone(),
             usable: reply.finish != Finish::Cancelled,
             model: model.name.clone(),
             model_digest: model.digest.clone(),

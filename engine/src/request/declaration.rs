@@ -181,6 +181,8 @@ pub enum Kind {
     Texts,
     /// Strings by name.
     Pairs,
+    /// Numbers by the id of a token.
+    Biases,
 }
 
 /// Goes by way of text, since `serde_json::to_value` would turn the `f32` 0.7 into 0.699999988079071.
@@ -226,6 +228,10 @@ impl<'de> de::Deserializer<'de> for Probe {
         visitor.visit_some(self)
     }
 
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, _: V) -> Result<V::Value, Asked> {
+        Err(Asked(Some(Kind::Biases)))
+    }
+
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: &str,
@@ -236,7 +242,7 @@ impl<'de> de::Deserializer<'de> for Probe {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 char str string bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct struct
+        i8 i16 i32 i64 u8 u16 char str string bytes byte_buf unit unit_struct tuple tuple_struct struct
         identifier ignored_any
     }
 }
@@ -258,6 +264,7 @@ mod tests {
                 Kind::Word(words) => words.iter().map(|word| json!(word)).collect(),
                 Kind::Text => vec![json!("森\r\n")],
                 Kind::Texts => vec![json!(["a", "b"])],
+                Kind::Biases => vec![json!({"7": -0.5})],
                 Kind::Pairs => vec![json!({"a": "b"})],
             };
             for value in values {

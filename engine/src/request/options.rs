@@ -42,6 +42,16 @@ pub enum OnLimit {
     Close,
 }
 
+/// Numbers from -100 to 100, by the id of a token. It is collected from pairs of the two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LogitBias(pub(crate) BTreeMap<u32, f32>);
+
+impl FromIterator<(u32, f32)> for LogitBias {
+    fn from_iter<I: IntoIterator<Item = (u32, f32)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
 const THINK_BELOW: f32 = 0.5;
 
 const FORMAT: &str = "Format";
@@ -110,6 +120,10 @@ options! {
     /// The system prompt, for a conversation that does not begin with one.
     system: Option<String> = None =>
         Offer::flag(GENERATION, "The system prompt").value("TEXT").no_server_field();
+    /// If the conversation ends with text of the assistant, go on from there, without thinking, and do not begin a new
+    /// turn. The answer is what follows that text, so it cannot have a format.
+    continue_final_message(bool): bool = false =>
+        Offer::NO_FLAG;
     /// Whether the model thinks.
     think(Think): Think = Think::Auto =>
         Offer::flag(GENERATION, "Whether the model thinks first; auto follows its template, and when-unsure answers at \
@@ -166,6 +180,17 @@ options! {
     /// See [`Sampling::repeat_penalty`](crate::Sampling::repeat_penalty).
     repeat_penalty(f32): Option<f32> = None =>
         Offer::flag(SAMPLING, "Divide the logits of tokens that the reply already has by this [default: 1]").value("X");
+    /// See [`Sampling::frequency_penalty`](crate::Sampling::frequency_penalty).
+    frequency_penalty(f32): Option<f32> = None =>
+        Offer::flag(SAMPLING, "Subtract this from a token's logit for each time that the reply has it [default: 0]")
+            .value("X");
+    /// See [`Sampling::penalty_window`](crate::Sampling::penalty_window).
+    penalty_window(usize): Option<usize> = None =>
+        Offer::flag(SAMPLING, "The penalties count only the reply's last N tokens [default: all]").value("N");
+    /// What is added to the logits of some tokens. The mask still holds.
+    logit_bias(LogitBias): LogitBias = LogitBias::default() =>
+        Offer::flag(SAMPLING, "Add X, from -100 to 100, to the logit of the token with this id; may be repeated")
+            .value("ID=X");
     /// The seed. Without one, one is drawn and reported.
     seed(u64): Option<u64> = None =>
         Offer::flag(SAMPLING, "Makes the answer repeatable [default: drawn, and reported]").value("N");
@@ -217,6 +242,8 @@ impl Options {
             "only JSON can be grounded; give a schema, such as a string with this pattern".to_owned()
         } else if self.split && (self.format.is_none() || !self.tools.is_empty()) {
             "only answers in a format can be joined from parts; give a schema or choices, and no tools".to_owned()
+        } else if let Some(bias) = self.logit_bias.0.values().find(|bias| !(-100.0..=100.0).contains(*bias)) {
+            format!("a logit bias must be from -100 to 100, not {bias}")
         } else if self.retries > MAX_RETRIES {
             format!("there may be up to {MAX_RETRIES} retries")
         } else if !self.mask && self.on_limit == OnLimit::Close {
@@ -298,6 +325,8 @@ impl Options {
         self.min_p = self.min_p.or(number("min_p"));
         self.presence_penalty = self.presence_penalty.or(number("presence_penalty"));
         self.repeat_penalty = self.repeat_penalty.or(number("repeat_penalty"));
+        self.frequency_penalty = self.frequency_penalty.or(number("frequency_penalty"));
+        self.penalty_window = self.penalty_window.or(count("repeat_last_n").map(|n| n as usize));
         self.seed = self.seed.or(count("seed"));
         self.max_tokens = self.max_tokens.or(count("num_predict").filter(|&n| n > 0).map(|n| n as usize));
         if self.stop.is_empty() && self.format.is_none() {

@@ -6,7 +6,8 @@ use crate::call::CallSyntax;
 use crate::generate::Calls;
 use crate::{Error, Format, KeyOrder, Options, Result, Schema};
 
-const MAX_TOOLS: usize = 128;
+/// More than fit the longest context.
+const MAX_TOOLS: usize = 8192;
 
 /// A function that the model may ask the caller to run.
 #[derive(Clone, Debug)]

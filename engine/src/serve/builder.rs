@@ -2,17 +2,24 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 
 use super::catalog::Catalog;
+use super::connections::Limits;
 use super::guard::{Access, Guard};
+use super::metrics::Metrics;
+use super::openai::responses::Store;
 use super::params::ReplyDefaults;
 use super::pool::{KeepAlive, ModelPool};
 use super::{Level, Log, PREPARING, Server, Shared, Stage};
 use crate::{Engine, EngineBuilder, Error, Options, Result};
 
 const MAX_QUEUE: usize = 4096;
+/// Beside those of the requests in the queue. With the usual queue, all fit the usual limit of 1,024 open files.
+const SPARE_CONNECTIONS: u32 = 256;
+const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
 
 /// Settings for a server, made by [`Server::builder`].
 #[must_use = "nothing listens until `bind` is called"]
@@ -22,6 +29,8 @@ pub struct ServerBuilder {
     max_queue: usize,
     max_models: usize,
     keep_alive: KeepAlive,
+    idle_timeout: Duration,
+    store_bytes: usize,
     access: Access,
     defaults: ReplyDefaults,
     log: Log,
@@ -35,6 +44,8 @@ impl ServerBuilder {
             max_queue: 512,
             max_models: 3,
             keep_alive: KeepAlive::USUAL,
+            idle_timeout: Duration::from_secs(30),
+            store_bytes: 64 << 20,
             access: Access::default(),
             defaults: ReplyDefaults {
                 options: Options { schema_prompt: false, ..Options::default() },
@@ -71,6 +82,17 @@ impl ServerBuilder {
         Self { keep_alive: keep_alive.into(), ..self }
     }
 
+    /// How long a connection may take to send a request's headers, from its opening or its last reply. The default is
+    /// 30 seconds.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// The memory for the responses that later requests may refer to. The default is 64 MiB, and 0 stores none.
+    pub fn store_bytes(self, store_bytes: usize) -> Self {
+        Self { store_bytes, ..self }
+    }
+
     /// The options that apply where a request is silent. A request always brings its own format and tools.
     ///
     /// The default is [`Options::default`] with [`Options::schema_prompt`] off, as Ollama has it.
@@ -85,7 +107,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Requires `Authorization: Bearer KEY` of every request.
+    /// Requires `Authorization: Bearer KEY` or `X-Api-Key: KEY` of every request but `/health`.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
         self.access.key = Some(key.into());
         self
@@ -110,7 +132,21 @@ impl ServerBuilder {
 
     /// Takes the address, where port 0 is any free one, and finds the models, downloading them if need be.
     pub fn bind(self, address: SocketAddr) -> Result<Server> {
-        let Self { models, mut engine, max_queue, max_models, keep_alive, access, defaults, log } = self;
+        let Self {
+            models,
+            mut engine,
+            max_queue,
+            max_models,
+            keep_alive,
+            idle_timeout,
+            store_bytes,
+            access,
+            defaults,
+            log,
+        } = self;
+        if idle_timeout.is_zero() || idle_timeout > MAX_IDLE {
+            return Err(Error::Options("the idle timeout must be above 0, and at most a day".into()));
+        }
         if !(1..=MAX_QUEUE).contains(&max_queue) {
             return Err(Error::Options(format!("the queue must hold from 1 to {MAX_QUEUE} requests, not {max_queue}")));
         }
@@ -133,8 +169,17 @@ impl ServerBuilder {
             queue: Arc::new(Semaphore::new(max_queue)),
             preparing: Semaphore::new(PREPARING),
             stage: watch::Sender::new(Stage::Serving),
+            responses: Store::new(store_bytes),
+            metrics: Metrics::new(),
             log,
         };
-        Ok(Server { address: listener.local_addr().map_err(taken)?, listener, max_queue, shared: Arc::new(shared) })
+        let limits = Limits { connections: max_queue as u32 + SPARE_CONNECTIONS, idle: idle_timeout };
+        Ok(Server {
+            address: listener.local_addr().map_err(taken)?,
+            listener,
+            max_queue,
+            limits,
+            shared: Arc::new(shared),
+        })
     }
 }

@@ -53,6 +53,11 @@ impl Catalog {
         Ok(Self { given, offline: loader.offline })
     }
 
+    /// The name of the model that the server was started with, if that was just one.
+    pub fn only(&self) -> Option<&str> {
+        if let [only] = &self.given[..] { Some(&only.name) } else { None }
+    }
+
     /// The model of this name, if it needs no download.
     pub fn find(&self, name: &str) -> Result<Located> {
         self.locate(name, &Fetch { offline: true, progress: None }).map_err(|error| match error {

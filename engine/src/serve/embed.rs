@@ -71,7 +71,7 @@ fn embed(exchange: &Exchange, input: &str) -> Result<Embedded> {
         Ok((model, texts(&body.get(input))?, instruction, sizes, params.get("truncate").flag()?, params.keep_alive()?))
     })?;
     let start = Instant::now();
-    let lease = server.pool.lease(server.catalog.find(&model)?, keep_alive, &exchange.cancel)?;
+    let lease = exchange.lease(server.catalog.find(&model)?, keep_alive)?;
     let (load_time, context) = (start.elapsed(), context.into_iter().chain(server.context).min().unwrap_or(usize::MAX));
     let mut request = lease.engine.embed(texts).context(context).truncate(truncate).cancel_on(&exchange.cancel);
     if let Some(dimensions) = dimensions {

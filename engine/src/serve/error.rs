@@ -20,11 +20,16 @@ pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 pub enum Api {
     Ollama,
     OpenAi,
+    Anthropic,
 }
 
 impl Api {
     pub fn of(uri: &Uri) -> Self {
-        if uri.path().starts_with("/v1/") { Self::OpenAi } else { Self::Ollama }
+        match uri.path() {
+            path if path.starts_with("/v1/messages") => Self::Anthropic,
+            path if path.starts_with("/v1/") => Self::OpenAi,
+            _ => Self::Ollama,
+        }
     }
 }
 
@@ -76,6 +81,7 @@ impl ApiError {
         };
         match api {
             Api::Ollama => json!({ "error": self.message }),
+            Api::Anthropic => json!({ "type": "error", "error": { "type": kind, "message": self.message } }),
             Api::OpenAi => {
                 json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
             }

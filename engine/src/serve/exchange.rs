@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Cancel;
-use axum::Json;
 use axum::body::{Body, BodyDataStream};
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
+use qwen_run_models::Located;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
@@ -20,10 +21,12 @@ use tokio::time::timeout;
 
 use super::error::{Api, ApiError, OUT_OF_MEMORY, Result};
 use super::field::BodyField;
+use super::pool::{KeepAlive, Lease};
+use super::record::Record;
 use super::{Level, Shared, Stage};
 
 /// Several times the longest context of any Qwen3, even with every character escaped.
-const MAX_BODY_BYTES: usize = 8 << 20;
+pub const MAX_BODY_BYTES: usize = 8 << 20;
 /// How long a client may hold its place in the queue while it sends its body.
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// How long the rest of a refused body is read.
@@ -41,6 +44,7 @@ pub struct Exchange {
     pub server: Arc<Shared>,
     /// Thrown when the client goes away, or the server must stop.
     pub cancel: Cancel,
+    pub record: Arc<Record>,
     api: Api,
     body: Vec<u8>,
     outlet: mpsc::UnboundedSender<Outgoing>,
@@ -57,7 +61,8 @@ impl Exchange {
     pub fn read<T>(&self, read: impl FnOnce(&BodyField) -> Result<T>) -> Result<T> {
         self.prepare(|| {
             let text = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-            match serde_json::from_slice(text) {
+            let text = str::from_utf8(text).map(crate::json::mend_surrogates).map_err(|error| error.to_string());
+            match text.and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string())) {
                 Ok(body @ Value::Object(_)) => read(&BodyField::root(&body)),
                 Ok(_) => Err(ApiError::bad_request("the body must be a JSON object")),
                 Err(error) => Err(ApiError::bad_request(format_args!("the body is not JSON in UTF-8: {error}"))),
@@ -69,6 +74,12 @@ impl Exchange {
     pub fn prepare<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _turn = Handle::current().block_on(self.server.preparing.acquire());
         if self.cancel.is_cancelled() { Err(ApiError::cancelled()) } else { work() }
+    }
+
+    /// The model, which is loaded if need be.
+    pub fn lease(&self, model: Located, keep_alive: Option<KeepAlive>) -> Result<Lease<'_>> {
+        self.record.name_model(&model.name);
+        self.server.pool.lease(model, keep_alive, &self.cancel)
     }
 
     /// Sends one frame of a stream.
@@ -86,8 +97,8 @@ impl Exchange {
 fn frame(api: Api, value: &Value) -> String {
     match (api, value["type"].as_str()) {
         (Api::Ollama, _) => format!("{value}\n"),
-        (Api::OpenAi, Some(event)) => format!("event: {event}\ndata: {value}\n\n"),
-        (Api::OpenAi, None) => format!("data: {value}\n\n"),
+        (_, Some(event)) => format!("event: {event}\ndata: {value}\n\n"),
+        (_, None) => format!("data: {value}\n\n"),
     }
 }
 
@@ -134,10 +145,10 @@ type Handler = fn(&Exchange) -> Result<Reply>;
 
 /// A POST route whose requests take a place in the queue.
 pub fn queued(handler: Handler) -> MethodRouter<Arc<Shared>> {
-    post(move |State(server): State<Arc<Shared>>, request: Request| answer(server, request, handler))
+    post(move |State(server), Extension(record), request: Request| answer(server, record, request, handler))
 }
 
-async fn answer(server: Arc<Shared>, request: Request, handler: Handler) -> Response {
+async fn answer(server: Arc<Shared>, record: Arc<Record>, request: Request, handler: Handler) -> Response {
     let api = Api::of(request.uri());
     let Ok(place) = server.queue.clone().try_acquire_owned().map(Arc::new) else {
         let message = "the server is busy; try again shortly, or raise --max-queue";
@@ -149,14 +160,19 @@ async fn answer(server: Arc<Shared>, request: Request, handler: Handler) -> Resp
     };
     let ((outlet, outputs), cancel) = (mpsc::unbounded_channel(), Cancel::new());
     let mut inlet = Inlet { outputs, cancel: cancel.clone(), stage: server.stage.subscribe(), _place: place.clone() };
-    let exchange = Exchange { server, cancel, api, body, outlet };
+    let exchange = Exchange { server, cancel, record, api, body, outlet };
     tokio::task::spawn_blocking(move || {
         let reply = catch_unwind(AssertUnwindSafe(|| handler(&exchange))).unwrap_or_else(|_| Err(ApiError::internal()));
         drop(place);
         let last = match reply {
             Ok(Reply::Streamed) => return,
             Ok(Reply::Whole(value)) => Outgoing::Whole(value),
-            Err(fault) => Outgoing::Error(logged(&exchange.server, fault)),
+            Err(fault) => {
+                if !exchange.outlet.is_closed() {
+                    exchange.record.fail(&fault);
+                }
+                Outgoing::Error(logged(&exchange.server, fault))
+            }
         };
         let _ = exchange.outlet.send(last);
     });

@@ -1,6 +1,9 @@
 //! Reads a request's JSON so that every refusal names its field. Null means absent, as both APIs' clients assume.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,16 +19,49 @@ pub struct BodyField<'a> {
     pub value: &'a Value,
     /// Such as `messages[2].content`.
     path: String,
+    /// The paths that have been asked for, of those that lead through no list.
+    asked: Option<Rc<RefCell<BTreeSet<String>>>>,
 }
 
 impl<'a> BodyField<'a> {
     pub fn root(value: &'a Value) -> Self {
-        Self { value, path: String::new() }
+        Self { value, path: String::new(), asked: Some(Rc::default()) }
     }
 
     pub fn get(&self, name: &str) -> Self {
-        let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
-        Self { value: &self.value[name], path }
+        let path = self.path_of(name);
+        self.asked.iter().for_each(|asked| _ = asked.borrow_mut().insert(path.clone()));
+        Self { value: &self.value[name], path, asked: self.asked.clone() }
+    }
+
+    fn path_of(&self, name: &str) -> String {
+        if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) }
+    }
+
+    /// Notes that these members are known, and change nothing here.
+    pub fn pass_over(&self, names: &[&str]) {
+        names.iter().for_each(|name| drop(self.get(name)));
+    }
+
+    /// The members that nobody has asked for, here and in each object that somebody has looked into.
+    pub fn unread(&self) -> Vec<Self> {
+        let Some(asked) = &self.asked else { return Vec::new() };
+        let members = self.value.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let unread = |(name, value): (&String, &'a Value)| {
+            let member = Self { value, path: self.path_of(name), asked: self.asked.clone() };
+            let inside = format!("{}.", member.path);
+            let is_opened = asked.borrow().range(inside.clone()..).next().is_some_and(|path| path.starts_with(&inside));
+            match asked.borrow().contains(&member.path) {
+                false => vec![member],
+                true if is_opened => member.unread(),
+                true => Vec::new(),
+            }
+        };
+        members.flat_map(unread).collect()
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     /// The member `name`, which must be an object if it is there.
@@ -44,7 +80,7 @@ impl<'a> BodyField<'a> {
     }
 
     pub fn items(&self) -> Result<Vec<Self>> {
-        let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path) };
+        let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path), asked: None };
         match self.value {
             Value::Null => Ok(Vec::new()),
             Value::Array(items) if items.len() <= MAX_ITEMS => Ok(items.iter().enumerate().map(item).collect()),
@@ -83,23 +119,27 @@ impl<'a> BodyField<'a> {
         self.integer()?.map(count).transpose()
     }
 
-    /// Refuses a field that asks for what cannot be done, unless it is empty.
-    pub fn unsupported(&self, remedy: &str) -> Result<()> {
-        let empty = match self.value {
+    /// Whether it asks for nothing, as clients write a field that is not in use.
+    pub fn is_empty(&self) -> bool {
+        match self.value {
             Value::Null => true,
             Value::Bool(set) => !set,
             Value::String(text) => text.is_empty(),
             Value::Array(items) => items.is_empty(),
             Value::Object(members) => members.is_empty(),
             Value::Number(_) => false,
-        };
-        if empty { Ok(()) } else { Err(self.fault(format_args!("it is not supported; {remedy}"))) }
+        }
     }
 
-    /// Refuses a setting that is not implemented, unless it has the value at which it does nothing.
+    /// Refuses a field that asks for what cannot be done, unless it is empty.
+    pub fn unsupported(&self, remedy: &str) -> Result<()> {
+        if self.is_empty() { Ok(()) } else { Err(self.fault(format_args!("it is not supported; {remedy}"))) }
+    }
+
+    /// Refuses a setting that is not implemented, unless it has the value at which it does nothing, or 0.
     pub fn only(&self, neutral: f64) -> Result<()> {
         match self.read::<f64>()? {
-            Some(value) if value != neutral => {
+            Some(value) if value != neutral && value != 0.0 => {
                 Err(self.fault(format_args!("only {neutral} is supported; leave it out")))
             }
             _ => Ok(()),

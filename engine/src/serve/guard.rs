@@ -19,6 +19,11 @@ use super::exchange::refuse;
 use super::{Level, Log, Shared};
 use crate::Error;
 
+/// It needs no key, so that a probe can ask.
+pub const HEALTH: &str = "/health";
+/// Of desktop apps and editors. No web page can have one.
+const APP_SCHEMES: [&str; 5] = ["app", "file", "tauri", "vscode-webview", "vscode-file"];
+
 /// Who is let in, as the operator wrote it.
 #[derive(Default)]
 pub struct Access {
@@ -51,7 +56,8 @@ impl Guard {
         }
         let name =
             |host: &String| host_name(host).ok_or_else(|| Error::Options(format!("{host:?} is not a host name")));
-        let hosts = hosts.iter().map(name).collect::<crate::Result<_>>()?;
+        let mut hosts = hosts.iter().map(name).collect::<crate::Result<Vec<_>>>()?;
+        hosts.extend(sysinfo::System::host_name().ok().and_then(|name| host_name(&name)));
         Ok(Self { key: key.map(|key| Sha256::digest(key).into()), origins, hosts: on_loopback.then_some(hosts) })
     }
 
@@ -69,12 +75,13 @@ impl Guard {
 
     fn allows_host(&self, host: &str) -> bool {
         let Some(allowed) = &self.hosts else { return true };
-        host_name(host).is_some_and(|name| is_local(&name) || allowed.contains(&name))
+        host_name(host).is_some_and(|name| is_local(&name) || is_private(&name) || allowed.contains(&name))
     }
 
     fn allows_origin(&self, origin: &str) -> bool {
         let name = origin.split_once("://").and_then(|(_, host)| host_name(host));
         name.is_some_and(|name| is_local(&name))
+            || origin.split_once("://").is_some_and(|(scheme, _)| APP_SCHEMES.contains(&scheme))
             || self.origins.iter().any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
     }
 
@@ -83,7 +90,8 @@ impl Guard {
         let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let token =
             credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-        if token.is_some_and(|token| Sha256::digest(token).as_slice().ct_eq(key).into()) {
+        let other = headers.get("x-api-key").and_then(|value| value.to_str().ok());
+        if token.into_iter().chain(other).any(|token| Sha256::digest(token).as_slice().ct_eq(key).into()) {
             return Ok(());
         }
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
@@ -102,6 +110,15 @@ fn is_local(name: &str) -> bool {
     name == "localhost" || name.ends_with(".localhost") || name.parse().is_ok_and(is_own)
 }
 
+/// A name or an address that nobody on the internet can register, as containers use for the machine around them.
+fn is_private(name: &str) -> bool {
+    match name.parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(IpAddr::V4(address)) => address.is_private(),
+        Ok(IpAddr::V6(address)) => address.is_unique_local(),
+        Err(_) => name.ends_with(".local") || name.ends_with(".internal"),
+    }
+}
+
 /// Stands before every route. It also answers a browser's preflight, which never carries the key.
 pub async fn check(State(server): State<Arc<Shared>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
@@ -112,8 +129,11 @@ pub async fn check(State(server): State<Arc<Shared>>, request: Request, next: Ne
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
         let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
         let allowed = asked.map(|names| [(header::ACCESS_CONTROL_ALLOW_HEADERS, names)]);
-        (StatusCode::NO_CONTENT, [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST")], allowed, ()).into_response()
-    } else if let Err(fault) = server.guard.check_key(headers) {
+        (StatusCode::NO_CONTENT, [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE")], allowed, ())
+            .into_response()
+    } else if let Err(fault) = server.guard.check_key(headers)
+        && request.uri().path() != HEALTH
+    {
         refuse(request, fault).await
     } else {
         next.run(request).await

@@ -10,10 +10,17 @@ use super::field::BodyField;
 
 pub const TEXT_ONLY: &str = "qwen-run reads only text, whatever the model, so send text in its place";
 
-/// A list of messages, or of the Responses API's items.
+const BLOCKS: [&str; 4] = ["thinking", "redacted_thinking", "tool_use", "tool_result"];
+
+/// A list of messages.
 pub fn read(list: &BodyField) -> Result<Vec<Message>> {
+    of_items(list.items()?)
+}
+
+/// Messages, or the Responses API's items.
+pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>) -> Result<Vec<Message>> {
     let mut history = History::default();
-    for item in list.items()? {
+    for item in items {
         let kind = item.get("type");
         match kind.text()? {
             "" | "message" => history.message(&item)?,
@@ -22,7 +29,7 @@ pub fn read(list: &BodyField) -> Result<Vec<Message>> {
                     [text(&item.get("content"))?, text(&item.get("summary"))?].into_iter().find(|t| !t.is_empty());
                 history.open_turn().thinking = thinking;
             }
-            "function_call" => history.call(&item, item.get("call_id").text()?)?,
+            "function_call" => history.call(&item, "arguments", item.get("call_id").text()?)?,
             "function_call_output" => history.result(text(&item.get("output"))?, item.get("call_id").text()?),
             "input_image" | "input_audio" | "input_file" => {
                 return Err(kind.fault(format_args!("{} is not supported; {TEXT_ONLY}", kind.value)));
@@ -47,14 +54,27 @@ impl<'a> History<'a> {
         item.get("images").unsupported(TEXT_ONLY)?;
         item.get("audio").unsupported(TEXT_ONLY)?;
         item.get("function_call").unsupported("use tool_calls")?;
-        let (role, content) = (item.get("role"), text(&item.get("content"))?);
+        let (role, parts) = (item.get("role"), item.get("content"));
+        // Anthropic's blocks for thoughts, calls and results stand among those of text.
+        let is_text = |part: &BodyField| !BLOCKS.iter().any(|kind| part.value["type"] == *kind);
+        let (texts, blocks): (Vec<_>, Vec<_>) =
+            if parts.value.is_array() { parts.items()? } else { Vec::new() }.into_iter().partition(is_text);
+        let content = if parts.value.is_array() { lines(&texts)? } else { text(&parts)? };
+        let of_kind = |kind: &'static str| blocks.iter().filter(move |block| block.value["type"] == kind);
+        for result in of_kind("tool_result") {
+            self.result(text(&result.get("content"))?, result.get("tool_use_id").text()?);
+        }
         match role.need::<&str>()?.to_ascii_lowercase().as_str() {
             "system" | "developer" => self.push(Message::new(Role::System, content)),
+            "user" if texts.is_empty() && !blocks.is_empty() => {}
             "user" => self.push(Message::new(Role::User, content)),
-            "tool" => self.result(content, item.get("tool_call_id").text()?),
+            "tool" | "function" => self.result(content, item.get("tool_call_id").text()?),
+            // Continue sends a thought as a message of its own, before or after its answer.
+            "thinking" => self.open_turn().thinking = Some(content),
             "assistant" => {
+                let thinking = item.get("thinking").or(item.get("reasoning")).or(item.get("reasoning_content"));
                 let thinking =
-                    item.get("thinking").or(item.get("reasoning")).or(item.get("reasoning_content")).read()?;
+                    of_kind("thinking").map(|block| block.get("thinking")).fold(thinking, BodyField::or).read()?;
                 // Only a thought, which the Responses API sends as an item of its own, leads into a message.
                 if self.messages.last().is_some_and(|last| !last.content.is_empty() || !last.tool_calls.is_empty()) {
                     self.push(Message::new(Role::Assistant, ""));
@@ -63,22 +83,22 @@ impl<'a> History<'a> {
                 turn.content = content;
                 turn.thinking = thinking.or(turn.thinking.take());
                 for call in item.get("tool_calls").items()? {
-                    self.call(&call.object("function")?, call.get("id").text()?)?;
+                    self.call(&call.object("function")?.or(call.clone()), "arguments", call.get("id").text()?)?;
                 }
+                of_kind("tool_use").try_for_each(|call| self.call(call, "input", call.get("id").text()?))?;
             }
             _ => return Err(role.fault("it must be system, user, assistant or tool")),
         }
         Ok(())
     }
 
-    fn call(&mut self, function: &BodyField, id: &'a str) -> Result<()> {
-        let field = function.get("arguments");
+    fn call(&mut self, function: &BodyField, arguments: &str, id: &'a str) -> Result<()> {
+        let field = function.get(arguments);
         let arguments = match field.value {
             Value::Null => json!({}),
             Value::String(text) if text.trim().is_empty() => json!({}),
-            Value::String(text) => {
-                serde_json::from_str(text).map_err(|error| field.fault(format_args!("it is not JSON: {error}")))?
-            }
+            // What another model once wrote wrongly is shown as it is.
+            Value::String(text) => crate::json::parse(text, "").unwrap_or_else(|_| field.value.clone()),
             value => value.clone(),
         };
         let call = ToolCall::new(function.get("name").need::<&str>()?, arguments);
@@ -120,15 +140,23 @@ impl<'a> History<'a> {
     }
 }
 
-/// Content, as a string or as parts, which become lines.
-fn text(content: &BodyField) -> Result<String> {
-    if !content.value.is_array() {
-        return Ok(content.text()?.to_owned());
+/// Content, as a string or as parts, which become lines. A tool's result may be any JSON.
+pub fn text(content: &BodyField) -> Result<String> {
+    match content.value {
+        Value::Array(_) => lines(&content.items()?),
+        Value::Object(_) if content.value.get("type").is_none() => Ok(content.value.to_string()),
+        Value::Object(_) => lines(std::slice::from_ref(content)),
+        _ => Ok(content.text()?.to_owned()),
     }
-    let part = |part: &BodyField| match part.get("type").need()? {
-        "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need::<String>(),
+}
+
+fn lines(parts: &[BodyField]) -> Result<String> {
+    let line = |part: &BodyField| match part.value.as_str().map_or_else(|| part.get("type").need(), |_| Ok(""))? {
+        "" => part.need::<String>(),
+        "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need(),
         "refusal" => part.get("refusal").need(),
+        "document" if part.value["source"]["type"] == "text" => part.get("source").get("data").need(),
         other => Err(part.fault(format_args!("a part of type {other:?} is not supported; {TEXT_ONLY}"))),
     };
-    Ok(content.items()?.iter().map(part).collect::<Result<Vec<_>>>()?.join("\n"))
+    Ok(parts.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
 }

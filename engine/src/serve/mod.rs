@@ -1,4 +1,4 @@
-//! Ollama's and OpenAI's HTTP APIs, over a pool of models that are loaded when a request names them.
+//! Ollama's, OpenAI's and Anthropic's HTTP APIs, over a pool of models that are loaded when a request names them.
 //!
 //! ```no_run
 //! use qwen_run::serve::Server;
@@ -13,28 +13,31 @@
 
 // A request passes the `guard`, takes a place in the queue, and becomes an `exchange` on a thread of its own. There its
 // API's module reads it into a `task`, which leases an engine from the `pool` and runs.
+mod anthropic;
 mod builder;
 mod catalog;
+mod completion;
+mod connections;
 mod embed;
 mod error;
 mod exchange;
 mod field;
 mod guard;
 mod history;
+mod metrics;
 mod ollama;
 mod openai;
 mod params;
 mod pool;
+mod record;
 mod task;
+mod tokens;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use tokio::sync::{Semaphore, watch};
 
 pub use self::builder::ServerBuilder;
@@ -48,16 +51,13 @@ use crate::{Error, Result};
 
 /// How many requests compile schemas or tokenize at once. That work takes memory in proportion to the request.
 const PREPARING: usize = 8;
-/// How long running requests may take to finish once a shutdown has begun.
-const GRACE: Duration = Duration::from_secs(10);
-/// How long cancelled requests may then take to say so.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// A server that has its address, and is ready to run.
 pub struct Server {
     listener: std::net::TcpListener,
     address: SocketAddr,
     max_queue: usize,
+    limits: connections::Limits,
     shared: Arc<Shared>,
 }
 
@@ -82,7 +82,8 @@ impl Server {
         let failed = |error| Error::Io(format!("cannot serve on {}: {error}", self.address));
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().max_blocking_threads(self.max_queue + PREPARING).build().map_err(failed)?;
-        let served = runtime.block_on(serve(self.listener, self.shared));
+        let served =
+            runtime.block_on(connections::serve(self.listener, routes(self.shared.clone()), self.shared, self.limits));
         // A download or a load cannot be cancelled, and is safe to abandon.
         runtime.shutdown_background();
         served.map_err(failed)
@@ -122,6 +123,8 @@ pub enum Level {
     Warning,
     /// A request failed, and not by its client's doing.
     Error,
+    /// A request has ended. The line has its route, status, time, model and token counts, and none of its text.
+    Request,
 }
 
 type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
@@ -137,6 +140,8 @@ struct Shared {
     queue: Arc<Semaphore>,
     preparing: Semaphore,
     stage: watch::Sender<Stage>,
+    responses: openai::responses::Store,
+    metrics: metrics::Metrics,
     log: Log,
 }
 
@@ -171,27 +176,17 @@ fn routes(server: Arc<Shared>) -> Router {
         .route("/v1/models/{*name}", get(openai::model))
         .route("/v1/chat/completions", queued(openai::chat::complete))
         .route("/v1/responses", queued(openai::responses::create))
+        .route("/v1/responses/{id}", get(openai::responses::stored).delete(openai::responses::stored))
+        .route("/v1/completions", queued(openai::completions::complete))
+        .route("/v1/messages", queued(anthropic::messages))
+        .route("/v1/messages/count_tokens", queued(anthropic::count_tokens))
+        .route("/tokenize", queued(tokens::tokenize))
+        .route("/detokenize", queued(tokens::detokenize))
+        .route(guard::HEALTH, get(axum::Json(serde_json::json!({ "status": "ok" }))))
+        .route("/metrics", get(metrics::get))
         .fallback(guard::no_route)
         .method_not_allowed_fallback(guard::wrong_method)
         .layer(axum::middleware::from_fn_with_state(server.clone(), guard::check))
+        .layer(axum::middleware::from_fn_with_state(server.clone(), record::keep))
         .with_state(server)
-}
-
-async fn serve(listener: std::net::TcpListener, server: Arc<Shared>) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    // Without this a streamed token would wait for the last one's acknowledgement. It only costs time if it fails.
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let watched = server.clone();
-    let closing = async move { watched.reaches(Stage::Draining).await };
-    let serving = axum::serve(listener, routes(server.clone())).with_graceful_shutdown(closing);
-    let winding_down = async {
-        server.reaches(Stage::Draining).await;
-        let _ = tokio::time::timeout(GRACE, server.reaches(Stage::Cancelling)).await;
-        server.stage.send_replace(Stage::Cancelling);
-        tokio::time::sleep(LAST_WORDS).await;
-    };
-    tokio::select! {
-        served = serving => served,
-        () = winding_down => Ok(()),
-    }
 }

@@ -1,95 +1,162 @@
 //! A request to generate, whichever API it came by.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::prompt::Input;
-use crate::request::to_json;
-use crate::{
-    Alternative, Answer, Error, Event, Failure, Finish, Options, Part, Request, Status, Stream, Think, TokenLogprob,
-};
 use axum::http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::completion::Completion;
 use super::error::{ApiError, Result};
 use super::exchange::Exchange;
-use super::params::{self, Params};
+use super::params::Params;
+use super::params::thinking::{self, Thinking};
+use super::params::tools::{self, Groups};
 use super::pool::{KeepAlive, Lease};
+use super::tokens;
+use crate::prompt::Input;
+use crate::{Engine, Error, Event, Failure, Finish, Options, Request, Status, Stream, Think, TokenLogprob};
+
+/// The most replies to one request.
+const MAX_REPLIES: usize = 128;
+
+/// What the model is to read. Tokens become text once the model is known.
+pub enum Prompt {
+    Text(Input),
+    /// Of a raw prompt.
+    Tokens(Vec<u32>),
+    /// A message from the user after the conversation in Ollama's `context`.
+    After(Vec<u32>, String),
+}
 
 pub struct Task {
     /// As the request spelled it, which is how the reply names it.
     pub model: String,
-    pub prompt: Input,
+    pub prompts: Vec<Prompt>,
+    /// How many replies each prompt gets.
+    pub choices: usize,
     pub options: Options,
-    pub think: Option<Think>,
+    pub thinking: Thinking,
+    pub groups: Groups,
     pub keep_alive: Option<KeepAlive>,
     pub truncate: bool,
     pub warnings: Vec<String>,
 }
 
 impl Task {
-    /// Reads what has one name in every API.
-    pub fn read(params: &Params, prompt: Input) -> Result<Self> {
-        Ok(Self {
-            model: params.body.get("model").need()?,
-            prompt,
-            options: params.common()?,
-            think: params::think(&params.get("think"))?,
-            keep_alive: params.keep_alive()?,
-            truncate: params.get("truncate").flag()?,
-            warnings: Vec::new(),
-        })
+    /// Reads what every API has. A route reads its own fields first, or they count as unknown.
+    pub fn read(params: &Params, prompts: Vec<Prompt>) -> Result<Self> {
+        let (mut options, thinking, mut warnings) = (params.common()?, thinking::read(params)?, Vec::new());
+        if params.get("think_budget").is_absent() {
+            options.think_budget = thinking.budget.or(options.think_budget);
+        }
+        let groups = tools::read(params, &mut options, &mut warnings)?;
+        let (model, keep_alive, truncate) =
+            (params.body.get("model").need()?, params.keep_alive()?, params.get("truncate").flag()?);
+        warnings.extend(params.unknown()?);
+        Ok(Self { model, prompts, choices: 1, options, thinking, groups, keep_alive, truncate, warnings })
+    }
+
+    /// The same, with `n` replies for each prompt.
+    pub fn read_several(params: &Params, prompts: Vec<Prompt>) -> Result<Self> {
+        let (field, best_of) = (params.get("n"), params.get("best_of"));
+        let choices = field.count()?.unwrap_or(1);
+        if !(1..=MAX_REPLIES).contains(&choices.saturating_mul(prompts.len())) {
+            return Err(
+                field.fault(format_args!("a request has from 1 to {MAX_REPLIES} replies, over all its prompts"))
+            );
+        }
+        best_of.only(choices as f64).or_else(|_| best_of.only(1.0))?;
+        Ok(Self { choices, ..Self::read(params, prompts)? })
     }
 
     /// Gets the model, and fits the request to it.
     pub fn bind(self, exchange: &Exchange) -> Result<Leased<'_>> {
-        let Self { model, prompt, mut options, think, keep_alive, truncate, mut warnings } = self;
+        let Self { model, prompts, choices, mut options, thinking, keep_alive, truncate, mut warnings, .. } = self;
         let (server, start) = (&exchange.server, Instant::now());
         options.check()?;
         let located = server.catalog.find(&model)?;
         let stored = located.defaults.options.get("num_ctx").and_then(Value::as_u64).filter(|&tokens| tokens > 0);
-        let lease = server.pool.lease(located, keep_alive, &exchange.cancel)?;
+        let lease = exchange.lease(located, keep_alive)?;
         let (engine, load_time) = (&lease.engine, start.elapsed());
 
         let caps = [options.context.or(stored.map(|tokens| tokens as usize)), server.context];
         options.context = Some(caps.into_iter().flatten().fold(engine.info().context, usize::min));
-        options.think = think.unwrap_or(match server.defaults.options.think {
-            Think::On | Think::WhenUnsure if !engine.info().can_think => Think::Auto,
-            default => default,
-        });
-        let request = Request::new(engine.clone(), prompt).options(options);
-        let (request, dropped) =
-            if truncate { exchange.prepare(|| Ok(request.truncate_history()))? } else { (request, 0) };
+        options.think = match thinking.switch.unwrap_or(server.defaults.options.think) {
+            Think::On | Think::WhenUnsure if thinking.is_wish && !engine.info().can_think => {
+                warnings.extend(thinking.switch.map(|_| format!("{model} cannot think, and answers at once")));
+                Think::Auto
+            }
+            think => think,
+        };
+        let (mut requests, mut dropped) = (Vec::new(), 0);
+        for prompt in prompts {
+            let (input, options) = resolve(prompt, engine, &options)?;
+            let mut request = Request::new(engine.clone(), input).options(options).cancel_on(&exchange.cancel);
+            if truncate {
+                (request, dropped) = exchange.prepare(|| Ok(request.truncate_history()))?;
+            }
+            requests.push(request);
+        }
         if dropped > 0 {
             warnings.push(format!(
                 "the prompt was truncated: its {dropped} oldest messages were dropped to fit the context"
             ));
         }
         let notes = Notes { start, load_time, dropped, warnings };
-        Ok(Leased { request: request.cancel_on(&exchange.cancel), lease, notes })
+        Ok(Leased { requests, choices, shows_thought: thinking.is_shown, exchange, lease, notes })
     }
 }
 
+fn resolve(prompt: Prompt, engine: &Engine, options: &Options) -> Result<(Input, Options)> {
+    let mut options = options.clone();
+    let input = match prompt {
+        Prompt::Text(input) => input,
+        Prompt::Tokens(ids) => Input::Raw(tokens::text(engine, &ids)?),
+        Prompt::After(context, text) => {
+            let (system, messages) = tokens::conversation(engine, &context, text)?;
+            options.system = options.system.or(system);
+            Input::Chat(messages)
+        }
+    };
+    Ok((input, options))
+}
+
 /// What the server has to add to an answer.
+#[derive(Clone)]
 pub struct Notes {
     pub start: Instant,
     /// The wait for the model.
     pub load_time: Duration,
-    dropped: usize,
-    warnings: Vec<String>,
+    pub dropped: usize,
+    pub warnings: Vec<String>,
 }
 
-/// A request whose model is in memory.
+/// A task whose model is in memory.
 pub struct Leased<'a> {
-    pub request: Request,
+    /// One for each prompt, of which there is at least one.
+    pub requests: Vec<Request>,
+    choices: usize,
+    shows_thought: bool,
+    exchange: &'a Exchange,
     lease: Lease<'a>,
-    pub notes: Notes,
+    notes: Notes,
 }
 
 impl<'a> Leased<'a> {
-    /// Whatever is wrong with the request is refused here, while a status can still be sent.
-    pub fn start(self, exchange: &Exchange) -> Result<Running<'a>> {
-        let stream = exchange.prepare(|| self.request.stream().map_err(|error| failed(&self.lease, error)))?;
-        Ok(Running { stream, lease: self.lease, notes: self.notes })
+    /// Starts every reply, so that they share steps. Whatever is wrong with the request is refused here, while a status
+    /// can still be sent.
+    pub fn start(self) -> Result<Running<'a>> {
+        let mut streams = VecDeque::new();
+        for (request, choice) in
+            self.requests.iter().flat_map(|request| (0..self.choices as u64).map(move |n| (request, n)))
+        {
+            let mut request = request.clone();
+            let stored = request.engine.loaded().defaults.options.get("seed").and_then(Value::as_u64);
+            request.options.seed = request.options.seed.or(stored).map(|seed| seed.wrapping_add(choice));
+            streams.push_back(self.exchange.prepare(|| request.stream().map_err(|error| failed(&self.lease, error)))?);
+        }
+        Ok(Running { streams, task: self })
     }
 }
 
@@ -101,9 +168,8 @@ pub fn failed(lease: &Lease, error: Error) -> ApiError {
 }
 
 pub struct Running<'a> {
-    stream: Stream,
-    lease: Lease<'a>,
-    notes: Notes,
+    streams: VecDeque<Stream>,
+    pub task: Leased<'a>,
 }
 
 /// Text as it is written, with the tokens since the last piece.
@@ -114,23 +180,34 @@ pub struct Delta {
 }
 
 impl Running<'_> {
-    /// Hands each piece to `write`. An answer that ended by itself and yet fails its format is a fault, so no client can
-    /// take it for a success.
-    pub fn finish(mut self, mut write: impl FnMut(Delta)) -> Result<Completion> {
-        let mut logprobs = Vec::new();
-        let answer = loop {
-            match self.stream.next().ok_or_else(ApiError::internal)?.map_err(|error| failed(&self.lease, error))? {
-                Event::Logprob(logprob) => logprobs.push(logprob),
-                Event::Thinking(text) => {
-                    write(Delta { is_thinking: true, text, logprobs: std::mem::take(&mut logprobs) })
-                }
-                Event::Content(text) => {
-                    write(Delta { is_thinking: false, text, logprobs: std::mem::take(&mut logprobs) })
-                }
-                Event::Done(answer) => break *answer,
-                _ => {}
-            }
+    /// How many replies are still to be taken.
+    pub fn left(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// Hands each piece of the next reply to `write`. An answer that ended by itself and yet fails its format is a fault,
+    /// so no client can take it for a success.
+    pub fn finish(&mut self, mut write: impl FnMut(Delta)) -> Result<Completion> {
+        let Leased { lease, exchange, notes, shows_thought, .. } = &self.task;
+        let (mut stream, mut logprobs) = (self.streams.pop_front().ok_or_else(ApiError::internal)?, Vec::new());
+        let mut answer = loop {
+            let (is_thinking, text) =
+                match stream.next().ok_or_else(ApiError::internal)?.map_err(|error| failed(lease, error))? {
+                    Event::Thinking(text) if *shows_thought => (true, text),
+                    Event::Content(text) => (false, text),
+                    Event::Done(answer) => break *answer,
+                    Event::Logprob(logprob) => {
+                        logprobs.push(logprob);
+                        continue;
+                    }
+                    _ => continue,
+                };
+            write(Delta { is_thinking, text, logprobs: std::mem::take(&mut logprobs) });
         };
+        exchange.record.add(&answer);
+        if !shows_thought {
+            answer.thinking.clear();
+        }
         match answer.finish {
             Finish::Cancelled => Err(ApiError::cancelled()),
             Finish::Stop if !answer.usable && answer.status != Some(Status::NeedsHumanReview) => {
@@ -141,81 +218,7 @@ impl Running<'_> {
                 };
                 Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message).code("invalid_answer"))
             }
-            _ => Ok(Completion { answer, last_logprobs: logprobs, notes: self.notes }),
+            _ => Ok(Completion { answer, last_logprobs: logprobs, notes: notes.clone() }),
         }
     }
-}
-
-/// A reply that is valid, that is held for review, or that reached the token limit or a loop.
-pub struct Completion {
-    pub answer: Answer,
-    /// The tokens after the last piece.
-    pub last_logprobs: Vec<TokenLogprob>,
-    pub notes: Notes,
-}
-
-impl Completion {
-    pub fn is_cut(&self) -> bool {
-        self.answer.finish != Finish::Stop
-    }
-
-    /// Thinking and answer together.
-    pub fn reply_tokens(&self) -> usize {
-        self.answer.usage.thinking_tokens + self.answer.usage.answer_tokens
-    }
-
-    pub fn logprobs(&self) -> &[TokenLogprob] {
-        self.answer.logprobs.as_deref().unwrap_or_default()
-    }
-
-    /// Adds this server's own fields to the last object of a reply.
-    pub fn annotate(&self, reply: &mut Value) {
-        let Answer { status, omitted, filled, warnings, sources, confidence, loops, .. } = &self.answer;
-        if let Some(status) = status {
-            reply["answer_status"] = json!(status);
-        }
-        if let Some(fault) = self.answer.fault().filter(|_| *status == Some(Status::NeedsHumanReview)) {
-            reply["review_reason"] = fault.reason.as_str().into();
-        }
-        let loops = Some(loops).filter(|loops| !loops.is_empty());
-        let findings = [("sources", to_json(sources)), ("confidence", to_json(confidence)), ("loops", to_json(&loops))];
-        for (name, value) in findings.into_iter().filter(|(_, value)| !value.is_null()) {
-            reply[name] = value;
-        }
-        if self.notes.dropped > 0 {
-            reply["dropped_messages"] = self.notes.dropped.into();
-        }
-        let warnings = [self.notes.warnings.as_slice(), warnings].concat();
-        for (name, list) in
-            [("omitted", omitted.as_deref().unwrap_or_default()), ("filled", filled), ("warnings", &warnings)]
-        {
-            if !list.is_empty() {
-                reply[name] = list.into();
-            }
-        }
-    }
-}
-
-/// Log probabilities in the shape that both APIs have.
-pub fn logprobs_json<'a>(tokens: impl IntoIterator<Item = &'a TokenLogprob>) -> Vec<Value> {
-    /// JSON has no infinity. This is what OpenAI writes in its place.
-    const IMPOSSIBLE: f32 = -9999.0;
-    let entry = |token: &str, bytes: &[u8], logprob: f32| json!({ "token": token, "logprob": logprob.max(IMPOSSIBLE), "bytes": bytes });
-    let with_top = |chosen: &TokenLogprob| {
-        let mut value = entry(&chosen.token, &chosen.bytes, chosen.logprob);
-        value["top_logprobs"] =
-            chosen.top.iter().map(|Alternative { token, bytes, logprob, .. }| entry(token, bytes, *logprob)).collect();
-        value
-    };
-    tokens.into_iter().map(with_top).collect()
-}
-
-/// The same for the answer's tokens alone, which is what OpenAI's APIs list.
-pub fn content_logprobs_json(tokens: &[TokenLogprob]) -> Vec<Value> {
-    logprobs_json(tokens.iter().filter(|token| token.part == Part::Answer))
-}
-
-/// A fresh id, such as `call_` and 24 letters and digits.
-pub fn new_id(prefix: &str) -> String {
-    prefix.chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(24)).collect()
 }

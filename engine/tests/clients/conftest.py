@@ -5,9 +5,11 @@ QWEN_RUN_BIN is the program, and QWEN_RUN_TEST_MODELS the folder that the exampl
 
 import os
 import subprocess
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+import anthropic
 import ollama
 import openai
 import pytest
@@ -34,13 +36,28 @@ def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
         try:
             for line in server.stderr:
                 if line.startswith("listening on "):
+                    # The log of requests would fill the pipe.
+                    threading.Thread(target=server.stderr.read, daemon=True).start()
                     yield line.split()[-1]
                     return
                 said.append(line)
             pytest.fail(f"the server did not start: {''.join(said)}")
         finally:
             server.terminate()
-            server.communicate()
+            server.wait()
+
+
+@pytest.fixture
+def anthropic_client(address: str) -> Iterator[anthropic.Anthropic]:
+    """Checks every reply against the client's own types."""
+    with anthropic.Anthropic(
+        base_url=address,
+        api_key=API_KEY,
+        max_retries=0,
+        http_client=anthropic.DefaultHttpxClient(trust_env=False),
+        _strict_response_validation=True,
+    ) as client:
+        yield client
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ def test_errors(openai_client):
         create(model="absent", messages=QUESTION)
     assert absent.value.code == "model_not_found"
     with pytest.raises(openai.BadRequestError) as raised:
-        create(**THINKER, messages=QUESTION, n=2, stream=True)
+        create(**THINKER, messages=QUESTION, n=200, stream=True)
     assert raised.value.param == "n"
     with pytest.raises(openai.AuthenticationError):
         openai_client.with_options(api_key="wrong").models.list()
@@ -121,3 +121,8 @@ def test_embeddings_are_those_that_ollamas_client_gets(openai_client, ollama_cli
     ] == expected
     assert len(expected[1]) == 16
     assert len(ollama_client.embeddings(model="embedder", prompt="tea").embedding) == 256
+
+
+def test_choices_and_a_raw_completion(openai_client):
+    assert len(openai_client.chat.completions.create(**THINKER, messages=QUESTION, n=2).choices) == 2
+    assert openai_client.completions.create(**THINKER, prompt="```", logprobs=1).choices[0].logprobs.tokens == ["json"]

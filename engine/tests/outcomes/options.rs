@@ -22,6 +22,7 @@ fn every_flag_that_can_change_an_answer_is_stored_and_guards_the_journal() {
             Kind::Word(words) => &format!("={}", words[words.len() - 1].to_uppercase()),
             Kind::Text | Kind::Texts => "=a",
             Kind::Pairs => "=a=b",
+            Kind::Biases => "=7=1.5",
         };
         let name = option.flag_name();
         let ran = model.batch("in.txt", "out", &[&usual[..], &[&format!("--{name}{value}")]].concat());

@@ -8,18 +8,29 @@ use crate::harness::{Server, request};
 fn foreign_hosts_and_origins_are_refused() {
     let server = Server::start(&["--allow-origin", "https://app.example", "--allow-host", "proxy.example"]);
     let get = |name, value| server.send("GET", "/api/tags", &[(name, value)], b"");
-    for host in ["localhost:1", "LOCALHOST", "127.0.0.1", "[::1]:1", "0.0.0.0:1", "proxy.example:443"] {
+    let own_name = sysinfo::System::host_name().unwrap();
+    for host in ["localhost:1", "LOCALHOST", "127.0.0.1", "[::1]:1", "0.0.0.0:1", "proxy.example:443"]
+        .into_iter()
+        .chain(["host.docker.internal:1", "Laptop.local", "172.17.0.1:1", &own_name])
+    {
         assert_eq!(get("host", host).status, 200, "{host}");
     }
-    for host in ["other.example", "localhost.example", "127.0.0.1.example:1", "192.0.2.1"] {
+    for host in ["other.example", "localhost.example", "127.0.0.1.example:1", "192.0.2.1", "a.local.example"] {
         get("host", host).assert_refused(403, "--allow-host");
     }
-    for origin in ["http://localhost:3000", "https://app.example"] {
+    for origin in
+        ["http://localhost:3000", "https://app.example", "app://obsidian.md", "file://", "vscode-webview://a1"]
+    {
         assert_eq!(get("origin", origin).header("access-control-allow-origin"), origin);
     }
-    for origin in
-        ["https://other.example", "null", "http://localhost.example", "http://app.example", "http://a@localhost"]
-    {
+    for origin in [
+        "https://other.example",
+        "null",
+        "http://localhost.example",
+        "http://app.example",
+        "http://a@localhost",
+        "http://printer.local",
+    ] {
         let reply = server.send("POST", "/api/chat", &[("origin", origin)], request(json!({})).to_string().as_bytes());
         reply.assert_refused(403, "--allow-origin");
         assert_eq!(reply.header("access-control-allow-origin"), "");
@@ -30,7 +41,7 @@ fn foreign_hosts_and_origins_are_refused() {
 #[test]
 fn a_key_guards_every_route_but_the_preflight() {
     let server = Server::start(&["--api-key", "sesame"]);
-    for path in ["/", "/api/tags", "/v1/models", "/nowhere"] {
+    for path in ["/", "/api/tags", "/v1/models", "/metrics", "/nowhere"] {
         server.get(path).assert_refused(401, "API key");
     }
     let chat =
@@ -39,6 +50,8 @@ fn a_key_guards_every_route_but_the_preflight() {
         chat(wrong).assert_refused(401, "API key");
     }
     assert_eq!(chat("Bearer sesame").ok()["done"], true);
+    assert_eq!(server.send("GET", "/v1/models", &[("x-api-key", "sesame")], b"").status, 200);
+    assert_eq!(server.get("/health").ok()["status"], "ok");
     let asks = [("origin", "http://localhost:3000"), ("access-control-request-headers", "authorization")];
     let preflight = server.send("OPTIONS", "/api/chat", &asks, b"");
     assert_eq!((preflight.status, preflight.header("access-control-allow-headers")), (204, "authorization"));

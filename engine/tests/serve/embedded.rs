@@ -37,5 +37,5 @@ fn only_a_fault_of_the_device_unloads_a_model_and_a_shutdown_frees_all() {
     shutdown.begin();
     serving.join().unwrap().unwrap();
     // The log ends once the pool, which holds it beside the models, has been dropped.
-    assert_eq!(logged.iter().count(), 0);
+    assert_eq!(logged.iter().filter(|line| !line.contains(" POST ")).count(), 0);
 }

@@ -95,6 +95,19 @@ impl Server {
         self.post("/v1/responses", merged(request(json!({"messages": null, "input": "?"})), changes))
     }
 
+    /// `/v1/messages`, with [`request`].
+    pub fn message(&self, changes: Value) -> Reply {
+        self.post("/v1/messages", request(changes))
+    }
+
+    /// `/v1/completions`, with a prompt in place of the messages.
+    pub fn go_on(&self, changes: Value) -> Reply {
+        self.post(
+            "/v1/completions",
+            merged(request(json!({"messages": null, "prompt": "?\n\n", "think": false})), changes),
+        )
+    }
+
     /// The prompt that `/api/chat` would read.
     pub fn rendered(&self, changes: Value) -> String {
         text(&self.chat(merged(changes, json!({"_debug_render_only": true}))).ok()["_debug_info"]["rendered_template"])

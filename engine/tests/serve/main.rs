@@ -6,7 +6,10 @@
 mod common;
 
 mod access;
+mod anthropic;
 mod commands;
+mod completions;
+mod constraints;
 mod embedded;
 mod embeddings;
 mod failures;
@@ -17,8 +20,12 @@ mod openai;
 mod options;
 #[cfg(feature = "hub")]
 mod pull;
+mod sampling;
 mod scripts;
+mod service;
+mod slips;
 #[cfg(target_os = "linux")]
 mod soak;
 mod store;
+mod stored;
 mod tools;

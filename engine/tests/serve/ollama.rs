@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::flag_and_count;
-use crate::harness::{Server, THOUGHT, assert_satisfies, bytes, joined, merged, names, request, text, user};
+use crate::harness::{Server, THOUGHT, assert_satisfies, bytes, joined, merged, names, request, text};
 
 #[test]
 fn a_stream_adds_up_to_the_whole_reply() {
@@ -114,7 +114,6 @@ fn what_would_change_the_answer_is_refused_by_name() {
     let server = Server::start(&[]);
     for (changes, name) in [
         (json!({"messages": [{"role": "user", "content": "?", "images": ["AA=="]}]}), "messages[0].images"),
-        (json!({"messages": [user("?"), {"role": "assistant", "content": "Sure,"}]}), "messages"),
         (json!({"messages": [{"role": "narrator"}]}), "messages[0].role"),
         (json!({"messages": [{"role": "user", "content": 7}]}), "messages[0].content"),
         (json!({"messages": "?"}), "messages"),
@@ -124,9 +123,7 @@ fn what_would_change_the_answer_is_refused_by_name() {
         (json!({"keep_alive": "soon"}), "keep_alive"),
         (json!({"on_limit": "panic"}), "on_limit"),
         (json!({"options": []}), "options"),
-        (json!({"options": {"frequency_penalty": 0.5}}), "options.frequency_penalty"),
         (json!({"options": {"mirostat": 2}}), "options.mirostat"),
-        (json!({"options": {"repeat_last_n": 8, "repeat_penalty": 1.1}}), "options.repeat_last_n"),
         (json!({"options": {"temperature": "hot"}}), "options.temperature"),
         (json!({"options": {"temperature": -1}}), "temperature"),
         (json!({"options": {"num_ctx": 2.5}}), "options.num_ctx"),
@@ -134,12 +131,7 @@ fn what_would_change_the_answer_is_refused_by_name() {
     ] {
         server.chat(merged(changes, json!({"stream": true}))).assert_refused(400, name);
     }
-    for (name, value) in [
-        ("images", json!(["AA=="])),
-        ("suffix", json!("}")),
-        ("template", json!("{{ .Prompt }}")),
-        ("context", json!([1])),
-    ] {
+    for (name, value) in [("images", json!(["AA=="])), ("suffix", json!("}")), ("template", json!("{{ .Prompt }}"))] {
         server.generate(json!({name: value})).assert_refused(400, name);
     }
     assert!(server.loaded().is_empty(), "a refused request loads nothing");
@@ -153,8 +145,7 @@ fn what_would_not_is_accepted() {
         "frequency_penalty": 0, "repeat_last_n": 64, "num_ctx": 1e6, "num_predict": -1, "seed": -1, "top_k": null, "stop": [],
     });
     let messages = json!([{"role": "USER", "content": "?", "images": []}]);
-    let body =
-        request(json!({"model": "Thinker:latest", "options": options, "messages": messages, "format": "", "novel": 1}));
+    let body = request(json!({"model": "Thinker:latest", "options": options, "messages": messages, "format": ""}));
     let reply = server
         .send("POST", "/api/chat", &[("content-type", "text/plain")], format!("\u{feff}{body}\r\n").as_bytes())
         .ok();

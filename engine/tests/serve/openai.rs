@@ -79,13 +79,12 @@ fn errors_name_their_parameter() {
     for (reply, param) in [
         (server.complete(json!({"messages": image})), "messages[0].content[0]"),
         (server.complete(json!({"messages": []})), "messages"),
-        (server.complete(json!({"n": 2})), "n"),
-        (server.complete(json!({"logit_bias": {"1": 5}})), "logit_bias"),
+        (server.complete(json!({"n": 129})), "n"),
+        (server.complete(json!({"logit_bias": {"one": 5}})), "logit_bias"),
         (server.complete(json!({"web_search_options": {}})), "web_search_options"),
         (server.complete(json!({"response_format": {"type": "json_schema"}})), "response_format.schema"),
         (server.respond(json!({"previous_response_id": "resp_1"})), "previous_response_id"),
-        (server.respond(json!({"tools": [{"type": "web_search"}]})), "tools[0].type"),
-        (server.respond(json!({"input": [{"type": "item_reference"}]})), "input[0].type"),
+        (server.respond(json!({"input": [{"type": "item_reference", "id": "msg_1"}]})), "input[0].id"),
     ] {
         reply.assert_refused(400, param);
         let error = parse(&reply.text)["error"].take();

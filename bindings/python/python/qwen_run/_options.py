@@ -50,6 +50,9 @@ class Options(TypedDict, total=False):
     min_p: float
     presence_penalty: float
     repeat_penalty: float
+    frequency_penalty: float
+    penalty_window: int
+    logit_bias: Mapping[int, float]
     seed: int
     labels: Mapping[str, str]
 
@@ -72,3 +75,4 @@ class ChatOptions(FormatOptions, total=False):
     """Annotated functions, or mappings with a `name`, a `description` and `parameters`."""
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any]
     parallel_tool_calls: bool
+    continue_final_message: bool

@@ -46,7 +46,6 @@ impl Body {
                     continue;
                 }
                 ("n", _) if value == 1 => continue,
-                ("frequency_penalty", _) if value.as_f64() == Some(0.0) => continue,
                 ("logprobs", Value::Bool(false)) => continue,
                 ("logprobs", Value::Bool(true)) => ("logprobs", options.logprobs.unwrap_or(0).into()),
                 ("top_logprobs", _) => ("logprobs", value.clone()),

@@ -9,10 +9,12 @@ use crate::{TokenLogprob, ToolCall};
 use serde_json::{Value, json};
 
 use self::request::{Asked, Mode};
+use super::completion::{Completion, logprobs_json, new_id};
 use super::error::Result;
 use super::exchange::{Exchange, Reply};
 use super::pool::KeepAlive;
-use super::task::{Completion, Delta, Task, logprobs_json, new_id};
+use super::task::{Delta, Running, Task};
+use super::tokens;
 
 /// Programs look for Ollama's own words to tell whether the server is up.
 pub const GREETING: &str = "Ollama is running";
@@ -43,20 +45,21 @@ fn answer(exchange: &Exchange, route: Route) -> Result<Reply> {
         }
         Mode::Render => {
             let bound = task.bind(exchange)?;
-            let rendered = exchange.prepare(|| Ok(bound.request.render()?))?;
+            let rendered = exchange.prepare(|| Ok(bound.requests[0].render()?))?;
             let mut reply = writer.object("", "", &[]);
             reply["_debug_info"] = json!({ "rendered_template": rendered.text });
             Ok(Reply::Whole(reply))
         }
         Mode::Whole => {
-            let completion = task.bind(exchange)?.start(exchange)?.finish(drop)?;
+            let mut running = task.bind(exchange)?.start()?;
+            let completion = running.finish(drop)?;
             let mut reply =
                 writer.object(&completion.answer.content, &completion.answer.thinking, completion.logprobs());
             add_calls(&mut reply, &completion.answer.tool_calls);
-            Ok(Reply::Whole(concluded(reply, &completion)))
+            Ok(Reply::Whole(writer.with_context(concluded(reply, &completion), &running, &completion)))
         }
         Mode::Stream => {
-            let running = task.bind(exchange)?.start(exchange)?;
+            let mut running = task.bind(exchange)?.start()?;
             exchange.send_text("");
             let completion = running.finish(|Delta { is_thinking, text, logprobs }| {
                 let (content, thinking) = if is_thinking { ("", text.as_str()) } else { (text.as_str(), "") };
@@ -67,7 +70,8 @@ fn answer(exchange: &Exchange, route: Route) -> Result<Reply> {
                 add_calls(&mut calls, &completion.answer.tool_calls);
                 exchange.send(&calls);
             }
-            exchange.send(&concluded(writer.object("", "", &completion.last_logprobs), &completion));
+            let last = concluded(writer.object("", "", &completion.last_logprobs), &completion);
+            exchange.send(&writer.with_context(last, &running, &completion));
             Ok(Reply::Streamed)
         }
     }
@@ -79,7 +83,7 @@ fn load_or_unload(exchange: &Exchange, task: Task) -> Result<&'static str> {
         server.pool.unload(&model);
         return Ok("unload");
     }
-    server.pool.lease(model, task.keep_alive, &exchange.cancel)?;
+    exchange.lease(model, task.keep_alive)?;
     Ok("load")
 }
 
@@ -89,6 +93,15 @@ struct Writer {
 }
 
 impl Writer {
+    fn with_context(&self, mut object: Value, running: &Running, completion: &Completion) -> Value {
+        if self.route == Route::Generate
+            && let Some(context) = tokens::context(&running.task.requests[0], &completion.answer.content)
+        {
+            object["context"] = context.into();
+        }
+        object
+    }
+
     /// A line of a stream, or the start of a whole reply.
     fn object(&self, content: &str, thinking: &str, logprobs: &[TokenLogprob]) -> Value {
         let mut object = json!({ "model": self.model, "created_at": timestamp(SystemTime::now()) });

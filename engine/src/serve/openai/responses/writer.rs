@@ -1,102 +1,21 @@
-//! `/v1/responses`. Nothing is stored, so each request carries its whole conversation.
+//! A response's items, and the events that tell of them.
 
-use std::time::SystemTime;
-
-use crate::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
-use crate::prompt::Input;
-use crate::serve::error::{Api, ApiError, Result};
-use crate::serve::exchange::{Exchange, Reply};
-use crate::serve::field::BodyField;
-use crate::serve::history;
-use crate::serve::params::{Params, ReplyDefaults};
-use crate::serve::task::{Completion, Delta, Task, content_logprobs_json, new_id};
-
-struct Asked {
-    task: Task,
-    stream: bool,
-    /// The response before it has any output. It repeats much of the request.
-    response: Value,
-}
-
-fn read(body: &BodyField, defaults: &ReplyDefaults) -> Result<Asked> {
-    let params = Params::new(body, defaults)?;
-    for name in ["previous_response_id", "conversation", "prompt"] {
-        body.get(name).unsupported("nothing is stored here, so send the whole conversation as input")?;
-    }
-    for name in ["background", "context_management", "moderation"] {
-        body.get(name).unsupported("leave it out")?;
-    }
-    let input = body.get("input");
-    let mut messages = match input.value.as_str() {
-        Some(text) => vec![Message::new(Role::User, text)],
-        None => history::read(&input)?,
-    };
-    if messages.is_empty() {
-        return Err(input.fault("it needs a text, or at least one message"));
-    }
-    if let instructions = body.get("instructions").text()?
-        && !instructions.is_empty()
-    {
-        messages.insert(0, Message::new(Role::System, instructions));
-    }
-    let mut task = Task::read(&params, Input::Chat(messages))?;
-    super::read_effort(&mut task, body)?;
-    task.options.format = super::format(&params, &body.object("text")?.object("format")?)?;
-    task.options.max_tokens = body.get("max_output_tokens").count()?.or(task.options.max_tokens);
-    if body.get("include").items()?.iter().any(|item| item.value == "message.output_text.logprobs") {
-        task.options.logprobs.get_or_insert(0);
-    }
-    task.truncate |= match body.get("truncation").text()? {
-        "auto" => true,
-        "" | "disabled" => false,
-        _ => return Err(body.get("truncation").fault("it must be \"auto\" or \"disabled\"")),
-    };
-
-    let mut response = json!({
-        "id": new_id("resp_"),
-        "object": "response",
-        "created_at": super::seconds(SystemTime::now()),
-        "model": task.model,
-        "status": "in_progress",
-        "error": null,
-        "incomplete_details": null,
-        "output": [],
-        "usage": null,
-        "store": false,
-        "parallel_tool_calls": task.options.parallel_tool_calls,
-        "tool_choice": "auto",
-        "tools": [],
-    });
-    let repeated =
-        ["instructions", "max_output_tokens", "metadata", "temperature", "text", "tool_choice", "tools", "top_p"];
-    for name in repeated.into_iter().filter(|name| !body.get(name).is_absent()) {
-        response[name] = body.get(name).value.clone();
-    }
-    Ok(Asked { task, stream: body.get("stream").flag()?, response })
-}
-
-pub fn create(exchange: &Exchange) -> Result<Reply> {
-    let Asked { task, stream, response } = exchange.read(|body| read(body, &exchange.server.defaults))?;
-    let running = task.bind(exchange)?.start(exchange)?;
-    let mut writer = Writer { listener: stream.then_some(exchange), sent: 0, response, output: Vec::new(), open: None };
-    writer.tell_state("response.created");
-    writer.tell_state("response.in_progress");
-    match running.finish(|piece| writer.write(piece)) {
-        Ok(completion) => writer.conclude(&completion),
-        Err(fault) if stream => writer.fail(&fault),
-        Err(fault) => return Err(fault),
-    }
-    Ok(if stream { Reply::Streamed } else { Reply::Whole(writer.response) })
-}
+use crate::ToolCall;
+use crate::serve::completion::{Completion, content_logprobs_json, new_id};
+use crate::serve::error::{Api, ApiError};
+use crate::serve::exchange::Exchange;
+use crate::serve::params::tools::Groups;
+use crate::serve::task::Delta;
 
 /// Builds the response item by item, and tells a stream's listener of each step.
-struct Writer<'a> {
+pub struct Writer<'a> {
     listener: Option<&'a Exchange>,
     /// The events so far.
     sent: usize,
-    response: Value,
+    pub response: Value,
+    groups: Groups,
     /// The finished items. The next one's index is their number.
     output: Vec<Value>,
     open: Option<Text>,
@@ -128,7 +47,14 @@ impl Text {
     }
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn begin(listener: Option<&'a Exchange>, response: Value, groups: Groups) -> Self {
+        let mut writer = Self { listener, sent: 0, response, groups, output: Vec::new(), open: None };
+        writer.tell_state("response.created");
+        writer.tell_state("response.in_progress");
+        writer
+    }
+
     fn tell(&mut self, kind: &str, mut event: Value) {
         if let Some(listener) = self.listener {
             event["type"] = kind.into();
@@ -138,7 +64,7 @@ impl Writer<'_> {
         }
     }
 
-    fn tell_state(&mut self, kind: &str) {
+    pub fn tell_state(&mut self, kind: &str) {
         self.tell(kind, json!({ "response": self.response }));
     }
 
@@ -159,7 +85,7 @@ impl Writer<'_> {
         self.tell_item(&format!("response.{family}_{step}"), event);
     }
 
-    fn write(&mut self, Delta { is_thinking, text: delta, logprobs }: Delta) {
+    pub fn write(&mut self, Delta { is_thinking, text: delta, logprobs }: Delta) {
         let mut text = self.take_text(is_thinking);
         let logprobs = content_logprobs_json(&logprobs);
         self.tell_text(&text, "text.delta", json!({ "delta": delta, "logprobs": logprobs }));
@@ -195,7 +121,15 @@ impl Writer<'_> {
 
     fn write_call(&mut self, ToolCall { name, arguments, .. }: &ToolCall) {
         let (id, call_id, arguments) = (new_id("fc_"), new_id("call_"), arguments.to_string());
-        let item = |status: &str, arguments: &str| json!({ "id": id, "type": "function_call", "status": status, "call_id": call_id, "name": name, "arguments": arguments });
+        let (group, name) =
+            self.groups.get(name).cloned().map_or((None, name.clone()), |(group, own)| (Some(group), own));
+        let item = |status: &str, arguments: &str| {
+            let mut item =
+                json!({ "id": id, "type": "function_call", "status": status, "call_id": call_id, "name": name });
+            item["arguments"] = arguments.into();
+            group.iter().for_each(|group| item["namespace"] = group.as_str().into());
+            item
+        };
         self.tell_item("response.output_item.added", json!({ "item": item("in_progress", "") }));
         self.tell_item("response.function_call_arguments.delta", json!({ "item_id": id, "delta": arguments }));
         self.tell_item(
@@ -205,7 +139,8 @@ impl Writer<'_> {
         self.close_item(item("completed", &arguments));
     }
 
-    fn conclude(&mut self, completion: &Completion) {
+    /// Completes the response, but does not yet tell of that.
+    pub fn conclude(&mut self, completion: &Completion) {
         let (answer, status) = (&completion.answer, if completion.is_cut() { "incomplete" } else { "completed" });
         if answer.tool_calls.is_empty() {
             // Even an empty answer has its message.
@@ -231,10 +166,9 @@ impl Writer<'_> {
             "total_tokens": usage.prompt_tokens + completion.reply_tokens(),
         });
         completion.annotate(response);
-        self.tell_state(&format!("response.{status}"));
     }
 
-    fn fail(&mut self, fault: &ApiError) {
+    pub fn fail(&mut self, fault: &ApiError) {
         self.response["status"] = "failed".into();
         self.response["error"] = json!({ "code": "server_error", "message": fault.message });
         self.tell_state("response.failed");

@@ -1,0 +1,76 @@
+//! Whether the model thinks, and for how long.
+
+use serde_json::Value;
+
+use super::Params;
+use crate::Think;
+use crate::serve::error::Result;
+use crate::serve::field::BodyField;
+
+#[derive(Clone, Copy)]
+pub struct Thinking {
+    pub switch: Option<Think>,
+    /// Whether a model that cannot think may answer all the same, as where the switch is only a template's variable.
+    pub is_wish: bool,
+    pub budget: Option<usize>,
+    /// Whether the client is sent the thought.
+    pub is_shown: bool,
+}
+
+pub fn read(params: &Params) -> Result<Thinking> {
+    let (variables, reasoning, block) =
+        (params.get("chat_template_kwargs"), params.get("reasoning"), params.get("thinking"));
+    let unless_object = |field: &BodyField<'_>| if field.value.is_object() { Ok(None) } else { switch(field) };
+    reasoning.pass_over(&["summary", "generate_summary"]);
+    block.pass_over(&["display"]);
+    // Qwen3 has no levels, and Anthropic's effort does not turn thinking on.
+    params.get("output_config").pass_over(&["effort"]);
+    let demands = [params.get("reasoning_effort"), reasoning.get("effort")];
+    let wishes = ["enable_thinking", "thinking", "reasoning_effort"].map(|name| variables.get(name));
+    let wishes = wishes.into_iter().chain([params.get("enable_thinking"), block.get("type"), reasoning.get("enabled")]);
+    let demand = switch(&demands.into_iter().fold(params.get("think"), BodyField::or))?;
+    let wishes = wishes.map(|field| switch(&field)).chain([unless_object(&block), unless_object(&reasoning)]);
+    let wish = wishes.collect::<Result<Vec<_>>>()?.into_iter().flatten().next();
+
+    let names = [
+        "thinking_budget",
+        "thinking_token_budget",
+        "thinking_budget_tokens",
+        "reasoning_budget",
+        "reasoning_budget_tokens",
+        "max_thinking_tokens",
+    ];
+    let custom = params.get("custom_params").get("thinking_budget");
+    if !custom.is_absent() {
+        // SGLang keeps to a budget through this code, which is never run here.
+        params.get("custom_logit_processor");
+    }
+    let others = [variables.get("thinking_budget"), block.get("budget_tokens"), reasoning.get("max_tokens"), custom];
+    let budget = others.into_iter().fold(params.any(&names), BodyField::or).integer()?;
+    Ok(Thinking {
+        // An effort does not undo a switch that is off.
+        switch: if wish == Some(Think::Off) && params.get("think").is_absent() { wish } else { demand.or(wish) },
+        is_wish: demand.is_none(),
+        budget: budget.map(|tokens| usize::try_from(tokens).unwrap_or(usize::MAX)),
+        is_shown: params.get("include_reasoning").read()?.unwrap_or(true) & !reasoning.get("exclude").flag()?,
+    })
+}
+
+/// A boolean or a level. Qwen3 has no levels, so each of them only turns thinking on.
+pub fn switch(field: &BodyField) -> Result<Option<Think>> {
+    Ok(Some(match field.value {
+        Value::Null => return Ok(None),
+        Value::Bool(true) => Think::On,
+        Value::Bool(false) => Think::Off,
+        level => match level.as_str().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "auto" | "adaptive" => Think::Auto,
+            "when-unsure" | "when_unsure" => Think::WhenUnsure,
+            "none" | "off" | "disabled" | "false" => Think::Off,
+            "on" | "enabled" | "true" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" => Think::On,
+            _ => {
+                return Err(field
+                    .fault("it must be true, false, \"auto\", \"when-unsure\", \"none\" or a level such as \"high\""));
+            }
+        },
+    }))
+}
