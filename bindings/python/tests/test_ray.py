@@ -55,8 +55,9 @@ def test_every_record_comes_out_once_although_a_worker_dies(cluster, clerk, tmp_
             while not killed.exists():
                 time.sleep(0.05)
 
-    pyarrow.parquet.write_table(pyarrow.table({"n": range(len(TEXTS)), "text": TEXTS}), tmp_path / "in.parquet")
-    texts = ray.data.read_parquet(str(tmp_path / "in.parquet"), override_num_blocks=10)
+    table = pyarrow.table({"n": range(len(TEXTS)), "text": TEXTS})
+    pyarrow.parquet.write_table(table, tmp_path / "in.parquet")
+    texts = ray.data.read_parquet(str(tmp_path / "in.parquet")).repartition(10)
     settings = {"model": str(MODELS / "clerk.gguf"), "engine": {"context": 2000}, "workers": 2, "batch_size": 16}
     answers = qwen_run.ray.extract(texts, "text", SCHEMA, ground=True, rules=[stall_once], **settings)
     with ThreadPoolExecutor(1) as pool:

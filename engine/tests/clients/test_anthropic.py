@@ -31,7 +31,9 @@ def test_a_tool_call_and_its_result(anthropic_client):
     assert (message.stop_reason, call.name, call.input) == ("tool_use", "weather", {"city": "Tokyo"})
     result = {"type": "tool_result", "tool_use_id": call.id, "content": "Rain."}
     history = [*QUESTION, {"role": "assistant", "content": message.content}, {"role": "user", "content": [result]}]
-    after = anthropic_client.messages.parse(**asked, messages=history, tool_choice={"type": "none"}, output_format=Weather)
+    after = anthropic_client.messages.parse(
+        **asked, messages=history, tool_choice={"type": "none"}, output_format=Weather
+    )
     assert after.parsed_output == Weather(city="Tokyo")
 
 

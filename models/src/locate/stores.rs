@@ -32,7 +32,7 @@ pub struct Stores {
 impl Stores {
     /// The stores that `OLLAMA_MODELS`, `QWEN_RUN_CACHE` and the `HF_` variables name, or else the usual ones.
     pub fn from_env() -> Self {
-        let home = dirs::home_dir().unwrap_or_default();
+        let home = env::home_dir().unwrap_or_default();
         let text = |name| env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let path = |name| {
             let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);

@@ -15,7 +15,7 @@ from ._options import Options
 from ._plan import Plan
 from ._results import Result
 
-_SCALARS = {
+_SCALARS: dict[str, pyarrow.DataType] = {
     "string": pyarrow.string(),
     "integer": pyarrow.int64(),
     "number": pyarrow.float64(),
