@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use qwen_run::batch::{Batch, BatchBuilder, ReviewPage, Summary, Table};
+use qwen_run::batch::{Batch, BatchBuilder, InputFormat, ReviewPage, Summary, Table};
 use qwen_run::internals::json::parse;
 use serde::Deserialize;
 use serde_json::json;
@@ -16,6 +16,8 @@ use crate::options::Options;
 struct Plan {
     input: PathBuf,
     journal: PathBuf,
+    input_format: Option<InputFormat>,
+    raw: bool,
     template: Option<String>,
     examples: Option<PathBuf>,
     encoding: Option<String>,
@@ -35,6 +37,7 @@ impl Plan {
         batch = self.template.as_deref().map(str::parse).transpose()?.into_iter().fold(batch, BatchBuilder::template);
         batch = self.encoding.as_deref().map(str::parse).transpose()?.into_iter().fold(batch, BatchBuilder::encoding);
         batch = self.examples.into_iter().fold(batch, BatchBuilder::examples);
+        batch = self.input_format.into_iter().fold(batch.raw(self.raw), BatchBuilder::input_format);
         batch = self.sheet.into_iter().fold(batch, BatchBuilder::sheet);
         batch = self.id_field.into_iter().fold(batch, BatchBuilder::id_field);
         batch = self.keep.into_iter().fold(batch, BatchBuilder::keep);
@@ -78,9 +81,11 @@ pub fn write_table(
     path: PathBuf,
     corrections: Option<PathBuf>,
     rows: Option<String>,
+    options: &Options,
 ) -> PyResult<(u64, Vec<String>)> {
     let table =
         rows.into_iter().fold(corrections.into_iter().fold(Table::new(journal), Table::corrections), Table::rows);
+    let table = options.schema().into_iter().fold(table, Table::schema);
     detached(py, || table.write(path)).map(|written| (written.rows, written.warnings))
 }
 
@@ -92,9 +97,11 @@ pub fn write_review(
     path: PathBuf,
     corrections: Option<PathBuf>,
     only_doubtful: bool,
+    options: &Options,
 ) -> PyResult<(u64, Vec<String>)> {
     let page =
         corrections.into_iter().fold(ReviewPage::new(journal), ReviewPage::corrections).only_doubtful(only_doubtful);
+    let page = options.schema().into_iter().fold(page, ReviewPage::schema);
     detached(py, || page.write(path)).map(|written| (written.rows, written.warnings))
 }
 

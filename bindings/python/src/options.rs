@@ -9,6 +9,12 @@ use crate::errors::{detached, of_callback, to_json};
 #[pyclass(frozen, module = "qwen_run._native")]
 pub struct Options(pub qwen_run::Options);
 
+impl Options {
+    pub fn schema(&self) -> Option<qwen_run::Schema> {
+        self.0.format.as_ref()?.schema().cloned()
+    }
+}
+
 #[pymethods]
 impl Options {
     #[new]

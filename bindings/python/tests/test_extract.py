@@ -128,6 +128,22 @@ def test_a_column_becomes_a_frame(clerk):
     assert clerk.extract_frame(polars.Series([], dtype=polars.String), Record).shape == (0, 5)
 
 
+def test_a_field_with_aliases_fills_its_column(clerk):
+    class Aliased(pydantic.BaseModel):
+        who: str = pydantic.Field(alias="person")
+        date: str
+        total: int = pydantic.Field(validation_alias=pydantic.AliasChoices("yen", "sum"))
+
+    assert clerk.extract_frame(polars.Series([BOB]), Aliased).row(0) == ("Bob", "2025-04-01", 75, "valid", None)
+
+
+def test_a_rule_that_raises_ends_a_batch(clerk, tmp_path):
+    (tmp_path / "in").write_text("Bob\n" * 500)
+    with pytest.raises(AttributeError, match="typo"):
+        clerk.batch(tmp_path / "in", tmp_path / "out", input_format="lines", schema=Payment, rules=[lambda it: it.typo])
+    assert len((tmp_path / "out").read_text().splitlines()) < 100
+
+
 def test_a_batch_resumes_and_becomes_a_table(clerk, tmp_path):
     source, journal = tmp_path / "in.csv", tmp_path / "out.jsonl"
     for count in (1, 2):

@@ -1,9 +1,13 @@
 """Generation, tools, embeddings and the command."""
 
 import asyncio
+import contextlib
+import gc
 import math
 import subprocess
 import sys
+import threading
+import weakref
 
 import pytest
 import qwen_run
@@ -50,6 +54,22 @@ def test_an_absent_model_and_a_closed_engine_are_errors():
         pass
     with pytest.raises(qwen_run.Error, match="closed"):
         engine.generate("?")
+
+
+def test_a_failed_call_does_not_keep_the_model():
+    gc.disable()
+    try:
+        engine = load("thinker")
+        with contextlib.suppress(qwen_run.TooLongError):
+            engine.generate("1" * 100, context=20)
+        for thread in threading.enumerate():
+            if thread.name == "qwen-run":
+                thread.join(5)
+        alive = weakref.ref(engine)
+        del engine
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_every_option_of_the_engine_is_typed():

@@ -93,7 +93,11 @@ impl Contents {
                     contents.schemas.push((key.clone(), Schema::new(schema.clone())?));
                 }
             }
-            contents.corrections.all_of(origin.record, &line.id).for_each(|it| _ = unused.remove(&it.line));
+            contents
+                .corrections
+                .all_of(origin.record, &line.id, &origin.texts)
+                .iter()
+                .for_each(|it| _ = unused.remove(&it.line));
             contents.written.records += 1;
             expected = origin.records.filter(|_| origin.settings.text("shard").is_none());
         }
@@ -102,7 +106,9 @@ impl Contents {
         if let Some(line) = unused.first() {
             let name = &contents.corrections.name;
             let remedy = "use the corrections that its own review page saved";
-            return Err(Error::Input(format!("line {line} of {name} is for a record that {journal} lacks; {remedy}")));
+            return Err(Error::Input(format!(
+                "line {line} of {name} is for a record or a text that {journal} lacks; {remedy}"
+            )));
         }
         let unfinished =
             expected.filter(|&all| all > records).map(|all| format!("{journal} has only {records} of {all} records"));
@@ -127,7 +133,7 @@ impl Contents {
 
     fn entry(&self, line: Line) -> Result<Entry> {
         let answer = Entry::first_answer(&line);
-        let Some(correction) = self.corrections.of(line.origin().record, &line.id) else {
+        let Some(correction) = self.corrections.of(line.origin().record, &line.id, &line.origin().texts) else {
             return Ok(Entry { line, answer, decision: None });
         };
         let value = correction.value();

@@ -6,9 +6,10 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::input::fields::as_typed;
+use super::settings::digest;
 use crate::{Error, Result, document};
 
 /// A person's word on one record.
@@ -18,6 +19,9 @@ pub struct Correction {
     pub answer: Box<RawValue>,
     #[serde(default)]
     review: Review,
+    /// The digests of the record's texts, by field, if a review page wrote the line.
+    #[serde(skip)]
+    texts: Vec<(String, String)>,
     /// Of the file, from 1.
     #[serde(skip)]
     pub line: usize,
@@ -26,11 +30,21 @@ pub struct Correction {
 /// What a review page adds. A file that is written by hand needs none of it.
 #[derive(Default, Deserialize)]
 struct Review {
-    /// Tells apart records that have the same id.
+    /// Tells apart records that have the same id, where their texts do not.
     record: Option<u64>,
 }
 
 impl Correction {
+    /// Records of other batches have the same ids and numbers, so texts decide where both have them.
+    fn is_for(&self, record: u64, texts: &Map<String, Value>) -> bool {
+        let mut shared =
+            self.texts.iter().filter_map(|(field, own)| Some(digest(texts.get(field)?) == *own)).peekable();
+        match shared.peek() {
+            Some(_) => shared.all(|is_same| is_same),
+            None => self.review.record.is_none_or(|number| number == record),
+        }
+    }
+
     pub fn value(&self) -> Value {
         serde_json::from_str(self.answer.get()).unwrap_or_default()
     }
@@ -61,19 +75,26 @@ impl Corrections {
                         "line {line} of {name} is no correction ({error}); it needs an id and an answer"
                     ))
                 })?;
-            by_id.entry(key(&correction.id)).or_default().push(Correction { line, ..correction });
+            let members: Map<_, _> =
+                correction.review.record.and_then(|_| crate::json::parse(text, "").ok()).unwrap_or_default();
+            let texts =
+                members.iter().filter(|(field, text)| text.is_string() && !["id", "answer"].contains(&field.as_str()));
+            let texts = texts.map(|(field, text)| (field.clone(), digest(text))).collect();
+            by_id.entry(key(&correction.id)).or_default().push(Correction { line, texts, ..correction });
         }
         Ok(Self { name, by_id })
     }
 
-    /// Those for a record. Files of several sittings may be joined, so the last counts.
-    pub fn all_of(&self, record: u64, id: &RawValue) -> impl Iterator<Item = &Correction> {
-        let of_id = self.by_id.get(&key(id)).into_iter().flatten();
-        of_id.filter(move |correction| correction.review.record.is_none_or(|number| number == record))
+    /// Those for a record that has these texts.
+    pub fn all_of(&self, record: u64, id: &RawValue, texts: &Map<String, Value>) -> Vec<&Correction> {
+        self.by_id.get(&key(id)).into_iter().flatten().filter(|correction| correction.is_for(record, texts)).collect()
     }
 
-    pub fn of(&self, record: u64, id: &RawValue) -> Option<&Correction> {
-        self.all_of(record, id).last()
+    /// Files of several sittings may be joined, so the last counts. Of equal records, each has its own first.
+    pub fn of(&self, record: u64, id: &RawValue, texts: &Map<String, Value>) -> Option<&Correction> {
+        self.all_of(record, id, texts)
+            .into_iter()
+            .max_by_key(|it| it.review.record.is_none_or(|number| number == record))
     }
 
     pub fn lines(&self) -> impl Iterator<Item = usize> {

@@ -15,7 +15,7 @@ const ANSWER: &str = "answer";
 const MAX_EXAMPLES: usize = 10_000;
 
 /// The turns of the examples in `path`, which is read as a batch's input is.
-pub fn read(path: &Path, plan: &BatchBuilder) -> Result<Vec<Message>> {
+pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Result<Vec<Message>> {
     if plan.raw {
         return Err(Error::Options("a raw prompt has no turns for examples; write them into the template".into()));
     }
@@ -26,6 +26,12 @@ pub fn read(path: &Path, plan: &BatchBuilder) -> Result<Vec<Message>> {
         Wanted { format: None, sheet: None, encoding, columns: [fields, vec![ANSWER]].concat(), ..plan.wanted(&[]) };
     let (mut input, mut turns) = (Input::open(path, &wanted)?, Vec::new());
     while let Some(row) = input.rows.next()? {
+        // A person may have typed in the answer to a file that could not be read.
+        if row.fields.has("review") && wanted.columns.iter().any(|field| !row.fields.has(field)) {
+            let id = row.fields.text("id").unwrap_or_default();
+            warnings.push(format!("the correction of {id:?} lacks its text, and is not shown as an example"));
+            continue;
+        }
         let wrong = |fault| Error::Input(format!("example {} of {}: {fault}", turns.len() / 2 + 1, path.display()));
         let question =
             row.fault.map_or_else(|| record::question(plan.template.as_ref(), &row.fields, input.format), Err);

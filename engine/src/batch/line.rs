@@ -210,7 +210,8 @@ impl Line {
             }
         };
         // A record that could not be read has no prompt to compare, and a later release may read more.
-        let was_unreadable = stored.input == digest(&(&self.id, None::<()>));
+        let has_place = self.id.get() == record.id.get() || self.id.get() == record.number.to_string();
+        let was_unreadable = has_place && stored.input == digest(&(&self.id, None::<()>));
         match is_same || was_unreadable || (may_change && !self.report.usable) {
             true => Ok(record),
             false => Err(format!("was made from another input: record {} differs", record.number)),

@@ -84,10 +84,14 @@ impl Batch {
             return Err(Error::Options("the right answers come from a file or from fields; give only one".into()));
         }
         let mut records = Records::open(&plan, &[])?;
-        let all_records = survey::check(&plan, &mut records)?;
-        let examples =
-            plan.examples.iter().map(|path| examples::read(path, &plan)).collect::<Result<Vec<_>>>()?.concat();
+        let mut all_records = survey::check(&plan, &mut records)?;
         let mut warnings = std::mem::take(&mut records.input.warnings);
+        let examples = plan
+            .examples
+            .as_deref()
+            .map(|path| examples::read(path, &plan, &mut warnings))
+            .transpose()?
+            .unwrap_or_default();
         let journal = Journal::open(&plan.journal, &mut warnings)?;
         if records.input.format == InputFormat::Documents && plan.shard == Shard::ALL {
             // Files that have been added to a folder come after those that have their lines, whatever their names.
@@ -95,6 +99,7 @@ impl Batch {
             while let Some(line) = lines.next()? {
                 ids.extend(serde_json::from_str::<String>(line.id.get()));
             }
+            all_records = Some(survey::count(Records::open(&plan, &ids)?)?);
             records = Records::open(&plan, &ids)?;
         }
         let mut batch = Self { plan, records, examples, all_records, journal, warnings };

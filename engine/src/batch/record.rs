@@ -162,7 +162,9 @@ impl Records {
 
     fn expected(&self, number: u64, id: &RawValue, fields: &Fields) -> Result<Option<Expected>, String> {
         if let Some(labels) = &self.labels {
-            let answer = labels.of(number, id).map(|correction| correction.value());
+            let texts = sources(self.plan.template.as_ref(), fields).into_iter();
+            let texts = texts.map(|(field, text)| (field.unwrap_or_else(|| PROMPT.into()), text.into())).collect();
+            let answer = labels.of(number, id, &texts).map(|correction| correction.value());
             return Expected::new(
                 Vec::from_iter(answer.map(|answer| ("answer", answer))),
                 self.plan.answers_are_json(),

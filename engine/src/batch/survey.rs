@@ -41,10 +41,7 @@ pub fn check(plan: &BatchBuilder, records: &mut Records) -> Result<Option<u64>> 
     let mut whole = Records::open(plan, &[])?;
     if whole.input.format == InputFormat::Documents {
         // A document that cannot be read is no mistake in the options, so none is read twice.
-        while whole.input.rows.skip()? {
-            survey.rows += 1;
-        }
-        return Ok(Some(survey.rows));
+        return count(whole).map(Some);
     }
     while let Some(row) = whole.input.rows.next()? {
         survey.add(&whole, &row)?;
@@ -57,6 +54,15 @@ pub fn check(plan: &BatchBuilder, records: &mut Records) -> Result<Option<u64>> 
         return Err(Error::Input(format!("no record of {input} has a value for {names:?}; check --expect")));
     }
     Ok(Some(survey.rows))
+}
+
+/// The records of the whole input.
+pub fn count(mut records: Records) -> Result<u64> {
+    let mut count = 0;
+    while records.input.rows.skip()? {
+        count += 1;
+    }
+    Ok(count)
 }
 
 impl Survey<'_> {

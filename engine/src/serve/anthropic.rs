@@ -27,6 +27,10 @@ fn read(body: &BodyField, defaults: &ReplyDefaults) -> Result<(Task, bool)> {
     let stream = body.get("stream").flag()?;
     let mut task = Task::read(&Params::new(body, defaults)?, vec![Prompt::Text(Input::Chat(messages))])?;
     task.options.continue_final_message = true;
+    // Here 0 only warms the cache, and is no lack of a limit.
+    if body.get("max_tokens").integer()? == Some(0) {
+        task.options.max_tokens = Some(1);
+    }
     // These clients expect no thought unless they ask, and read the first block as the answer.
     task.thinking.switch = task.thinking.switch.or((defaults.options.think == Think::Auto).then_some(Think::Off));
     Ok((task, stream))

@@ -51,7 +51,8 @@ impl<'a> BodyField<'a> {
             let member = Self { value, path: self.path_of(name), asked: self.asked.clone() };
             let inside = format!("{}.", member.path);
             let is_opened = asked.borrow().range(inside.clone()..).next().is_some_and(|path| path.starts_with(&inside));
-            match asked.borrow().contains(&member.path) {
+            // A name with a dot only looks like a path that was asked for.
+            match asked.borrow().contains(&member.path) && !name.contains('.') {
                 false => vec![member],
                 true if is_opened => member.unread(),
                 true => Vec::new(),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::error::Result;
 use super::field::BodyField;
+use super::params::tools::{Groups, known_name};
 
 pub const TEXT_ONLY: &str = "qwen-run reads only text, whatever the model, so send text in its place";
 
@@ -14,12 +15,12 @@ const BLOCKS: [&str; 4] = ["thinking", "redacted_thinking", "tool_use", "tool_re
 
 /// A list of messages.
 pub fn read(list: &BodyField) -> Result<Vec<Message>> {
-    of_items(list.items()?)
+    of_items(list.items()?, &Groups::new())
 }
 
 /// Messages, or the Responses API's items.
-pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>) -> Result<Vec<Message>> {
-    let mut history = History::default();
+pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>, groups: &'a Groups) -> Result<Vec<Message>> {
+    let mut history = History { groups, messages: Vec::new(), calls: HashMap::new(), results: Vec::new() };
     for item in items {
         let kind = item.get("type");
         match kind.text()? {
@@ -30,7 +31,7 @@ pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>) -> Result<Ve
                 history.open_turn().thinking = thinking;
             }
             "function_call" => history.call(&item, "arguments", item.get("call_id").text()?)?,
-            "function_call_output" => history.result(text(&item.get("output"))?, item.get("call_id").text()?),
+            "function_call_output" => history.result(result_text(&item.get("output"))?, item.get("call_id").text()?),
             "input_image" | "input_audio" | "input_file" => {
                 return Err(kind.fault(format_args!("{} is not supported; {TEXT_ONLY}", kind.value)));
             }
@@ -40,8 +41,8 @@ pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>) -> Result<Ve
     Ok(history.finish())
 }
 
-#[derive(Default)]
 struct History<'a> {
+    groups: &'a Groups,
     messages: Vec<Message>,
     /// The index of each call in the last turn of the assistant, by its id.
     calls: HashMap<&'a str, usize>,
@@ -59,12 +60,17 @@ impl<'a> History<'a> {
         let is_text = |part: &BodyField| !BLOCKS.iter().any(|kind| part.value["type"] == *kind);
         let (texts, blocks): (Vec<_>, Vec<_>) =
             if parts.value.is_array() { parts.items()? } else { Vec::new() }.into_iter().partition(is_text);
-        let content = if parts.value.is_array() { lines(&texts)? } else { text(&parts)? };
+        let name = role.need::<&str>()?.to_ascii_lowercase();
+        let content = match name.as_str() {
+            "tool" | "function" => result_text(&parts)?,
+            _ if parts.value.is_array() => lines(&texts)?,
+            _ => text(&parts)?,
+        };
         let of_kind = |kind: &'static str| blocks.iter().filter(move |block| block.value["type"] == kind);
         for result in of_kind("tool_result") {
-            self.result(text(&result.get("content"))?, result.get("tool_use_id").text()?);
+            self.result(result_text(&result.get("content"))?, result.get("tool_use_id").text()?);
         }
-        match role.need::<&str>()?.to_ascii_lowercase().as_str() {
+        match name.as_str() {
             "system" | "developer" => self.push(Message::new(Role::System, content)),
             "user" if texts.is_empty() && !blocks.is_empty() => {}
             "user" => self.push(Message::new(Role::User, content)),
@@ -101,7 +107,7 @@ impl<'a> History<'a> {
             Value::String(text) => crate::json::parse(text, "").unwrap_or_else(|_| field.value.clone()),
             value => value.clone(),
         };
-        let call = ToolCall::new(function.get("name").need::<&str>()?, arguments);
+        let call = ToolCall::new(known_name(function, self.groups)?, arguments);
         self.open_turn().tool_calls.push(call);
         let index = self.calls.len();
         self.calls.entry(id).or_insert(index);
@@ -140,11 +146,21 @@ impl<'a> History<'a> {
     }
 }
 
-/// Content, as a string or as parts, which become lines. A tool's result may be any JSON.
+/// A tool's result may also be any other JSON, unless it has media.
+fn result_text(content: &BodyField) -> Result<String> {
+    let is_media = |part: &Value| {
+        ["image", "audio", "file", "document"]
+            .iter()
+            .any(|it| part["type"].as_str().is_some_and(|kind| kind.contains(it)))
+    };
+    let has_media = content.value.as_array().map_or(is_media(content.value), |parts| parts.iter().any(is_media));
+    text(content).or_else(|fault| if has_media { Err(fault) } else { Ok(content.value.to_string()) })
+}
+
+/// Content, as a string or as parts, which become lines.
 pub fn text(content: &BodyField) -> Result<String> {
     match content.value {
         Value::Array(_) => lines(&content.items()?),
-        Value::Object(_) if content.value.get("type").is_none() => Ok(content.value.to_string()),
         Value::Object(_) => lines(std::slice::from_ref(content)),
         _ => Ok(content.text()?.to_owned()),
     }
@@ -154,6 +170,7 @@ fn lines(parts: &[BodyField]) -> Result<String> {
     let line = |part: &BodyField| match part.value.as_str().map_or_else(|| part.get("type").need(), |_| Ok(""))? {
         "" => part.need::<String>(),
         "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need(),
+        "search_result" => text(&part.get("content")),
         "refusal" => part.get("refusal").need(),
         "document" if part.value["source"]["type"] == "text" => part.get("source").get("data").need(),
         other => Err(part.fault(format_args!("a part of type {other:?} is not supported; {TEXT_ONLY}"))),

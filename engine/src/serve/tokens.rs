@@ -107,6 +107,10 @@ pub fn context(request: &Request, answer: &str) -> Option<Vec<u32>> {
 
 /// The system prompt of a [`context`], and its turns with `next` after them.
 pub fn conversation(engine: &Engine, context: &[u32], next: String) -> Result<(Option<String>, Vec<Message>)> {
+    if context.len() > engine.info().context {
+        return Err(ApiError::bad_request("context: it is longer than the model's context; leave it out")
+            .code("context_length_exceeded"));
+    }
     let end = engine.loaded().vocabulary.tokenizer.end_of_turn()[0].0;
     let turns: Vec<_> = context.strip_suffix(&[end]).into_iter().flat_map(|all| all.split(|&id| id == end)).collect();
     if turns.len() % 2 == 0 {

@@ -71,7 +71,7 @@ fn join_lists(lists: Vec<Vec<Item>>) -> Vec<Item> {
             match twin {
                 Some(index) => {
                     let earlier = std::mem::replace(&mut joined[index].tree, Tree::null());
-                    joined[index] = Item { tree: join(vec![earlier, item.tree]), part: item.part };
+                    joined[index] = Item { tree: join(vec![earlier, item.tree]), ..item };
                 }
                 None => {
                     open.push(joined.len());
@@ -83,16 +83,16 @@ fn join_lists(lists: Vec<Vec<Item>>) -> Vec<Item> {
     joined
 }
 
-/// The places of an item's grounded values.
-fn places(item: &Item) -> Vec<(Option<&str>, usize, usize)> {
+/// The places of an item's values in the text that was split.
+fn places(item: &Item) -> Vec<(usize, usize)> {
     let spans = item.tree.leaves().into_iter().filter_map(|leaf| leaf.source.as_ref());
-    spans.map(|span| (span.field.as_deref(), span.start, span.end)).collect()
+    spans.filter(|span| span.field == item.field).map(|span| (span.start, span.end)).collect()
 }
 
 /// How many places of `later` meet one of `earlier`, and how many it has.
 fn shared_places(earlier: &Item, later: &Item) -> (usize, usize) {
     let (earlier, later) = (places(earlier), places(later));
-    let meets = |&&(field, start, end): &&_| earlier.iter().any(|it| it.0 == field && it.1 < end && start < it.2);
+    let meets = |&&(start, end): &&_| earlier.iter().any(|it| it.0 < end && start < it.1);
     (later.iter().filter(meets).count(), later.len())
 }
 
@@ -118,19 +118,26 @@ mod tests {
     use crate::Span;
     use crate::split::Conflict;
 
-    /// A tree in which `"a@5"` is the value `a` at offset 5, and `"a?"` has a low confidence.
+    /// A tree in which `"a@5"` is the value `a` at offset 5, and `"a?"` has a low confidence. Offsets from 1,000 are in
+    /// another field.
     fn tree(value: &Value, part: &Range<usize>) -> Tree {
         match value {
-            Value::Array(items) => {
-                Tree::List(items.iter().map(|it| Item { tree: tree(it, part), part: part.clone() }).collect())
-            }
+            Value::Array(items) => Tree::List(
+                items.iter().map(|it| Item { tree: tree(it, part), part: part.clone(), field: None }).collect(),
+            ),
             Value::Object(members) => {
                 Tree::Object(members.iter().map(|(key, it)| (key.clone(), tree(it, part))).collect())
             }
             Value::String(text) => {
                 let (confidence, text) = text.strip_suffix('?').map_or((0.9, text.as_str()), |text| (0.4, text));
                 let (text, start) = text.split_once('@').map_or((text, None), |(text, at)| (text, at.parse().ok()));
-                let span = |start| Span { start, end: start + 1, text: text.into(), field: None, ambiguous: false };
+                let span = |start| Span {
+                    start,
+                    end: start + 1,
+                    text: text.into(),
+                    field: (start >= 1000).then(|| "other".into()),
+                    ambiguous: false,
+                };
                 let found = Conflict { value: text.into(), confidence, source: start.map(span) };
                 Tree::Leaf(Leaf { json: json!(text).to_string(), found, rivals: Vec::new() }.into())
             }
@@ -165,6 +172,12 @@ mod tests {
         let item = |yen: &str| json!({"who": "A@85", "day": "1@90", "yen": yen});
         let (value, _) = joined(&[json!([item("5@95")]), json!([item("6@110"), item("5@95")])]);
         assert_eq!(value.as_array().unwrap().iter().map(|it| &it["yen"]).collect::<Vec<_>>(), ["5", "6"]);
+    }
+
+    #[test]
+    fn so_do_two_whose_other_values_come_from_another_field() {
+        let item = |yen: &str| json!([{"who": "A@1000", "day": "1@1005", "yen": yen}]);
+        assert_eq!(joined(&[item("5@10"), item("6@110"), item("6@200")]).0.as_array().unwrap().len(), 3);
     }
 
     #[test]

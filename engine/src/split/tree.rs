@@ -42,6 +42,8 @@ pub struct Item {
     pub tree: Tree,
     /// The characters of the latest part that has it.
     pub part: Range<usize>,
+    /// The field that was split. A place in any other is the same in every part, and tells no items apart.
+    pub field: Option<String>,
 }
 
 /// A tree as the members of a report.
@@ -67,7 +69,11 @@ impl Reader<'_> {
         match value {
             Value::Array(items) => {
                 let trees = items.into_iter().enumerate().map(|(i, item)| self.read(item, &format!("{at}/{i}")));
-                Tree::List(trees.map(|tree| Item { tree, part: self.part.clone() }).collect())
+                Tree::List(
+                    trees
+                        .map(|tree| Item { tree, part: self.part.clone(), field: self.field.map(String::from) })
+                        .collect(),
+                )
             }
             Value::Object(members) => {
                 let member = |(key, value): (String, _)| (key.clone(), self.read(value, &child(at, &key)));

@@ -84,6 +84,26 @@ def test_a_saved_decision_is_shown_and_can_be_taken_back(review, tmp_path):
     assert save(page, tmp_path / "fixes.jsonl") == []
 
 
+def test_no_decision_is_lost_between_pages_and_files(review, tmp_path):
+    fixes = tmp_path / "fixes.jsonl"
+    page = review(LINES)
+    page.keyboard.type("jje1\n")
+    [first] = save(page, fixes)
+    page.keyboard.type("e2\n")
+    assert [it["answer"]["yen"] for it in save(review(LINES, "--doubtful"), tmp_path / "all.jsonl")] == [2]
+    assert [it["answer"]["yen"] for it in save(review(LINES, "--corrections", fixes), tmp_path / "all.jsonl")] == [2]
+    fixes.write_text(json.dumps(first | {"answer": first["answer"] | {"yen": 3}}))
+    assert [it["answer"]["yen"] for it in save(review(LINES, "--corrections", fixes), tmp_path / "all.jsonl")] == [3]
+
+
+def test_a_wrong_edit_holds_the_page_in_either_editor(review):
+    page = review(LINES)
+    page.keyboard.type("je1,200")
+    page.click("#whole")
+    page.locator(".row").last.click()
+    expect(page.locator("#faults")).to_contain_text("yen must be a whole number")
+
+
 def test_text_stays_text(review):
     text = "</script><img src=x onerror=alert(1)><!--<script>{script}{data}{nonce}\u2028"
     page = review([line(1, text, text, "<img", 0.5), line(2, "2", text, None, None)])

@@ -89,6 +89,7 @@ fn a_folder_gives_a_line_for_each_document_and_a_cause_for_each_bad_one() {
         assert!(error.to_string().contains(cause), "{name}: {error}");
     }
 
+    std::fs::remove_file(model.folder.path().join("in/photo.jpg")).unwrap();
     model.write("in/A new one.md", "?");
     assert_eq!(model.batch("in", "in/out.jsonl", &[]).code, 3);
     assert_eq!(model.column("in/out.jsonl", "/id")[files.len()..], ["A new one.md"]);

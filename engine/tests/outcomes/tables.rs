@@ -157,12 +157,19 @@ fn a_journal_of_the_first_release_becomes_a_table_and_a_page() {
 }
 
 #[test]
-fn corrections_are_right_answers_and_examples() {
+fn corrections_go_by_their_texts_as_right_answers_and_examples() {
     let model = responder(&[("", "a")]);
-    model.write("in.txt", "x\ny\nz");
-    let line = |id, answer| format!("{}\n", json!({"text": "x", "id": id, "answer": answer, "review": {"record": id}}));
-    model.write("fixes.jsonl", line(1, "a") + &line(3, "b"));
+    model.write("in.csv", "id,text\nnew,w\nx,x\nz,z\n");
+    let line = |id, record, answer| {
+        format!("{}\n", json!({"text": id, "id": id, "answer": answer, "review": {"record": record}}))
+    };
+    let without_text = json!({"id": "scan", "answer": "a", "review": {"record": 9}}).to_string();
+    model.write("fixes.jsonl", line("x", 1, "a") + &line("z", 2, "b") + &without_text);
     let args = ["--template", "{text}", "--choice", "a,b", "--expect", "fixes.jsonl", "--examples", "fixes.jsonl"];
-    let ran = model.batch("in.txt", "out.jsonl", &args);
-    assert!(ran.code == 0 && ran.stdout.contains("(1/2)"), "{ran:?}");
+    let ran = model.batch("in.csv", "out.jsonl", &args);
+    assert!(ran.code == 0 && ran.stdout.contains("(1/2)") && ran.stderr.contains("\"scan\" lacks its text"), "{ran:?}");
+
+    // Another batch has a record of the same id and number.
+    model.write("fixes.jsonl", line("x", 2, "b").replacen("\"x\"", "\"other\"", 1));
+    assert_eq!(model.run(&["table", "out.jsonl", "-o", "t.csv", "--corrections", "fixes.jsonl"]).code, 2);
 }

@@ -76,6 +76,10 @@ fn a_constraint_that_cannot_be_kept_is_refused() {
         (json!({"grammar": "root ::= a"}), "no rule a"),
         (json!({"sampling_params": {"json_schema": "{}"}}), "sampling_params"),
         (json!({"guided_json": {"type": "OBJECT"}}), "guided_json"),
+        (json!({"structured_outputs.json": {"type": "object"}}), "structured_outputs.json"),
+        (json!({"text.format": {"type": "json_object"}}), "text.format"),
+        (json!({"guided_choice": []}), "at least one"),
+        (json!({"chat_template_kwargs": "{}"}), "must be an object"),
         (json!({"allowed_token_ids": [1]}), "allowed_token_ids"),
     ] {
         ROUTES.iter().for_each(|(route, _)| route(&server, asked.clone()).assert_refused(400, words));
@@ -86,6 +90,9 @@ fn a_constraint_that_cannot_be_kept_is_refused() {
 fn any_other_unknown_field_is_named() {
     let server = Server::start(&[]);
     let asked = json!({"dry_base": 1, "user": "a", "unset": null, "chat_template_kwargs": {"tone": "dry"}});
+    let titled = json!({"type": "json_schema", "json_schema": {"title": "A", "schema": {"const": 1}}});
+    let warnings = server.complete(json!({"response_format": titled, "typical_p": 0.9})).ok()["warnings"].to_string();
+    assert!(warnings.contains("json_schema.title, typical_p"), "{warnings}");
     for (route, _) in ROUTES {
         assert_eq!(
             route(&server, asked.clone()).ok()["warnings"],

@@ -19,13 +19,16 @@ fn a_faulty_tool_costs_neither_itself_nor_the_others() {
         function("other", json!({"type": "object", "required": ["a"], "additionalProperties": false})),
     ] {
         for name in ["count", "other"] {
-            let tools = json!([sound, faulty, sound, {"type": "web_search"}]);
+            let tools = json!([sound, faulty, sound, {"type": "web_search"}, {"function": {"name": ""}}]);
             let reply = server
                 .chat(json!({"model": "caller", "tools": tools, "tool_choice": {"function": {"name": name}}}))
                 .ok();
             assert_eq!(reply["message"]["tool_calls"][0]["function"]["name"], name, "{reply}");
             let warnings = reply["warnings"].to_string();
-            assert!(["is faulty", "tools[2]", "tools[3]"].iter().all(|it| warnings.contains(it)), "{warnings}");
+            assert!(
+                ["is faulty", "tools[2]", "tools[3]", "tools[4]"].iter().all(|it| warnings.contains(it)),
+                "{warnings}"
+            );
         }
     }
 }
@@ -34,8 +37,8 @@ fn a_faulty_tool_costs_neither_itself_nor_the_others() {
 fn grouped_tools_are_offered_and_their_calls_name_the_group() {
     let server = Server::start(&[]);
     let group = |name| json!({"type": "namespace", "name": name, "tools": [{"type": "function", "name": "count"}]});
-    for (known_as, expected) in [("count", "stock"), ("staff__count", "staff")] {
-        let choice = json!({"type": "function", "name": known_as});
+    for expected in ["stock", "staff"] {
+        let choice = json!({"type": "function", "name": "count", "namespace": expected});
         let reply = server
             .respond(json!({"model": "caller", "tools": [group("stock"), group("staff")], "tool_choice": choice}))
             .ok();
@@ -55,7 +58,7 @@ fn a_damaged_history_is_shown_as_it_is() {
     let server = Server::start(&[]);
     let call = json!({"role": "assistant", "tool_calls": [{"function": {"name": "count", "arguments": "{\"n\": 4"}}]});
     let messages =
-        json!([user("?"), {"role": "thinking", "content": "Hmm."}, call, {"role": "tool", "content": {"error": 1}}]);
+        json!([user("?"), {"role": "thinking", "content": "Hmm."}, call, {"role": "tool", "content": [{"error": 1}]}]);
     for model in ["thinker", "xml-caller"] {
         let prompt = server.rendered(json!({"model": model, "messages": messages}));
         assert!(["\": 4", "{\"error\":1}"].iter().all(|part| prompt.contains(part)), "{prompt}");

@@ -135,7 +135,6 @@ fn tools_are_read_as_ollamas_clients_write_them() {
     );
     let either = json!({"required": ["n"], "properties": {"n": {"type": "integer, string"}}});
     assert!(arguments(json!({"name": "echo", "parameters": either}))["n"].is_string());
-    call(json!({"name": ""})).assert_refused(400, "tools[0]");
     server.chat(with_tools(json!({"tool_choice": {"function": {"name": "time"}}}))).assert_refused(400, "time");
 }
 

@@ -33,15 +33,23 @@ def resolved(schema: Any, root: Any) -> Mapping[str, Any]:
     return found if isinstance(found, Mapping) else {}
 
 
+def _key(value: Any, name: str) -> str:
+    """What the schema calls a field: its first alias that is a plain name."""
+    kind = type(value)
+    declared = kind.model_fields if issubclass(kind, pydantic.BaseModel) else getattr(kind, "__pydantic_fields__", {})
+    alias = getattr(declared.get(name), "validation_alias", None)
+    paths = [getattr(choice, "path", [choice]) for choice in getattr(alias, "choices", [alias])]
+    return next((path[0] for path in paths if len(path) == 1 and isinstance(path[0], str)), name)
+
+
 def plain(value: Any) -> Any:
     """A value in dicts and lists, under the names that its schema has. Dates and decimals stay what they are."""
     if isinstance(value, pydantic.RootModel):
         return plain(value.root)
     if isinstance(value, pydantic.BaseModel):
-        aliases = {name: it.validation_alias for name, it in type(value).model_fields.items()}
-        return {alias if isinstance(alias := aliases.get(name), str) else name: plain(it) for name, it in value}
+        return {_key(value, name): plain(it) for name, it in value}
     if dataclasses.is_dataclass(value):
-        return {it.name: plain(getattr(value, it.name)) for it in dataclasses.fields(value)}
+        return {_key(value, it.name): plain(getattr(value, it.name)) for it in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {key: plain(it) for key, it in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

@@ -29,19 +29,24 @@ def read_document(path: Path, *, encoding: str | None = None) -> str:
     return text
 
 
-def write_table(journal: Path, path: Path, *, corrections: Path | None = None, rows: str | None = None) -> int:
+def write_table(
+    journal: Path, path: Path, *, corrections: Path | None = None, rows: str | None = None, schema: object = None
+) -> int:
     """Writes a batch's answers as .csv, .xlsx or .parquet, and gives the number of rows.
 
-    `corrections` is a file that a review page saved. `rows` names a list whose items each get a row.
+    `corrections` is a file that a review page saved. `rows` names a list whose items each get a row. `schema` is
+    for a journal that does not hold its own.
     """
-    count, warnings = _native.write_table(journal, path, corrections, rows)
+    count, warnings = _native.write_table(journal, path, corrections, rows, Plan({"schema": schema}).native)
     warn(warnings)
     return count
 
 
-def write_review(journal: Path, path: Path, *, corrections: Path | None = None, only_doubtful: bool = False) -> int:
+def write_review(
+    journal: Path, path: Path, *, corrections: Path | None = None, only_doubtful: bool = False, schema: object = None
+) -> int:
     """Writes an HTML page for correcting a batch's answers, and gives the number of records on it."""
-    count, warnings = _native.write_review(journal, path, corrections, only_doubtful)
+    count, warnings = _native.write_review(journal, path, corrections, only_doubtful, Plan({"schema": schema}).native)
     warn(warnings)
     return count
 

@@ -137,6 +137,8 @@ class Generation:
         *,
         template: str | None = None,
         examples: Path | None = None,
+        input_format: Literal["jsonl", "json", "csv", "xlsx", "parquet", "lines", "documents"] | None = None,
+        raw: bool = False,
         encoding: str | None = None,
         sheet: str | None = None,
         id_field: str | None = None,
@@ -156,7 +158,10 @@ class Generation:
         plan: dict[str, Any] = {"input": input, "journal": journal, "template": template, "examples": examples}
         plan |= {"encoding": encoding, "sheet": sheet, "id_field": id_field, "shard": shard, "store_texts": store_texts}
         plan |= {"keep": _listed(keep), "expect": _listed(expect), "expect_corrections": expect_corrections}
-        text, native = to_json(plan | {"redo_failed": redo_failed}), Plan(options).begin()[0]
+        text, asked = (
+            to_json(plan | {"redo_failed": redo_failed, "input_format": input_format, "raw": raw}),
+            Plan(options),
+        )
         with _progress.bar(progress, unit="record") as bar:
 
             def show(done: int, total: int | None) -> None:
@@ -164,7 +169,17 @@ class Generation:
                 bar.update(done - bar.n)
 
             def work(switch: _native.Cancel) -> tuple[str, list[str]]:
-                return _native.run_batch(self._native, text, native, switch, show)
+                # A rule that raises would fail every record alike, so it ends the batch.
+                raised: list[Exception] = []
+
+                def stop(error: Exception) -> None:
+                    raised.append(error)
+                    switch.cancel()
+
+                done = _native.run_batch(self._native, text, asked.begin(on_error=stop)[0], switch, show)
+                if raised:
+                    raise raised.pop(0)
+                return done
 
             summary, warnings = _threads.wait(work, linger=True)
         warn(warnings)

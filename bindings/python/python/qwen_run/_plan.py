@@ -72,16 +72,34 @@ class Plan:
             return self._adapter.validate_json(text)
         return json.loads(text) if self._is_json else text
 
-    def begin(self, source: str | None = None) -> tuple[_native.Options, "Reader"]:
+    def begin(
+        self, source: str | None = None, on_error: Callable[[Exception], None] = lambda _: None
+    ) -> tuple[_native.Options, "Reader"]:
         """The options of one request, with its rules, and what reads its report."""
         # Validators may be slow or have effects, so they see each answer once.
         read = functools.lru_cache(maxsize=128)(self._read)
         native = self.native if source is None else self.native.with_source(to_json(source))
         if self._adapter:
-            native = native.with_rule("type", functools.partial(_fits, read))
+            native = native.with_rule("type", _watched(functools.partial(_fits, read), on_error))
         for rule in self._rules:
-            native = native.with_rule(getattr(rule, "__name__", "rule"), functools.partial(_ruling, read, rule))
+            native = native.with_rule(
+                getattr(rule, "__name__", "rule"), _watched(functools.partial(_ruling, read, rule), on_error)
+            )
         return native, Reader(read)
+
+
+_Check = Callable[[str], tuple[str, bool] | None]
+
+
+def _watched(check: _Check, on_error: Callable[[Exception], None]) -> _Check:
+    def watched(text: str) -> tuple[str, bool] | None:
+        try:
+            return check(text)
+        except Exception as error:
+            on_error(error)
+            raise
+
+    return watched
 
 
 def _fits(read: Callable[[str], Any], text: str) -> tuple[str, bool] | None:

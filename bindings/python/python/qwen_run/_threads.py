@@ -39,6 +39,12 @@ class Job(Generic[T]):
         threading.Thread(target=contextvars.copy_context().run, args=[self._run], name="qwen-run", daemon=True).start()
         return self
 
+    def end(self) -> None:
+        """Cancels the work. An exception's frames lead back to this job, so it lets go of any, or the model would stay."""
+        self.switch.cancel()
+        if self.future.done():
+            self.future = futures.Future()
+
     def result(self) -> T:
         while not futures.wait([self.future], _PATIENCE).done:
             pass
@@ -50,10 +56,10 @@ def wait(work: Work[T], *, linger: bool = False) -> T:
     job = Job(work)
     try:
         return job.start().result()
-    except BaseException:
+    finally:
         job.switch.cancel()
         futures.wait([job.future], 10 if linger else 0)
-        raise
+        job.end()
 
 
 async def await_(work: Work[T]) -> T:
@@ -61,7 +67,7 @@ async def await_(work: Work[T]) -> T:
     try:
         return await asyncio.wrap_future(job.start().future)
     finally:
-        job.switch.cancel()
+        job.end()
 
 
 def in_order(works: Iterable[Work[T]], at_once: int) -> Generator[T, None, None]:
@@ -85,7 +91,7 @@ def in_order(works: Iterable[Work[T]], at_once: int) -> Generator[T, None, None]
             raise failure
     finally:
         for job in window:
-            job.switch.cancel()
+            job.end()
 
 
 def iterate(produce: Producer[T]) -> Generator[T, None, None]:
@@ -104,7 +110,7 @@ def iterate(produce: Producer[T]) -> Generator[T, None, None]:
                 return job.result()
             yield item
     finally:
-        job.switch.cancel()
+        job.end()
 
 
 async def aiterate(produce: Producer[T]) -> AsyncGenerator[T, None]:
@@ -125,4 +131,4 @@ async def aiterate(produce: Producer[T]) -> AsyncGenerator[T, None]:
             yield item
         job.result()
     finally:
-        job.switch.cancel()
+        job.end()

@@ -1,6 +1,6 @@
 //! The documents in a folder and below it, in order of name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -53,6 +53,10 @@ impl Folder {
                 return Err(Error::Input(format!("{name} has over {MAX_FILES} files; take one part of it at a time")));
             }
         }
+        // A file that has been removed keeps its place, so that the others keep their numbers.
+        let present: HashSet<_> = files.iter().map(|(id, ..)| id.clone()).collect();
+        let gone = wanted.first.iter().filter(|id| !present.contains(*id));
+        files.extend(gone.map(|id| (id.clone(), PathBuf::new(), Kind::Unreadable("is no longer in the folder"))));
         let places_of_first: HashMap<_, _> = wanted.first.iter().zip(0..).collect();
         files.sort_by_cached_key(|(id, ..)| places_of_first.get(id).copied().unwrap_or(usize::MAX));
 

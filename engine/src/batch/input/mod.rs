@@ -25,7 +25,8 @@ const HEAD_BYTES: u64 = 256 << 10;
 const HEAD_ROWS: usize = 20;
 
 /// How a batch's input is split into records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum InputFormat {
     /// One JSON object a line, which may be a request in OpenAI's batch format.

@@ -33,6 +33,7 @@ class Editor {
   toggle() {
     const { answer, broken } = this.read();
     if (broken) return;
+    this.wasEdited = this.isEdited;
     if (this.isWhole) return this.#showFields(answer);
     this.isWhole = true;
     this.inputs = [Object.assign(this.#input("", JSON.stringify(answer, null, 2)), { className: "json", ariaLabel: "JSON" })];
@@ -40,7 +41,7 @@ class Editor {
   }
 
   get isEdited() {
-    return this.inputs.some((input) => input.value !== input.firstText);
+    return this.wasEdited || this.inputs.some((input) => input.value !== input.firstText);
   }
 
   /** The values that a typed text may mean, the likeliest first. */

@@ -50,7 +50,8 @@ struct Shown<'a> {
     record: u64,
     id: &'a str,
     name: String,
-    input: &'a str,
+    /// Of its id and its texts.
+    digest: String,
     status: String,
     usable: bool,
     doubtful: bool,
@@ -74,7 +75,7 @@ impl<'a> Shown<'a> {
             record: line.origin().record,
             id: line.id.get(),
             name: corrections::key(&line.id),
-            input: &line.origin().input,
+            digest: settings::digest(&(&line.id, &line.origin().texts)),
             status: Tally::of(report).to_string(),
             usable: report.usable,
             doubtful: !report.usable || is_unsure || is_ambiguous || !report.conflicts.is_empty(),

@@ -97,12 +97,11 @@ class Page {
   }
 
   undo() {
-    if (this.editor) this.decisions.set(this.editor.record, "");
+    if (this.editor) this.decisions.set(this.editor.record, null);
     this.show(this.index);
   }
 
   toggle() {
-    if (this.editor?.isEdited) this.keep();
     this.editor?.toggle();
     this.editor?.focus();
   }
@@ -111,7 +110,6 @@ class Page {
     if (!this.mayLeave()) return;
     const href = URL.createObjectURL(this.decisions.file());
     element("a", { href, download: `${this.about.name}.corrections.jsonl` }).click();
-    this.decisions.atRisk = false;
     this.show(this.index);
   }
 

@@ -190,6 +190,7 @@ mod tests {
             ("root ::= \"a\" root", "no text fits"),
             (&format!("root ::= {}", "(".repeat(9999)), "inside each other"),
             (&format!("root ::= \"a\"{}", "?".repeat(9999)), "inside each other"),
+            (&format!("root ::= {}\"a\"{}", "(".repeat(50), ")???".repeat(50)), "inside each other"),
             (&format!("root ::= r0\n{chain}r20000 ::= \"a\""), "rules"),
         ] {
             let error = Format::grammar(grammar).unwrap_err().to_string();

@@ -22,6 +22,18 @@ pub enum Term {
     Repeat(Box<Term>, u32, Option<u32>),
 }
 
+impl Term {
+    /// How many groups and repetitions it has inside each other.
+    fn height(&self) -> usize {
+        match self {
+            Self::Sequence(terms) => terms.iter().map(Self::height).max().unwrap_or(0),
+            Self::Choice(terms) => 1 + terms.iter().map(Self::height).max().unwrap_or(0),
+            Self::Repeat(term, ..) => 1 + term.height(),
+            Self::Text(_) | Self::Class { .. } | Self::Rule(_) => 0,
+        }
+    }
+}
+
 /// Whether the first rule of `text` is written as GBNF writes one.
 pub fn is_gbnf(text: &str) -> bool {
     let mut parser = Parser::new(text);
@@ -117,10 +129,10 @@ impl<'a> Parser<'a> {
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Term, String> {
-        let (mut terms, mut repeats) = (Vec::new(), 0);
+        let mut terms = Vec::new();
         loop {
             self.skip_blanks();
-            if depth + repeats > MAX_DEPTH {
+            if depth > MAX_DEPTH || terms.last().is_some_and(|last: &Term| last.height() > MAX_DEPTH) {
                 return Err(self.fault(&format!("over {MAX_DEPTH} groups are inside each other; give some a rule")));
             }
             if self.rest.is_empty() || self.rest.starts_with(['|', ')']) || self.is_at_definition() {
@@ -132,7 +144,7 @@ impl<'a> Parser<'a> {
                 }
                 None => self.atom(depth)?,
             };
-            repeats = if matches!(term, Term::Repeat(..)) { repeats + 1 } else { 0 };
+
             terms.push(term);
         }
     }

@@ -26,6 +26,9 @@ pub enum Mode {
 pub fn read(body: &BodyField, route: Route, defaults: &ReplyDefaults) -> Result<Asked> {
     let params = Params::new(body, defaults)?;
     body.get("images").unsupported(TEXT_ONLY)?;
+    for (sampler, neutral) in [("mirostat", 0.0), ("typical_p", 1.0), ("tfs_z", 1.0)] {
+        params.get(sampler).only(neutral)?;
+    }
     let prompt = if route == Route::Chat { conversation(body)? } else { single_turn(body)? };
     let (is_render, is_stream) = (body.get("_debug_render_only").flag()?, body.get("stream").read()?.unwrap_or(true));
     let mode = match &prompt {

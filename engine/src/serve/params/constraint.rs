@@ -50,19 +50,21 @@ const SPELLINGS: &[(&str, Kind)] = &[
 /// A field that has one of these in its name is taken for a constraint.
 const SIGNS: [&str; 8] =
     ["guided", "structur", "grammar", "schema", "regex", "ebnf", "response_format", "logit_processor"];
+/// Every member of this is one.
+const STRUCTURED: &str = "structured_outputs";
 const REMEDY: &str = "give a schema as response_format, or use regex, guided_choice or grammar";
 
 pub fn read(params: &Params) -> Result<Option<Format>> {
     let require_all = params.get("require_all").read()?.unwrap_or(params.defaults.require_all);
     let reader = Reader(SchemaOptions::default().require_all(require_all));
     params.get("guided_decoding_backend");
-    params.get("structured_outputs").pass_over(&["disable_fallback", "_backend", "_backend_was_auto"]);
+    params.get(STRUCTURED).pass_over(&["disable_fallback", "_backend", "_backend_was_auto"]);
 
     let mut found = None::<(BodyField, Format)>;
     for &(path, kind) in SPELLINGS {
         let (outer, inner) = path.split_once('.').map_or((path, None), |(outer, inner)| (outer, Some(inner)));
         for field in params.each(outer) {
-            if inner.is_some() && !field.is_absent() && !field.value.is_object() {
+            if outer == STRUCTURED && !(field.is_absent() || field.value.is_boolean() || field.value.is_object()) {
                 return Err(field.fault("it must be an object"));
             }
             let field = inner.map(|inner| field.get(inner)).unwrap_or(field);
@@ -87,7 +89,11 @@ pub fn read(params: &Params) -> Result<Option<Format>> {
 pub fn refuse_unknown(field: &BodyField) -> Result<()> {
     let has_sign = |name: &str| SIGNS.iter().any(|sign| name.to_lowercase().contains(sign));
     let mut members = field.value.as_object().into_iter().flatten();
-    let is_constraint = has_sign(field.path()) || members.any(|(name, value)| has_sign(name) && !value.is_null());
+    let name = field.path().rsplit('.').next().unwrap_or_default();
+    let is_constraint = has_sign(name)
+        || name == "format"
+        || field.path().contains(STRUCTURED)
+        || members.any(|(name, value)| has_sign(name) && !value.is_null());
     if is_constraint { field.unsupported(REMEDY) } else { Ok(()) }
 }
 
@@ -95,12 +101,19 @@ struct Reader(SchemaOptions);
 
 impl Reader {
     fn format(&self, field: &BodyField, kind: Kind) -> Result<Option<Format>> {
-        // An empty schema allows any JSON.
-        if field.is_empty() && !(field.value.is_object() && matches!(kind, Kind::Schema | Kind::Ollama)) {
+        // An empty schema allows any JSON, and `false` or an empty list of choices allows nothing.
+        let says_something = match kind {
+            Kind::Schema => field.value.is_object() || field.value.is_boolean(),
+            Kind::Ollama => field.value.is_object(),
+            Kind::Choice => field.value.is_array(),
+            _ => false,
+        };
+        if field.is_empty() && !says_something {
             return Ok(None);
         }
         let compiled = match (kind, field.value) {
             (Kind::Typed, _) => return self.typed(field),
+            (Kind::Ollama, Value::String(name)) if name == "text" => return Ok(None),
             (Kind::Ollama, Value::String(name)) if name.eq_ignore_ascii_case("json") => Ok(Format::json()),
             (Kind::Schema, Value::String(text)) => Schema::parse(text, self.0).map(Format::from),
             (Kind::Schema, schema) | (Kind::Ollama, schema @ Value::Object(_)) => {
@@ -125,7 +138,7 @@ impl Reader {
             |field: BodyField, kind| self.format(&field, kind)?.ok_or_else(|| field.fault("it is required")).map(Some);
         match kind.need()? {
             "text" => self.format(&schema, Kind::Schema),
-            "json_object" if schema.is_absent() => Ok(Some(Format::json())),
+            "json_object" if schema.is_absent() && wrapper.is_empty() => Ok(Some(Format::json())),
             "json_object" | "json_schema" => needed(schema, Kind::Schema),
             "regex" => needed(field.get("regex").or(field.get("pattern")).or(field.get("value")), Kind::Regex),
             "grammar" => needed(field.get("grammar"), Kind::Grammar),

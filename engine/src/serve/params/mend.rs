@@ -1,5 +1,7 @@
 //! Mends the schema of a tool's arguments, or leaves its faulty parts open. An answer's schema never comes here.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::pointer::{child, parent, places};
@@ -114,7 +116,8 @@ fn slips(schema: &mut Value, pointer: &str, mended: &mut Vec<String>) {
     if let Some(listed) =
         (!required.is_empty()).then(|| keywords.entry("required").or_insert(json!([]))).and_then(Value::as_array_mut)
     {
-        required.retain(|name| !listed.iter().any(|it| it == name));
+        let known: HashSet<_> = listed.iter().filter_map(Value::as_str).collect();
+        required.retain(|name| !known.contains(name.as_str()));
         listed.extend(required.into_iter().map(Value::from));
     }
     for (keyword, value) in keywords {

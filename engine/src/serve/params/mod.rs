@@ -94,9 +94,6 @@ impl<'a> Params<'a> {
                 option.set(&mut options, &respelled(option, &field)?).map_err(|why| field.fault(why))?;
             }
         }
-        self.get("mirostat").only(0.0)?;
-        self.any(&["typical_p", "typ_p"]).only(1.0)?;
-        self.get("tfs_z").only(1.0)?;
         HINTS.iter().for_each(|name| drop(self.get(name)));
         options.context = self.get("num_ctx").count()?.filter(|&tokens| tokens > 0).or(options.context);
 

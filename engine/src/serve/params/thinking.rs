@@ -20,6 +20,9 @@ pub struct Thinking {
 pub fn read(params: &Params) -> Result<Thinking> {
     let (variables, reasoning, block) =
         (params.get("chat_template_kwargs"), params.get("reasoning"), params.get("thinking"));
+    if !variables.is_empty() && !variables.value.is_object() {
+        return Err(variables.fault("it must be an object"));
+    }
     let unless_object = |field: &BodyField<'_>| if field.value.is_object() { Ok(None) } else { switch(field) };
     reasoning.pass_over(&["summary", "generate_summary"]);
     block.pass_over(&["display"]);
@@ -63,7 +66,7 @@ pub fn switch(field: &BodyField) -> Result<Option<Think>> {
         Value::Bool(true) => Think::On,
         Value::Bool(false) => Think::Off,
         level => match level.as_str().unwrap_or_default().to_ascii_lowercase().as_str() {
-            "auto" | "adaptive" => Think::Auto,
+            "auto" | "adaptive" | "between_tools" => Think::Auto,
             "when-unsure" | "when_unsure" => Think::WhenUnsure,
             "none" | "off" | "disabled" | "false" => Think::Off,
             "on" | "enabled" | "true" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" => Think::On,

@@ -41,7 +41,10 @@ pub fn read(params: &Params, options: &mut Options, warnings: &mut Vec<String>) 
                 .push(format!("{} was left out: only functions are offered, and its type is {kind:.40?}", tool.path()));
             continue;
         }
-        let own = function.get("name").need::<&str>()?;
+        let Some(own) = function.value["name"].as_str().filter(|name| !name.is_empty()) else {
+            warnings.push(format!("{} was left out: it has no name", tool.path()));
+            continue;
+        };
         let name =
             group.filter(|_| names.contains(own)).map_or_else(|| own.to_owned(), |group| format!("{group}__{own}"));
         if !names.insert(name.clone()) {
@@ -50,11 +53,11 @@ pub fn read(params: &Params, options: &mut Options, warnings: &mut Vec<String>) 
         }
         groups.extend(group.map(|group| (name.clone(), (group.to_owned(), own.to_owned()))));
         options.tools.push(
-            build(&name, function.get("description").text()?, parameters.value, warnings)
+            build(&name, function.value["description"].as_str().unwrap_or_default(), parameters.value, warnings)
                 .map_err(|error| tool.fault(error))?,
         );
     }
-    choose(&params.get("tool_choice"), options).map(|()| groups)
+    choose(&params.get("tool_choice"), &groups, options).map(|()| groups)
 }
 
 fn build(name: &str, description: &str, parameters: &Value, warnings: &mut Vec<String>) -> crate::Result<Tool> {
@@ -74,8 +77,17 @@ fn build(name: &str, description: &str, parameters: &Value, warnings: &mut Vec<S
     })
 }
 
-fn choose(field: &BodyField, options: &mut Options) -> Result<()> {
-    let name = |tool: &BodyField| tool.object("function")?.or(tool.clone()).get("name").need::<String>();
+/// The name by which the model knows the function that a call or a choice names.
+pub fn known_name(function: &BodyField, groups: &Groups) -> Result<String> {
+    let name = function.get("name").need::<&str>()?;
+    let renamed = Some(function.get("namespace").text()?)
+        .filter(|group| !group.is_empty())
+        .map(|group| format!("{group}__{name}"));
+    Ok(renamed.filter(|renamed| groups.contains_key(renamed)).unwrap_or_else(|| name.into()))
+}
+
+fn choose(field: &BodyField, groups: &Groups, options: &mut Options) -> Result<()> {
+    let name = |tool: &BodyField| known_name(&tool.object("function")?.or(tool.clone()), groups);
     let kind = if field.value.is_object() { field.get("type") } else { field.clone() };
     options.parallel_tool_calls &= !field.get("disable_parallel_tool_use").flag()?;
     options.tool_choice = match kind.text()? {
@@ -85,7 +97,7 @@ fn choose(field: &BodyField, options: &mut Options) -> Result<()> {
         "required" | "any" => ToolChoice::Required,
         "allowed_tools" => {
             let allowed = field.object("allowed_tools")?.or(field.clone());
-            let names = allowed.get("tools").items()?.iter().map(name).collect::<Result<HashSet<_>>>()?;
+            let names = allowed.get("tools").items()?.iter().flat_map(name).collect::<HashSet<_>>();
             options.tools.retain(|tool| names.contains(tool.name()));
             if allowed.get("mode").text()? == "required" { ToolChoice::Required } else { ToolChoice::Auto }
         }

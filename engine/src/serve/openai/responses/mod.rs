@@ -83,15 +83,7 @@ fn read(body: &BodyField, server: &Shared) -> Result<Asked> {
     let resolved = json!({ "input": input });
     let own = BodyField::root(&resolved).get("input").items()?;
     let items: Vec<_> = earlier.iter().map(BodyField::root).chain(own).collect();
-    let mut messages = history::of_items(items.iter().cloned())?;
-    if messages.is_empty() {
-        return Err(body.get("input").fault("it needs a text, or at least one message"));
-    }
-    if let instructions = body.get("instructions").text()?
-        && !instructions.is_empty()
-    {
-        messages.insert(0, Message::new(Role::System, instructions));
-    }
+    let instructions = body.get("instructions").text()?;
     let truncates = match body.get("truncation").text()? {
         "auto" => true,
         "" | "disabled" => false,
@@ -100,7 +92,15 @@ fn read(body: &BodyField, server: &Shared) -> Result<Asked> {
     let has_logprobs = body.get("include").items()?.iter().any(|item| item.value == "message.output_text.logprobs");
     let (stream, stores) = (body.get("stream").flag()?, body.get("store").read()?.unwrap_or(true));
     body.pass_over(&["stream_options", "client_metadata"]);
-    let mut task = Task::read(&params, vec![Prompt::Text(Input::Chat(messages))])?;
+    let mut task = Task::read(&params, Vec::new())?;
+    let mut messages = history::of_items(items.iter().cloned(), &task.groups)?;
+    if messages.is_empty() {
+        return Err(body.get("input").fault("it needs a text, or at least one message"));
+    }
+    if !instructions.is_empty() {
+        messages.insert(0, Message::new(Role::System, instructions));
+    }
+    task.prompts.push(Prompt::Text(Input::Chat(messages)));
     task.options.logprobs = task.options.logprobs.or(has_logprobs.then_some(0));
     task.truncate |= truncates;
     task.warnings.extend(warnings);

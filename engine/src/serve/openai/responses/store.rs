@@ -11,15 +11,18 @@ struct Stored {
     response: String,
     /// Its whole input, with that of the responses before it, and then its output.
     items: String,
-    /// The ids of its output.
-    outputs: Vec<String>,
+    /// The items of its output, each with its id.
+    outputs: Vec<(String, String)>,
 }
 
 impl Stored {
     fn bytes(&self) -> usize {
         /// About what the maps take for an id.
         const ENTRY: usize = 200;
-        self.response.len() + self.items.len() + ENTRY * (1 + self.outputs.len())
+        self.response.len()
+            + self.items.len()
+            + ENTRY
+            + self.outputs.iter().map(|(_, item)| ENTRY + item.len()).sum::<usize>()
     }
 }
 
@@ -38,7 +41,7 @@ struct Inner {
 impl Inner {
     fn forget(&mut self, stored: &Stored) {
         self.bytes -= stored.bytes();
-        stored.outputs.iter().for_each(|id| drop(self.owners.remove(id)));
+        stored.outputs.iter().for_each(|(id, _)| drop(self.owners.remove(id)));
     }
 }
 
@@ -62,14 +65,14 @@ impl Store {
         let stored = Stored {
             response: response.to_string(),
             items: Value::from(items).to_string(),
-            outputs: output.iter().map(id_of).collect(),
+            outputs: output.iter().map(|item| (id_of(item), item.to_string())).collect(),
         };
         if stored.bytes() > self.max_bytes {
             return false;
         }
         let mut inner = self.lock();
         inner.bytes += stored.bytes();
-        inner.owners.extend(stored.outputs.iter().map(|item| (item.clone(), id_of(response))));
+        inner.owners.extend(stored.outputs.iter().map(|(item, _)| (item.clone(), id_of(response))));
         inner.responses.put(id_of(response), stored.into());
         while inner.bytes > self.max_bytes
             && let Some((_, oldest)) = inner.responses.pop_lru()
@@ -92,7 +95,8 @@ impl Store {
 
     pub fn item(&self, id: &str) -> Option<Value> {
         let owner = self.lock().owners.get(id)?.clone();
-        self.response(&owner)?["output"].as_array()?.iter().find(|item| item["id"] == id).cloned()
+        let stored = self.lock().responses.get(&owner)?.clone();
+        serde_json::from_str(&stored.outputs.iter().find(|(own, _)| own == id)?.1).ok()
     }
 
     pub fn remove(&self, id: &str) -> bool {
