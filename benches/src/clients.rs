@@ -6,13 +6,12 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use qwen_run::serve::Server;
-use qwen_run::{Device, Schema};
+use qwen_run::Schema;
 use serde_json::{Value, json};
 
 use crate::extraction::{ANSWER_TOKENS, INSTRUCTION, SYSTEM, cases};
-use crate::llama_server::LlamaServer;
 use crate::results::OURS;
+use crate::server::Server;
 use crate::stats::median;
 
 /// For each client, in llama.cpp's server.
@@ -31,6 +30,9 @@ pub struct Args {
     /// Rounds, in each of which both servers are started anew and take a turn
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// The qwen-run command
+    #[arg(long, value_name = "PROGRAM", default_value = "qwen-run")]
+    qwen_run: String,
     /// llama.cpp's server with its own arguments
     #[arg(long, value_name = "PROGRAM [ARGUMENTS]", default_value = "llama-server -fa on --spec-default")]
     llama_server: String,
@@ -39,18 +41,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..args.runs {
-        let settings =
-            |engine: qwen_run::EngineBuilder| engine.device(Device::Cpu).threads(args.threads).parallel(args.clients);
-        let server =
-            Server::builder().model(args.model.to_string_lossy()).engine(settings).bind(([127, 0, 0, 1], 0).into())?;
-        let (url, shutdown, serving) =
-            (format!("http://{}", server.address()), server.shutdown(), thread::spawn(|| server.run()));
-        ours.push(valid_a_minute(OURS, &url, args)?);
-        shutdown.now();
-        serving.join().map_err(|_| anyhow!("the server panicked"))??;
+        let server = Server::ours(&args.qwen_run, &args.model, args.threads, args.clients)?;
+        ours.push(valid_a_minute(OURS, &server.url, args)?);
+        drop(server);
 
         let command = format!("{} --parallel {}", args.llama_server, args.clients);
-        let peer = LlamaServer::start(&command, &args.model, args.threads, CONTEXT * args.clients)?;
+        let peer = Server::llama_cpp(&command, &args.model, args.threads, CONTEXT * args.clients)?;
         theirs.push(valid_a_minute("llama-server", &peer.url, args)?);
     }
     let (ours, theirs) = (median(&ours), median(&theirs));

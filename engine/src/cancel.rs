@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A switch that ends the requests that were given it, within one step. Clones are the same switch.
 #[derive(Clone, Debug, Default)]
-pub struct Cancel {
-    thrown: Arc<AtomicBool>,
-    /// The switches that throw this one too.
-    parents: Vec<Arc<AtomicBool>>,
+pub struct Cancel(Arc<Switch>);
+
+#[derive(Debug, Default)]
+struct Switch {
+    is_thrown: AtomicBool,
+    /// Throws this one too.
+    parent: Option<Cancel>,
 }
 
 impl Cancel {
@@ -19,16 +22,16 @@ impl Cancel {
 
     /// A switch that this one throws too, but that can be thrown alone.
     pub fn child(&self) -> Self {
-        Self { thrown: Arc::default(), parents: self.parents.iter().chain([&self.thrown]).cloned().collect() }
+        Self(Arc::new(Switch { parent: Some(self.clone()), ..Switch::default() }))
     }
 
     /// Ends those requests with [`Finish::Cancelled`](crate::Finish::Cancelled).
     pub fn cancel(&self) {
-        self.thrown.store(true, Ordering::Relaxed);
+        self.0.is_thrown.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Self::cancel`] has been called.
     pub fn is_cancelled(&self) -> bool {
-        self.parents.iter().chain([&self.thrown]).any(|thrown| thrown.load(Ordering::Relaxed))
+        self.0.is_thrown.load(Ordering::Relaxed) || self.0.parent.as_ref().is_some_and(Self::is_cancelled)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Mode, Run, Setting, Thinking, cases};
 use crate::compare::Args;
 use crate::results::Results;
-use crate::{llama_server::LlamaServer, ollama::Ollama};
+use crate::{ollama::Ollama, server::Server};
 
 const CONTEXT: usize = 4096;
 
@@ -43,7 +43,7 @@ impl Peer {
             }
         }
         if !args.skips("llama-server") {
-            match LlamaServer::check(&args.llama_server) {
+            match Server::check(&args.llama_server) {
                 Ok(()) => peers.push(("llama-server", Self::LlamaServer(args.llama_server.clone()))),
                 Err(reason) => results.note_absent("llama-server", model, &reason),
             }
@@ -69,7 +69,7 @@ impl Peer {
                 time_answers(setting, prompts, complete)
             }
             Self::LlamaServer(command) => {
-                let server = LlamaServer::start(command, model, threads, CONTEXT)?;
+                let server = Server::llama_cpp(command, model, threads, CONTEXT)?;
                 time_answers(setting, prompts, |Completion { prompt, schema, tokens, stop }| {
                     let mut body = json!({ "prompt": prompt, "temperature": 0, "n_predict": tokens, "stop": stop });
                     schema.into_iter().for_each(|schema| body["json_schema"] = schema.clone());

@@ -1,4 +1,4 @@
-//! llama.cpp's server, started for one run on a free loopback port.
+//! llama.cpp's server or ours, started for one run on a free loopback port.
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -12,27 +12,45 @@ use serde_json::Value;
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: usize = 3000;
 
-pub struct LlamaServer {
+pub struct Server {
     agent: ureq::Agent,
     pub url: String,
     process: Child,
 }
 
-impl LlamaServer {
+impl Server {
     /// Fails unless the program of `command` runs.
     pub fn check(command: &str) -> Result<()> {
         let program = command.split_whitespace().next().context("no program is named")?;
         Command::new(program).arg("--version").output().map(drop).with_context(|| format!("cannot start {program}"))
     }
 
-    /// Starts `command`, a program and its own arguments, and waits until it has loaded `model`.
-    pub fn start(command: &str, model: &Path, threads: usize, context: usize) -> Result<Self> {
+    /// Starts `command`, llama.cpp's server with its own arguments, and waits until it has loaded `model`.
+    pub fn llama_cpp(command: &str, model: &Path, threads: usize, context: usize) -> Result<Self> {
+        let settings =
+            |port| format!("--host 127.0.0.1 --port {port} --parallel 1 --threads {threads} --ctx-size {context}");
+        Self::start(command, settings, model)
+    }
+
+    /// Starts `qwen-run serve` on the CPU.
+    pub fn ours(program: &str, model: &Path, threads: usize, parallel: usize) -> Result<Self> {
+        let settings =
+            |port| format!("serve --host 127.0.0.1:{port} --device cpu --threads {threads} --parallel {parallel}");
+        Self::start(program, settings, model)
+    }
+
+    fn start(command: &str, settings: impl Fn(u16) -> String, model: &Path) -> Result<Self> {
         let mut words = command.split_whitespace();
         let program = words.next().context("no program is named")?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let settings = format!("--host 127.0.0.1 --port {port} --parallel 1 --threads {threads} --ctx-size {context}");
         let mut command = Command::new(program);
-        command.arg("-m").arg(model).args(settings.split(' ')).args(words).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(settings(port).split(' '))
+            .arg("-m")
+            .arg(model)
+            .args(words)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let process = command.spawn().with_context(|| format!("cannot start {program}"))?;
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
         let mut server = Self { agent, url: format!("http://127.0.0.1:{port}"), process };
@@ -48,7 +66,7 @@ impl LlamaServer {
         bail!("{program} did not load the model in time")
     }
 
-    /// Calls `/completion`.
+    /// Calls llama.cpp's `/completion`.
     pub fn complete(&self, body: Value) -> Result<Value> {
         let reply: Value =
             self.agent.post(format!("{}/completion", self.url)).send_json(body)?.body_mut().read_json()?;
@@ -59,7 +77,7 @@ impl LlamaServer {
     }
 }
 
-impl Drop for LlamaServer {
+impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
