@@ -87,9 +87,12 @@ def test_a_saved_decision_is_shown_and_can_be_taken_back(review, tmp_path):
 def test_no_decision_is_lost_between_pages_and_files(review, tmp_path):
     fixes = tmp_path / "fixes.jsonl"
     page = review(LINES)
-    page.keyboard.type("jje1\n")
+    page.keyboard.type("jj")
+    field(page, "yen").fill("1")
+    page.keyboard.press("Enter")
     [first] = save(page, fixes)
-    page.keyboard.type("e2\n")
+    field(page, "yen").fill("2")
+    page.keyboard.press("Enter")
     assert [it["answer"]["yen"] for it in save(review(LINES, "--doubtful"), tmp_path / "all.jsonl")] == [2]
     assert [it["answer"]["yen"] for it in save(review(LINES, "--corrections", fixes), tmp_path / "all.jsonl")] == [2]
     fixes.write_text(json.dumps(first | {"answer": first["answer"] | {"yen": 3}}))
