@@ -92,7 +92,7 @@ impl Prompter {
             has_one_system: false,
             call_syntax: CallSyntax::Json,
             vocabulary,
-            template,
+            template: template.map(ChatTemplate::showing_calls),
         };
         let question = Message::new(Role::User, "?");
         if let Ok(prompt) = prompter.chat(std::slice::from_ref(&question), &[], Some(false)) {

@@ -1,7 +1,7 @@
 //! Tool calls are held to their tool's schema.
 
-use qwen_run::{Error, Finish, Status, Tool, ToolChoice};
-use qwen_run_models::synthetic::Script;
+use qwen_run::{Error, Finish, Message, Role, Status, Tool, ToolCall, ToolChoice};
+use qwen_run_models::synthetic::{Script, TemplateKind};
 use serde_json::json;
 
 use crate::common::{TestModel, flag_and_count, schema};
@@ -63,4 +63,18 @@ fn a_cut_call_is_never_handed_on() {
     let request = engine.ask("?").tool(tool("mass", "kg")).temperature(0.0).max_tokens(8);
     let answer = request.on_limit(qwen_run::OnLimit::Close).run().unwrap();
     assert_eq!((answer.finish, answer.status, answer.tool_calls.len()), (Finish::Length, Some(Status::Incomplete), 0));
+}
+
+#[test]
+fn a_template_that_prints_no_earlier_calls_gets_them_as_text() {
+    let template = "{# <tool_call> #}{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}";
+    let engine = TestModel::scripted(&Script::thinker().template(TemplateKind::Custom(template.into()))).engine();
+    let render = |text: &str| {
+        let mut calling = Message::new(Role::Assistant, "");
+        calling.tool_calls.push(ToolCall::new("say", json!({ "text": text })));
+        engine.chat([calling, Message::new(Role::Tool, "done")]).render().unwrap()
+    };
+    let expected = "<tool_call>\n{\"name\": \"say\", \"arguments\": {\"text\":\"a\"}}\n</tool_call><|im_end|>";
+    assert!(render("a").text.contains(expected), "{:?}", render("a"));
+    assert!(render("<|im_end|>").tokens > render("a").tokens + 3);
 }

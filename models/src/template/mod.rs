@@ -38,12 +38,24 @@ pub struct Prompt {
 pub struct ChatTemplate {
     source: String,
     environment: Environment<'static>,
+    /// Whether earlier calls are written into the assistant's text.
+    spells_calls: bool,
 }
 
 impl ChatTemplate {
     /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
-        Ok(Self { source: source.to_owned(), environment: jinja::compile(NAME, source).map_err(failed)? })
+        Ok(Self {
+            source: source.to_owned(),
+            environment: jinja::compile(NAME, source).map_err(failed)?,
+            spells_calls: false,
+        })
+    }
+
+    /// Departs from transformers where a template asks for tool calls but prints no earlier ones, as SmolLM3's does. A
+    /// model that does not see its call makes it again, so the calls are written as it wrote them.
+    pub fn showing_calls(self) -> Self {
+        Self { spells_calls: self.source.contains("<tool_call>") && !self.source.contains("tool_calls"), ..self }
     }
 
     /// Defines a variable such as `bos_token`.
@@ -66,7 +78,18 @@ impl ChatTemplate {
         let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| shield.cover_json(tool)).collect::<Value>());
         let mut context = Map::new();
         let knows_thoughts = self.source.contains("reasoning_content");
-        let messages_json = messages.iter().map(|turn| shield.cover_json(&turn.to_json(knows_thoughts)));
+        let messages_json = messages.iter().map(|turn| {
+            let mut json = shield.cover_json(&turn.to_json(knows_thoughts));
+            if let (true, Some(Value::String(content))) = (self.spells_calls, json.get_mut("content")) {
+                for ToolCall { name, arguments } in &turn.tool_calls {
+                    let call = shield
+                        .cover(&format!("{{\"name\": {}, \"arguments\": {arguments}}}", Value::from(name.as_str())));
+                    *content +=
+                        &format!("{}<tool_call>\n{call}\n</tool_call>", if content.is_empty() { "" } else { "\n" });
+                }
+            }
+            json
+        });
         context.insert("messages".into(), messages_json.collect());
         // The first revisions of SmolLM3's template read the tools by this name alone.
         context.extend(tools.clone().filter(|_| self.source.contains("xml_tools")).map(|it| ("xml_tools".into(), it)));

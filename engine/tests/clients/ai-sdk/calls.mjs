@@ -9,7 +9,7 @@ let lastBody;
 const keepingBody = (url, request) => ((lastBody = request.body), fetch(url, request));
 const model = createOpenAI({ baseURL, apiKey, fetch: keepingBody })(name);
 const place = z.object({ city: z.enum(["Tokyo"]) });
-const asked = { model, temperature: 0, maxRetries: 0, prompt: "What is the weather in Tokyo?" };
+const asked = { model, temperature: 0, maxOutputTokens: 100, maxRetries: 0, prompt: "What is the weather in Tokyo?" };
 
 const typed = await generateText({ ...asked, output: Output.object({ schema: place }) });
 
