@@ -245,8 +245,7 @@ impl Job {
                 None => reply.guide.mask(&mut mask)?,
             }
             let is_picked = forced.is_none() || !reply.decoding.shortcuts;
-            let before = reply.written().iter().chain(&reply.drafter.tokens[..position]).copied();
-            let penalized = Penalized::new(&reply.decoding.sampling, before);
+            let penalized = reply.penalized(position);
             self.outputs.push(Output {
                 before: reply.guide.checkpoint(),
                 forced,
@@ -278,7 +277,8 @@ impl Job {
     fn select(&self, logits: &[f32]) -> Vec<Vec<Candidate>> {
         let rows = logits.chunks((logits.len() / self.outputs.len()).max(1));
         let best = |(output, row): (&Output, _)| {
-            Some(output.penalized.select(self.pick(output, 0)?, &self.options.logit_bias, row))
+            let frequency = self.reply.decoding.sampling.frequency_penalty;
+            Some(output.penalized.select(self.pick(output, 0)?, &self.options.logit_bias, frequency, row))
         };
         self.outputs.iter().zip(rows).filter_map(best).collect()
     }

@@ -8,6 +8,7 @@ use super::draft::Drafter;
 use super::guide::{Checkpoint, Guide, Next, Scoring};
 use super::logprobs::{self, Distribution, Scored};
 use super::loops::{Context, LoopCheck};
+use super::penalties::{Penalized, Tally};
 use super::report::{Finish, Part};
 use super::search::{Effort, Move, Search, Step};
 use super::transcript::Transcript;
@@ -44,6 +45,7 @@ pub struct Reply {
     pub finish: Option<Finish>,
     search: Option<(Search, Mark)>,
     loops: Option<LoopCheck>,
+    tally: Tally,
 }
 
 impl Reply {
@@ -56,8 +58,20 @@ impl Reply {
     ) -> Self {
         let text = prompt.iter().flat_map(|&token| vocabulary.tokenizer.bytes(token)).copied().collect();
         let (drafter, loops) = (Drafter::new(text), decoding.loop_check.then(LoopCheck::new));
-        let (prompt_tokens, finish, search) = (prompt.len(), None, None);
-        Self { decoding, vocabulary, guide, drafter, transcript, tokens: prompt, prompt_tokens, finish, search, loops }
+        let (prompt_tokens, finish, search, tally) = (prompt.len(), None, None, Tally::default());
+        Self {
+            decoding,
+            vocabulary,
+            guide,
+            drafter,
+            transcript,
+            tokens: prompt,
+            prompt_tokens,
+            finish,
+            search,
+            loops,
+            tally,
+        }
     }
 
     /// How many of the tokens can no longer be taken back.
@@ -65,9 +79,10 @@ impl Reply {
         self.search.as_ref().map_or(self.tokens.len(), |(_, mark)| mark.tokens)
     }
 
-    /// The tokens after the prompt.
-    pub fn written(&self) -> &[TokenId] {
-        &self.tokens[self.prompt_tokens..]
+    /// The tokens that are penalized after the first `drafted` of the draft.
+    pub fn penalized(&mut self, drafted: usize) -> Penalized {
+        let (settled, held) = self.tokens.split_at(self.settled());
+        self.tally.at(&self.decoding.sampling, &settled[self.prompt_tokens..], [held, &self.drafter.tokens[..drafted]])
     }
 
     /// How many of the best allowed tokens [`Self::accept`] needs.
