@@ -71,6 +71,12 @@ impl<'a> BodyField<'a> {
         if field.is_absent() || field.value.is_object() { Ok(field) } else { Err(field.fault("it must be an object")) }
     }
 
+    /// The member `inner` of the member `outer`. An `outer` that is no object stays unread.
+    pub fn within(&self, outer: &str, inner: &str) -> Self {
+        let asked = self.asked.clone().filter(|_| self.value[outer].is_object());
+        Self { asked, ..self.clone() }.get(outer).get(inner)
+    }
+
     /// This field, or `other` if this is absent.
     pub fn or(self, other: Self) -> Self {
         if self.is_absent() && !other.is_absent() { other } else { self }

@@ -98,6 +98,10 @@ fn any_other_unknown_field_is_named() {
             route(&server, asked.clone()).ok()["warnings"],
             json!(["unknown options were ignored: dry_base, chat_template_kwargs.tone"])
         );
+        assert_eq!(
+            route(&server, json!({"text": "a", "custom_params": [1], "output_config": "low"})).ok()["warnings"],
+            json!(["unknown options were ignored: text, custom_params, output_config"])
+        );
     }
 }
 

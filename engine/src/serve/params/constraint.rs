@@ -58,16 +58,16 @@ pub fn read(params: &Params) -> Result<Option<Format>> {
     let require_all = params.get("require_all").read()?.unwrap_or(params.defaults.require_all);
     let reader = Reader(SchemaOptions::default().require_all(require_all));
     params.get("guided_decoding_backend");
-    params.get(STRUCTURED).pass_over(&["disable_fallback", "_backend", "_backend_was_auto"]);
+    for field in params.each(STRUCTURED) {
+        if !(field.is_absent() || field.value.is_boolean() || field.value.is_object()) {
+            return Err(field.fault("it must be an object"));
+        }
+        field.pass_over(&["disable_fallback", "_backend", "_backend_was_auto"]);
+    }
 
     let mut found = None::<(BodyField, Format)>;
     for &(path, kind) in SPELLINGS {
-        let (outer, inner) = path.split_once('.').map_or((path, None), |(outer, inner)| (outer, Some(inner)));
-        for field in params.each(outer) {
-            if outer == STRUCTURED && !(field.is_absent() || field.value.is_boolean() || field.value.is_object()) {
-                return Err(field.fault("it must be an object"));
-            }
-            let field = inner.map(|inner| field.get(inner)).unwrap_or(field);
+        for field in params.each(path) {
             let Some(format) = reader.format(&field, kind)? else { continue };
             // A schema says more than "any object", and clients send both.
             let adds_nothing = |it: &Format, to: &Format| {

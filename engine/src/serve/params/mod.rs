@@ -71,13 +71,18 @@ impl<'a> Params<'a> {
         Ok(Self { body: body.clone(), containers: [body.object("options")?, body.object("extra_body")?], defaults })
     }
 
-    /// A setting in each place where it may stand.
-    fn each(&self, name: &str) -> impl Iterator<Item = BodyField<'a>> {
-        [&self.body].into_iter().chain(&self.containers).map(|place| place.get(name))
+    /// A setting in each place where it may stand. Its `path` is a name, or two with a dot between them.
+    fn each(&self, path: &str) -> [BodyField<'a>; 3] {
+        let [options, extra] = &self.containers;
+        [&self.body, options, extra].map(|place| match path.split_once('.') {
+            Some((outer, inner)) => place.within(outer, inner),
+            None => place.get(path),
+        })
     }
 
-    pub fn get(&self, name: &str) -> BodyField<'a> {
-        self.each(name).fold(self.body.get(name), BodyField::or)
+    pub fn get(&self, path: &str) -> BodyField<'a> {
+        let [top, options, extra] = self.each(path);
+        top.or(options).or(extra)
     }
 
     /// The first of these that is there.

@@ -27,7 +27,7 @@ pub fn read(params: &Params) -> Result<Thinking> {
     reasoning.pass_over(&["summary", "generate_summary"]);
     block.pass_over(&["display"]);
     // Qwen3 has no levels, and Anthropic's effort does not turn thinking on.
-    params.get("output_config").pass_over(&["effort"]);
+    params.get("output_config.effort");
     let demands = [params.get("reasoning_effort"), reasoning.get("effort")];
     let wishes = ["enable_thinking", "thinking", "reasoning_effort"].map(|name| variables.get(name));
     let wishes = wishes.into_iter().chain([params.get("enable_thinking"), block.get("type"), reasoning.get("enabled")]);
@@ -43,7 +43,7 @@ pub fn read(params: &Params) -> Result<Thinking> {
         "reasoning_budget_tokens",
         "max_thinking_tokens",
     ];
-    let custom = params.get("custom_params").get("thinking_budget");
+    let custom = params.get("custom_params.thinking_budget");
     if !custom.is_absent() {
         // SGLang keeps to a budget through this code, which is never run here.
         params.get("custom_logit_processor");
