@@ -95,19 +95,23 @@ impl CallSyntax {
         Ok(ToolCall::new(name, arguments))
     }
 
-    /// Refuses an earlier call that the model would read as another, since a template escapes nothing in tags.
-    pub fn check_shown(self, ToolCall { name, arguments, .. }: &ToolCall) -> Result<(), String> {
+    /// Makes an earlier call fit to be shown. One that the model would read as another is refused, since a template
+    /// escapes nothing in tags.
+    pub fn fit(self, ToolCall { name, arguments, .. }: &mut ToolCall) -> Result<(), String> {
+        if self == Self::Json {
+            return Ok(());
+        }
+        // Tags can show only named arguments.
+        if !arguments.is_object() {
+            *arguments = json!({ "arguments": arguments.take() });
+        }
         let is_sound =
             |(key, value): &(&String, &Value)| tags::can_be_name(key) && value.as_str().is_none_or(tags::can_be_value);
-        let fault = match arguments.as_object().map(|members| members.iter().find(|member| !is_sound(member))) {
-            _ if self == Self::Json => return Ok(()),
+        let fault = match arguments.as_object().into_iter().flatten().find(|member| !is_sound(member)) {
             _ if !tags::can_be_name(name) => "its name has a line break; rename it".into(),
-            None => "its arguments are not an object; give each a name".into(),
-            Some(Some((key, _))) if !tags::can_be_name(key) => format!("the key {key:?} has a line break; rename it"),
-            Some(Some((key, _))) => {
-                format!("a line of {key:?} begins with {PARAMETER_END}; indent or remove that line")
-            }
-            Some(None) => return Ok(()),
+            Some((key, _)) if !tags::can_be_name(key) => format!("the key {key:?} has a line break; rename it"),
+            Some((key, _)) => format!("a line of {key:?} begins with {PARAMETER_END}; indent or remove that line"),
+            None => return Ok(()),
         };
         Err(format!("this model cannot be shown the earlier call of {name:?}: {fault}"))
     }

@@ -157,11 +157,7 @@ impl Prompter {
                 let enable_thinking = (think != Think::Auto).then_some(think == Think::On);
                 let mut messages = with_instructions(messages, options, self.has_default_system);
                 for call in messages.iter_mut().flat_map(|message| &mut message.tool_calls) {
-                    // Tags can show only named arguments.
-                    if self.call_syntax != CallSyntax::Json && !call.arguments.is_object() {
-                        call.arguments = json!({ "arguments": call.arguments });
-                    }
-                    self.call_syntax.check_shown(call).map_err(Error::Options)?;
+                    self.call_syntax.fit(call).map_err(Error::Options)?;
                 }
                 if self.has_one_system {
                     join_system_messages(&mut messages);

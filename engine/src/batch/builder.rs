@@ -1,6 +1,7 @@
 //! The settings of a batch.
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::input::{InputFormat, Wanted};
@@ -161,6 +162,8 @@ impl BatchBuilder {
     pub(super) fn wanted<'a>(&'a self, first: &'a [String]) -> Wanted<'a> {
         let mut columns = self.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
         columns.extend(self.expect.iter().chain(&self.keep).chain(&self.id_field).map(String::as_str));
+        let mut seen = HashSet::new();
+        columns.retain(|column| seen.insert(*column));
         let text_field = if self.template.is_some() { TEXT } else { PROMPT };
         let Self { input_format: format, encoding, .. } = *self;
         Wanted { format, encoding, sheet: self.sheet.as_deref(), columns, text_field, outputs: &self.outputs, first }

@@ -123,10 +123,8 @@ impl Line {
         let body = result.as_ref().map_or_else(|error| Body::Error { error, usable: false }, Body::Report);
         let whole =
             result.as_ref().ok().filter(|it| is_json && (it.usable || it.status == Some(Status::NeedsHumanReview)));
-        // JSON has line breaks only between its tokens.
-        let on_one_line = |json: &str| RawValue::from_string(json.split(['\n', '\r']).map(str::trim).collect()).ok();
-        let (value, id) =
-            (whole.and_then(|answer| on_one_line(&answer.content)), on_one_line(id.get()).unwrap_or_default());
+        let raw = |json: &str| RawValue::from_string(on_one_line(json)).ok();
+        let (value, id) = (whole.and_then(|answer| raw(&answer.content)), raw(id.get()).unwrap_or_default());
         let bytes =
             serde_json::to_vec(&Written { id: &id, body, value, batch: &origin }).map_err(|error| error.to_string());
         bytes.and_then(Self::parse).map_err(|fault| Error::Io(format!("the line of record {} {fault}", origin.record)))
@@ -217,4 +215,9 @@ impl Line {
             false => Err(format!("was made from another input: record {} differs", record.number)),
         }
     }
+}
+
+/// JSON has line breaks only between its tokens.
+pub fn on_one_line(json: &str) -> String {
+    json.split(['\n', '\r']).map(str::trim).collect()
 }

@@ -4,16 +4,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::document::{Document, Encoding};
+use crate::document::{Document, Encoding, MAX_TEXT_BYTES, decoded};
 use crate::{Schema, SchemaOptions};
 use anyhow::Result;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::command::exit::BadInput;
 use crate::command::terminal;
-
-/// The most text in a prompt, schema, grammar or sample: some fifty times the longest context.
-const MAX_TEXT_BYTES: u64 = 32 << 20;
 
 /// The text of a file. Line ends become `\n`.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -32,11 +28,10 @@ pub fn read_document(path: &Path, encoding: Option<Encoding>) -> Result<String> 
     Ok(document.text)
 }
 
-/// The text of a stream, which errors call `name`, with its own line ends.
+/// The text of a stream, which errors call `name`, with its own line ends. `--encoding` does not apply to it.
 pub fn read_all(bytes: impl Read, name: &str) -> Result<String> {
     let mut text = String::new();
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut reader = decoded.take(MAX_TEXT_BYTES + 1);
+    let mut reader = decoded(bytes, None).take(MAX_TEXT_BYTES as u64 + 1);
     let fault = match reader.read_to_string(&mut text) {
         _ if reader.limit() == 0 => format!("{name} is larger than {} MiB; split it", MAX_TEXT_BYTES >> 20),
         Ok(_) if !text.contains('\0') => return Ok(text),

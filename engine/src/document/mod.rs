@@ -28,8 +28,8 @@ pub use self::encoding::Encoding;
 pub(crate) use self::encoding::{decoded, is_sound, not_text};
 use crate::{Error, Result};
 
-/// The most text in a document: some fifty times the longest context.
-const MAX_TEXT_BYTES: usize = 32 << 20;
+/// The most text in a document, prompt, schema or grammar: some fifty times the longest context.
+pub(crate) const MAX_TEXT_BYTES: usize = 32 << 20;
 /// The largest file. A PDF or a mail may be mostly images.
 const MAX_FILE_BYTES: usize = 256 << 20;
 

@@ -5,6 +5,8 @@ use std::fmt;
 use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde_json::value::RawValue;
 
+use crate::batch::line::on_one_line;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Cell {
     #[default]
@@ -101,11 +103,6 @@ impl Cell {
             Self::Number(_) | Self::Text(_) => Kind::Text,
         }
     }
-}
-
-/// JSON has line breaks only between its tokens.
-fn on_one_line(json: &str) -> String {
-    json.split(['\n', '\r']).map(str::trim).collect()
 }
 
 impl fmt::Display for Cell {
