@@ -10,8 +10,8 @@ use super::guide::Guide;
 use super::report::{Loop, Part};
 use crate::constraint::Region;
 
-/// The most tokens in one round of a loop.
-const MAX_PERIOD: usize = 256;
+/// The most tokens in one round of a loop. A thought can circle through whole paragraphs.
+const MAX_PERIOD: usize = 4096;
 
 /// The tokens at the end of a reply that go round in a circle.
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct LoopCheck {
     /// Of the thought, answer or call that is being written.
     tokens: Vec<(TokenId, Region)>,
     /// For each period less one, how many of the last tokens equal the one that far back.
-    runs: [usize; MAX_PERIOD],
+    runs: Vec<usize>,
     /// A repetition is not judged again before there are this many tokens.
     excused_until: usize,
     /// The bytes that the format still demanded one round ago, once a repetition is too long.
@@ -59,8 +59,8 @@ pub struct LoopCheck {
 
 impl LoopCheck {
     pub fn new() -> Self {
-        let (tokens, found) = Default::default();
-        Self { part: Part::Marker, tokens, runs: [0; MAX_PERIOD], excused_until: 0, demanded: None, found }
+        let (tokens, runs, found) = Default::default();
+        Self { part: Part::Marker, tokens, runs, excused_until: 0, demanded: None, found }
     }
 
     /// Notes a loop that the format ends, as `maxItems` does. Call it before the guide takes `token`.
@@ -87,6 +87,7 @@ impl LoopCheck {
         if part != self.part {
             *self = Self { part, found: std::mem::take(&mut self.found), ..Self::new() };
         }
+        self.runs.resize(self.tokens.len().min(MAX_PERIOD), 0);
         for (run, &(earlier, _)) in self.runs.iter_mut().zip(self.tokens.iter().rev()) {
             *run = if earlier == token { *run + 1 } else { 0 };
         }
@@ -113,7 +114,7 @@ impl LoopCheck {
 
     /// The notable repetition with the shortest period.
     fn repetition(&self) -> Option<Repetition> {
-        let mut all = (1..).zip(self.runs).map(|(period, run)| Repetition { period, tokens: run + period });
+        let mut all = (1..).zip(&self.runs).map(|(period, run)| Repetition { period, tokens: run + period });
         all.find(|repetition| repetition.is_notable())
     }
 

@@ -67,3 +67,15 @@ fn a_looping_thought_is_closed_and_the_answer_follows() {
     assert!(answer.usable && answer.usage.thinking_tokens < 120, "{answer:?}");
     assert_eq!((answer.loops[0].part, answer.loops[0].text.as_str()), (Part::Thinking, " hmm"));
 }
+
+#[test]
+fn a_thought_that_circles_through_paragraphs_is_closed() {
+    let word = |i: usize| format!(" w{}{}", (b'a' + (i / 26) as u8) as char, (b'a' + (i % 26) as u8) as char);
+    let circle = ["\n".into(), "<think>".into()].into_iter().chain((0..300).chain([0]).map(word));
+    let model = TestModel::scripted(&Script::new().chain(circle).otherwise(["<|im_end|>"]));
+    let request = model.engine().ask("?").think(Think::On).temperature(0.0).max_tokens(3000);
+    let answer = request.format(Format::regex("a").unwrap()).run().unwrap();
+    let [found] = &answer.loops[..] else { panic!("{:?}", answer.loops) };
+    assert_eq!((found.part, found.repeats, answer.content.as_str()), (Part::Thinking, 3, "a"));
+    assert!(answer.usage.thinking_tokens < 1200, "{:?}", answer.usage);
+}
