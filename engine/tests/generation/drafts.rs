@@ -19,6 +19,12 @@ fn rambler() -> Script {
     (0..59).fold(Script::new().chain([":".into(), word(0)]), rule).chain([word(59), word(60)])
 }
 
+/// Says 26 words in order.
+fn reciter() -> Script {
+    let words = ('a'..='z').map(|letter| format!(" w{letter}"));
+    Script::new().chain([":".into()].into_iter().chain(words).chain(["<|im_end|>".into()]))
+}
+
 fn ramble(engine: &Engine, seed: u64, shortcuts: bool) -> Answer {
     engine.raw(":").temperature(1.0).top_p(1.0).seed(seed).shortcuts(shortcuts).run().unwrap()
 }
@@ -90,9 +96,7 @@ fn a_model_that_cannot_draft_is_refused_with_the_reason() {
 
 #[test]
 fn a_prediction_layer_foretells_from_the_token_and_from_the_stream_before_it() {
-    let words = ('a'..='z').map(|letter| format!(" w{letter}"));
-    let reciter = Script::new().chain([":".into()].into_iter().chain(words).chain(["<|im_end|>".into()]));
-    for script in [rambler().predicting(1.0, 0.0), reciter.predicting(0.0, 1.0)] {
+    for script in [rambler().predicting(1.0, 0.0), reciter().predicting(0.0, 1.0)] {
         let engine = TestModel::scripted(&script.ballast(2)).builder().draft("MTP").load().unwrap();
         let (fast, plain) = (ramble(&engine, 3, true), ramble(&engine, 3, false));
         assert_eq!(fast.content, plain.content);
@@ -110,4 +114,19 @@ fn a_prediction_layer_that_is_wrong_or_absent_does_no_harm() {
 
     let ran = TestModel::random().run(&["?", "--draft", "mtp"]);
     assert!(ran.code == 2 && ran.stderr.contains("has no prediction layer"), "{ran:?}");
+}
+
+#[test]
+fn a_prediction_layer_drafts_on_vulkan_too() {
+    let model = TestModel::scripted(&reciter().predicting(0.0, 1.0).ballast(2));
+    let recite = |more: &[&str]| {
+        model.run(&[&[":", "--raw", "--temperature", "0", "--report", "--device", "vulkan"], more].concat())
+    };
+    let plain = recite(&[]);
+    if plain.code != 0 && std::env::var_os("CI").is_none() {
+        return eprintln!("skipped, for want of a Vulkan device: {}", plain.stderr);
+    }
+    let (plain, fast) = (plain.json(), recite(&["--draft", "mtp"]).json());
+    assert_eq!(fast["content"], plain["content"]);
+    assert!(fast["usage"]["steps"].as_u64() < plain["usage"]["steps"].as_u64(), "{fast} {plain}");
 }
