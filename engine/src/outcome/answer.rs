@@ -56,6 +56,9 @@ pub struct Answer {
     /// From 0 to 1 for each value by JSON pointer, when asked for. Wrong values tend to have lower ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confidence: Option<BTreeMap<String, f32>>,
+    /// With `confidence`, each value's probability among those that the mask allows.
+    #[serde(skip)]
+    pub(crate) shares: BTreeMap<String, f32>,
     /// For a choice with confidence, the share of the model's probability that each choice has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<BTreeMap<String, f32>>,
@@ -118,6 +121,7 @@ impl Answer {
             fields: None,
             sources: None,
             confidence: None,
+            shares: BTreeMap::new(),
             choices: None,
             parts: None,
             conflicts: BTreeMap::new(),

@@ -40,6 +40,22 @@ impl Field {
 /// value in a form that we do not recognize.
 const REMOVED_WEIGHT: f32 = 0.5;
 
+/// The probability of a value rather than of its tokens: `29.30` is no rival of `29.3`, nor `March 5`, as the source
+/// spells it, of `2025-03-05`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Odds {
+    /// Among the values that the mask allows.
+    pub share: f32,
+    /// Of keeping to those.
+    allowed: f32,
+}
+
+impl Odds {
+    pub fn confidence(self) -> f32 {
+        self.share * self.allowed.powf(REMOVED_WEIGHT)
+    }
+}
+
 /// One value of an answer, and the tokens that wrote it.
 pub(super) struct Written<'a> {
     pub pointer: String,
@@ -53,9 +69,8 @@ impl Written<'_> {
         self.tokens.as_ref().map_or(Field::FILLED, |tokens| Field::of(tokens))
     }
 
-    /// The probability of the value rather than of its tokens: `29.30` is no rival of `29.3`, nor `March 5`, as the
-    /// `source` spells it, of `2025-03-05`.
-    pub fn confidence(&self, source: Option<&str>) -> f32 {
+    /// `source` is the value as the source spells it.
+    pub fn odds(&self, source: Option<&str>) -> Odds {
         let of_token = |&(at, token): &(isize, &TokenLogprob)| {
             let (mut own, mut allowed) = (token.logprob.exp(), token.allowed_logprob.exp());
             for other in token.top.iter().take(CONFIDENCE_ALTERNATIVES).filter(|other| other.id != token.id) {
@@ -72,9 +87,10 @@ impl Written<'_> {
                     allowed += if other.allowed { 0.0 } else { other.logprob.exp() };
                 }
             }
-            if own > 0.0 { (own / allowed).min(1.0) * allowed.min(1.0).powf(REMOVED_WEIGHT) } else { 0.0 }
+            Odds { share: if own > 0.0 { (own / allowed).min(1.0) } else { 0.0 }, allowed: allowed.min(1.0) }
         };
-        self.tokens.as_ref().map_or(0.0, |tokens| tokens.iter().map(of_token).product())
+        let both = |a: Odds, b: Odds| Odds { share: a.share * b.share, allowed: a.allowed * b.allowed };
+        self.tokens.iter().flatten().map(of_token).reduce(both).unwrap_or_default()
     }
 
     /// Whether `text` is this whole value, with anything after it.

@@ -11,16 +11,23 @@ pub fn reason_to_think(quick: &Answer, options: &Options) -> Option<Attempt> {
         Some(Attempt { failure: Failure::Refusal, .. })
         | Some(Attempt { failure: Failure::Rule, action: Action::Review, .. }) => return None,
         Some(fault) => (fault.failure, fault.reason.clone()),
-        None => (Failure::Confidence, doubt(quick, options.think_below)?),
+        // Where the mask overruled the model and left one clear value, it would do so again after a thought.
+        None => {
+            (Failure::Confidence, doubt("probability among the allowed values", &quick.shares, options.think_below)?)
+        }
     };
     Some(Attempt { failure, action: Action::Think, reason, content: Some(quick.content.clone()) })
 }
 
-/// Names the values whose confidence is below `threshold`, if there are any.
-pub fn doubt(answer: &Answer, threshold: f32) -> Option<String> {
-    let doubtful = answer.confidence.iter().flatten().filter(|(_, confidence)| **confidence < threshold);
+/// Names the values whose `measure` is below `threshold`, if there are any.
+pub fn doubt<'a>(
+    measure: &str,
+    values: impl IntoIterator<Item = (&'a String, &'a f32)>,
+    threshold: f32,
+) -> Option<String> {
+    let doubtful = values.into_iter().filter(|(_, value)| **value < threshold);
     let doubtful: Vec<String> = doubtful.map(|(pointer, _)| pointer.clone()).collect();
-    (!doubtful.is_empty()).then(|| format!("the confidence is below {threshold} at {}", places(&doubtful)))
+    (!doubtful.is_empty()).then(|| format!("the {measure} is below {threshold} at {}", places(&doubtful)))
 }
 
 /// Why the answer after thinking is worse than a usable quick one, if it is. One that declines, finds that the source

@@ -57,7 +57,9 @@ impl Judge<'_> {
             answer.note_check(SOURCE_CHECK, true);
         }
         note_omitted(answer, format);
-        answer.confidence.iter_mut().for_each(|all| all.retain(|pointer, _| !missing.left_out.contains(pointer)));
+        for all in answer.confidence.iter_mut().chain([&mut answer.shares]) {
+            all.retain(|pointer, _| !missing.left_out.contains(pointer));
+        }
         note_left_out(answer, &missing);
         self.check_meaning(answer)
     }
@@ -116,8 +118,10 @@ impl Judge<'_> {
         }
         if wants_confidence {
             let source = |pointer| Some(answer.sources.as_ref()?.get(pointer)?.text.as_str());
+            let odds: Vec<_> = values.iter().map(|it| (&it.pointer, it.odds(source(&it.pointer)))).collect();
             answer.confidence =
-                Some(values.iter().map(|it| (it.pointer.clone(), it.confidence(source(&it.pointer)))).collect());
+                Some(odds.iter().map(|&(pointer, odds)| (pointer.clone(), odds.confidence())).collect());
+            answer.shares = odds.iter().map(|&(pointer, odds)| (pointer.clone(), odds.share)).collect();
             answer.choices = format.choices().filter(|_| self.options.mask).map(|it| confidence::choices(it, reply));
         }
     }
@@ -125,7 +129,7 @@ impl Judge<'_> {
     /// Holds an answer that has passed all else, if one of its values is doubtful.
     fn check_confidence(&self, answer: &mut Answer) {
         let Some(threshold) = self.options.review_below.filter(|_| answer.usable) else { return };
-        let doubt = unsure::doubt(answer, threshold);
+        let doubt = unsure::doubt("confidence", answer.confidence.iter().flatten(), threshold);
         answer.note_check(CONFIDENCE_CHECK, doubt.is_none());
         if let Some(reason) = doubt {
             answer.note_fault(Failure::Confidence, Action::Review, reason);

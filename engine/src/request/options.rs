@@ -23,7 +23,7 @@ pub enum Think {
     /// Never, even where the template opens a thought.
     #[serde(rename = "off")]
     Off,
-    /// Only in a second attempt, if the answer without thinking fails a check or has a value whose confidence is below
+    /// Only in a second attempt, if the answer without thinking fails a check or has a value that is doubtful by
     /// [`Options::think_below`]. It is an error for a model that cannot think.
     #[serde(rename = "when-unsure")]
     WhenUnsure,
@@ -128,9 +128,9 @@ options! {
     think(Think): Think = Think::Auto =>
         Offer::flag(GENERATION, "Whether the model thinks first; auto follows its template, and when-unsure answers at \
             once and thinks only if that answer fails a check or is doubtful").value("WHEN");
-    /// With [`Think::WhenUnsure`], an answer is doubtful if the confidence of one of its fields is below this.
+    /// With [`Think::WhenUnsure`], a value is doubtful if its probability among those that the format allows is below this.
     think_below(f32): f32 = THINK_BELOW =>
-        Offer::flag(GENERATION, "With --think when-unsure, think if a field's confidence is below P").value("P");
+        Offer::flag(GENERATION, "With --think when-unsure, think if a value's probability among the allowed ones is below P").value("P");
     /// The most tokens of thinking, after which the engine closes the thought.
     think_budget(usize): Option<usize> = None =>
         Offer::flag(GENERATION, "Close the thought after this many tokens").value("N");

@@ -27,6 +27,13 @@ fn a_sure_answer_takes_no_thought() {
 }
 
 #[test]
+fn a_value_that_the_mask_left_without_a_rival_takes_no_thought() {
+    let answer = ask(&TestModel::scripted(&hesitant(0.04))).format(Format::regex("[0-8]").unwrap()).run().unwrap();
+    assert_eq!((answer.content.as_str(), answer.thinking.as_str()), ("7", ""));
+    assert!(answer.confidence.as_ref().unwrap()[""] < 0.5, "{answer:?}");
+}
+
+#[test]
 fn a_doubtful_answer_is_thought_over_and_only_the_last_is_streamed() {
     let request = ask(&TestModel::scripted(&hesitant(0.6)));
     let events: Vec<_> = request.clone().think_below(0.7).stream().unwrap().map(Result::unwrap).collect();
@@ -84,5 +91,5 @@ fn the_command_says_why_it_thinks() {
     let args = ["?", "--regex", "[0-9]", "--think", "when-unsure", "--think-below", "0.7", "--temperature", "0"];
     let ran = TestModel::scripted(&hesitant(0.6)).run(&args);
     assert_eq!((ran.code, ran.stdout.as_str()), (0, "8\n"));
-    assert!(ran.stderr.contains("thinking it over: the confidence is below 0.7"), "{ran:?}");
+    assert!(ran.stderr.contains("thinking it over: the probability among the allowed values is below 0.7"), "{ran:?}");
 }
