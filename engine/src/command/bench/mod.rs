@@ -85,6 +85,13 @@ impl Measurement {
         let tokens_per_s = runs[runs.len() / 2].midpoint(runs[(runs.len() - 1) / 2]);
         Ok(Self { test, tokens, depth: 0, parallel: 1, tokens_per_s, runs, gb_per_s: None })
     }
+
+    /// Shows it as progress, so that a run that is cut short keeps what it measured.
+    fn noted(self) -> Self {
+        let Self { test, depth, parallel, tokens_per_s, .. } = &self;
+        terminal::note(format_args!("{test} at depth {depth}, {parallel} at once: {tokens_per_s:.1} tokens/s"));
+        self
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -114,7 +121,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             // Each first run is left out: a GPU records a step of a new width then.
             watch.prompt(args.prompt.min(prompt_chunk))?;
             let prompt = Measurement::take("prompt", args.prompt, args.runs, || Ok(watch.prompt(args.prompt)?))?;
-            results.push(Measurement { depth, ..prompt });
+            results.push(Measurement { depth, ..prompt }.noted());
         }
         for &parallel in args.parallel.iter().filter(|_| args.decode > 0) {
             watch.decode(2, parallel)?;
@@ -123,7 +130,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             // The sequences share their context, which need be read only once.
             let cache = StateLayout::new(&graph).position_bytes() * (depth + parallel * args.decode / 2);
             let gb_per_s = (graph.step_bytes() as f64 + cache as f64) * decode.tokens_per_s / parallel as f64 / 1e9;
-            results.push(Measurement { depth, parallel, gb_per_s: Some(gb_per_s), ..decode });
+            results.push(Measurement { depth, parallel, gb_per_s: Some(gb_per_s), ..decode }.noted());
         }
     }
     drop(watch);
