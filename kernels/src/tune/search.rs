@@ -105,10 +105,13 @@ fn search(
         let best = knob.alternatives().max_by(|&a, &b| gain(a).total_cmp(&gain(b)));
         settings = settings.with(knob, best.filter(|&best| gain(best) >= LEAST_GAIN).unwrap_or(knob.default));
     }
+    // When the defaults win, two timings of them would show noise as a gain or a loss.
+    let mut compared = vec![Settings::default(), settings.clone()];
+    compared.dedup();
     let mut speeds = Vec::new();
     for workload in [Workload::Decode, Workload::Batch, Workload::Deep, Workload::Prompt] {
-        let both = medians(&[Settings::default(), settings.clone()], &[workload], &mut speed)?;
-        speeds.push((workload, [both[0], both[1]]));
+        let each = medians(&compared, &[workload], &mut speed)?;
+        speeds.push((workload, [each[0], each[each.len() - 1]]));
     }
     Ok(Tuned { settings, trials, speeds })
 }
@@ -177,5 +180,18 @@ mod tests {
         let outcomes: Vec<_> = trials.into_iter().take(3).map(|trial| trial.outcome).collect();
         assert_eq!(outcomes, [Ok(0.5), Ok(2.0), Err(wrong)]);
         assert_eq!(speeds[0], (Workload::Decode, [200.0, 400.0]));
+    }
+
+    #[test]
+    fn defaults_that_win_show_no_gain_on_a_device_that_slows_down() {
+        let knobs = [Knob { name: "a", default: 2, values: &[1, 2], workloads: &[Workload::Decode] }];
+        let mut now = 1000.0;
+        let speed = |_: &Settings, _| {
+            now -= 1.0;
+            Ok(now)
+        };
+        let Tuned { settings, speeds, .. } = search(&knobs, |_, _| None, |_| (), speed).unwrap();
+        assert_eq!(settings, Settings::default());
+        assert_eq!(speeds[0], (Workload::Decode, [992.0, 992.0]));
     }
 }
