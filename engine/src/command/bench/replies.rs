@@ -38,5 +38,5 @@ pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 2]> {
             Ok(1e3 * steps as f64 / milliseconds)
         })
     };
-    Ok([take("reply", free)?, take("schema", held)?])
+    Ok([take("reply", free)?.noted(), take("schema", held)?.noted()])
 }
