@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use qwen_run::internals::Grammars;
-use qwen_run::{Format, Schema};
+use qwen_run::internals::grammars;
+use qwen_run_format::constraint::Grammars;
+use qwen_run_format::{Format, Schema};
 use qwen_run_models::{Model, Tokenizer};
 use serde::Deserialize;
 use serde_json::Value;
@@ -43,7 +44,7 @@ pub fn run(args: &Args) -> Result<()> {
     let model = Model::open(&args.model)?;
     let (tokenizer, logits) = (Arc::new(model.tokenizer()?), model.config().dims.vocab);
     let started = Instant::now();
-    let grammars = Grammars::new(tokenizer.clone(), logits)?;
+    let grammars = grammars(tokenizer.clone(), logits)?;
     println!("vocabulary of {logits} tokens arranged in {:.0?}", started.elapsed());
 
     let cases = fs::read_to_string(&args.cases).with_context(|| format!("cannot read {}", args.cases.display()))?;
@@ -86,7 +87,7 @@ fn time_case(
         let mut constraint = grammars.start(&format)?;
         for token in tokenizer.encode_bytes(sample.as_bytes()) {
             timed(&mut times.masks, || constraint.mask(mask))?;
-            if timed(&mut times.pushes, || constraint.push(token)).is_err() {
+            if timed(&mut times.pushes, || constraint.push(token.0)).is_err() {
                 break;
             }
         }

@@ -1,9 +1,10 @@
 //! What the mask makes of a schema, and whether it can produce some sample answers.
 
+use qwen_run_format::schema::Variant;
+use qwen_run_format::{Format, KeyOrder, Unenforced, Violation};
 use serde::Serialize;
 
-use crate::schema::Variant;
-use crate::{Error, Format, KeyOrder, Options, Result, Unenforced, Violation};
+use crate::{Error, Options, Result};
 
 /// What [`Options::check_schema`] found.
 #[derive(Clone, Debug, Serialize)]

@@ -1,8 +1,9 @@
 //! Why the engine could not do what it was asked.
 
+use qwen_run_format::FormatError;
 use qwen_run_kernels::memory::Bytes;
 
-use crate::{Answer, FormatError};
+use crate::Answer;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -104,8 +105,19 @@ impl Error {
 impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
         match error {
-            FormatError::Thread { reason } => Self::Io(reason),
+            FormatError::Thread { reason, .. } => Self::Io(reason),
             error => Self::Format(error.into()),
+        }
+    }
+}
+
+#[cfg(feature = "batch")]
+impl From<qwen_run_documents::DocumentError> for Error {
+    fn from(error: qwen_run_documents::DocumentError) -> Self {
+        match error {
+            qwen_run_documents::DocumentError::Cancelled => Self::Cancelled,
+            error if error.is_input() => Self::Input(error.to_string()),
+            error => Self::Io(error.to_string()),
         }
     }
 }

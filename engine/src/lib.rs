@@ -23,35 +23,24 @@
 
 #[cfg(feature = "batch")]
 pub mod batch;
-mod call;
 mod cancel;
 mod card;
 mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod command;
-mod constraint;
 mod device;
-#[cfg(feature = "batch")]
-pub mod document;
-mod doubt;
-mod edit;
 mod embed;
 mod engine;
 mod error;
-mod format;
 mod generate;
-mod ground;
 mod json;
 mod load;
-mod order;
 mod outcome;
-mod pointer;
 mod prepare;
 mod prompt;
 mod request;
 mod sampling;
-mod schema;
 #[cfg(feature = "serve")]
 pub mod serve;
 mod split;
@@ -59,31 +48,34 @@ mod stream;
 
 pub use cancel::Cancel;
 pub use check::{Sample, SchemaReport};
-pub use constraint::FormatError;
 pub use device::Device;
-pub use doubt::{Doubt, DoubtKind};
 pub use embed::{EmbedRequest, Embeddings};
 pub use engine::{Engine, ModelInfo};
 pub use error::{Error, Result};
-pub use format::{Format, Violation};
 pub use generate::{Alternative, Finish, Loop, Part, Timings, TokenLogprob, Usage};
-pub use ground::Span;
 pub use load::EngineBuilder;
-pub use order::KeyOrder;
 pub use outcome::{Action, Answer, Attempt, Check, Decision, Failure, Field, FormatId, Outcome, Rule, Ruling, Status};
+pub use qwen_run_format::{
+    Doubt, DoubtKind, Format, FormatError, KeyOrder, Schema, SchemaOptions, Span, Unenforced, Violation,
+};
 pub use qwen_run_kernels::KvType;
 pub use qwen_run_literals::{DateOrder, TimeZone, UnknownZone};
 pub use qwen_run_models::{Message, Progress, Role, ToolCall};
 pub use request::{Effort, LogitBias, OnLimit, Options, Rendered, Request, Think, Tool, ToolChoice};
 pub use sampling::Sampling;
-pub use schema::{Schema, SchemaOptions, Unenforced};
 pub use split::Conflict;
 pub use stream::{Event, Stream};
+
+/// Reads the text of a file.
+#[cfg(feature = "batch")]
+pub mod document {
+    pub use qwen_run_documents::{Document, DocumentError, Encoding, isolate_readers, read_with, serve};
+}
 
 /// What the `qwen-run` command and the benchmarks need beyond the library. It may change in any release.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::constraint::{Constraint, Grammars};
+    pub use crate::generate::grammars;
 
     /// Reading JSON as other languages write it.
     pub mod json {

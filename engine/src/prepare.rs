@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
+use qwen_run_format::ground::{Literals, Named};
+use qwen_run_format::{Format, KeyOrder};
 use qwen_run_models::Prompt;
 
 use crate::engine::Loaded;
@@ -10,10 +12,9 @@ use crate::generate::{
     Basis, CONFIDENCE_ALTERNATIVES, Decoding, Guide, Job, JobOptions, Limits, Phase, Reply, Salt, Scoring, Transcript,
     Update,
 };
-use crate::ground::{Literals, Named};
 use crate::prompt::Input;
 use crate::request::tool;
-use crate::{Cancel, Error, Format, KeyOrder, Message, OnLimit, Options, Result, Sampling, Think};
+use crate::{Cancel, Error, Message, OnLimit, Options, Result, Sampling, Think};
 
 /// The most tokens that thinking must leave to the answer.
 const ANSWER_RESERVE: usize = 1024;

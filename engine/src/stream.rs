@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver};
 
+use qwen_run_format::Format;
+use qwen_run_format::schema::Steady;
+
 use crate::generate::{Generated, Update};
-use crate::outcome::{Judge, Retries, Steady};
+use crate::outcome::{Judge, Retries};
 use crate::prepare::{Prepared, Resolved};
 use crate::split::Split;
-use crate::{Answer, Attempt, Cancel, Error, Format, Request, Result, Think, TokenLogprob};
+use crate::{Answer, Attempt, Cancel, Error, Request, Result, Think, TokenLogprob};
 
 /// A piece of a reply. Text comes in whole characters.
 ///

@@ -35,7 +35,7 @@ mod _native {
 
     #[pyfunction]
     fn read_document(py: Python<'_>, path: PathBuf, encoding: Option<&str>) -> PyResult<(String, Vec<String>)> {
-        let document = detached(py, || Document::read(path, encoding.map(str::parse).transpose()?))?;
+        let document = detached(py, || Ok(Document::read(path, encoding.map(str::parse).transpose()?)?))?;
         Ok((document.text, document.warnings))
     }
 

@@ -1,5 +1,6 @@
 //! From a record to its line.
 
+use qwen_run_format::Format;
 use serde_json::Value;
 
 use super::BatchBuilder;
@@ -8,7 +9,7 @@ use super::line::{Line, Origin, input_digest};
 use super::record::{Question, Record, Speaker, Turn};
 use super::settings::{DIGITS, Settings};
 use super::survey::Census;
-use crate::{Answer, Cancel, Engine, Error, Finish, Format, Message, Options, Request, Result, Role};
+use crate::{Answer, Cancel, Engine, Error, Finish, Message, Options, Request, Result, Role};
 
 /// What the workers share.
 pub struct Answerer<'a> {

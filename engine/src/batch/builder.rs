@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use qwen_run_documents::Encoding;
+use qwen_run_format::Format;
+
 use super::input::{InputFormat, Wanted};
 use super::record::{PROMPT, TEXT};
 use super::{Batch, ReviewPage, Shard, Template, settings};
-use crate::document::Encoding;
-use crate::{Cancel, Format, Options, Result};
+use crate::{Cancel, Options, Result};
 
 /// Settings for a batch, made by [`Batch::builder`].
 #[derive(Clone, Debug)]

@@ -3,15 +3,17 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use qwen_run_documents::FileKind;
+use qwen_run_format::Schema;
+use qwen_run_format::schema::is_same_value;
+use serde_json::Value;
 
 use super::corrections::{self, Corrections, Subject};
 use super::line::Line;
 use super::output::{self, Inputs, Output};
 use super::reader::Lines;
 use super::summary::Tally;
-use crate::document::Kind;
-use crate::{Result, Schema};
+use crate::Result;
 
 /// What a [`Table`](super::Table) or a [`ReviewPage`](super::ReviewPage) wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -127,7 +129,7 @@ impl Contents {
         let mut inputs = self.sources.inputs();
         inputs.extend(&self.files);
         // Any document may be in a folder, through a link if not itself. A file that has been moved may be anywhere.
-        let may_be = |file: &PathBuf| !file.exists() || file.is_dir() && Kind::of(path).is_some();
+        let may_be = |file: &PathBuf| !file.exists() || file.is_dir() && FileKind::of(path).is_some();
         let may_be_input = self.files.is_empty() || self.files.iter().any(may_be);
         // It is read before it is locked, as Windows would not allow that afterwards.
         let is_suspect = may_be_input && path.is_file() && !is_ours();
@@ -163,9 +165,8 @@ impl Contents {
         if let Some(Err(fault)) = self.schema_of(&line).map(|index| self.schemas[index].1.validate(value)) {
             return Err(refuse(&format!("breaks the schema {fault}; correct it again")));
         }
-        // A schema's `const` takes 1.0 for 1, and keys in any order.
         let own = answer.and_then(|json| serde_json::from_str::<Value>(&json).ok());
-        let is_same = own.is_some_and(|own| own == *value || jsonschema::is_valid(&json!({ "const": own }), value));
+        let is_same = own.is_some_and(|own| is_same_value(&own, value));
         let is_first_answer = line.origin().first_settings.is_none();
         if correction.is_unmarked() && correction.says_accepted() && is_first_answer && !is_same {
             return Err(refuse("accepts an answer that its record lacks; use the corrections of this batch"));

@@ -5,14 +5,16 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use qwen_run_documents as documents;
 use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::identity::Digests;
 use super::input::fields::as_typed;
 use super::line::Line;
 use super::reader::MAX_LINE_BYTES;
-use crate::{Error, Result, document};
+use crate::{Error, Result};
 
 /// A person's word on one record.
 pub struct Correction {
@@ -116,7 +118,7 @@ impl Corrections {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let unreadable = |error| Error::Input(format!("cannot read {name}: {error}"));
-        let mut file = BufReader::new(document::decoded(File::open(path).map_err(unreadable)?, None));
+        let mut file = BufReader::new(documents::decoded(File::open(path).map_err(unreadable)?, None));
         let mut corrections = Self { name: name.clone(), ..Self::default() };
         for line in 1.. {
             let mut text = String::new();

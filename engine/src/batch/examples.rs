@@ -20,7 +20,7 @@ pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Res
         return Err(Error::Options("a raw prompt has no turns for examples; write them into the template".into()));
     }
     let fields = plan.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
-    let is_json = matches!(crate::document::extension(path).as_str(), "json" | "jsonl");
+    let is_json = matches!(qwen_run_documents::extension(path).as_str(), "json" | "jsonl");
     let encoding = plan.encoding.filter(|_| !is_json);
     let wanted =
         Wanted { format: None, sheet: None, encoding, columns: [fields, vec![ANSWER]].concat(), ..plan.wanted(&[]) };

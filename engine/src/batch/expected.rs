@@ -1,8 +1,7 @@
 //! A record's right answer, and whether the model's answer agrees with it.
 
+use qwen_run_format::pointer::child;
 use serde_json::{Map, Number, Value};
-
-use crate::pointer::child;
 
 /// The right answer, or as much of it as the record gives.
 #[derive(Clone, Debug)]

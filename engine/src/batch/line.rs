@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use qwen_run_format::{Doubt, Span};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::identity::Digests;
 use super::output::resolved;
 use super::record::Record;
 use super::settings::{Settings, digest};
-use crate::{Answer, Attempt, Conflict, Doubt, Error, Finish, FormatId, Result, Span, Status};
+use crate::{Answer, Attempt, Conflict, Error, Finish, FormatId, Result, Status};
 
 const VERSION: u32 = 1;
 /// Far more than any input has, and far from overflowing a count.

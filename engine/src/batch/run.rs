@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use qwen_run_format::Format;
+
 use super::answer::{Answerer, stored_schema};
 use super::expected::Expected;
 use super::journal::Journal;
@@ -11,7 +13,7 @@ use super::record::{Record, Records};
 use super::resume::{Checker, Stored};
 use super::settings::{DIGITS, Settings};
 use super::{Batch, Summary, workers};
-use crate::{Engine, Error, Format, Result};
+use crate::{Engine, Error, Result};
 
 /// A record's line, and what is to become of it.
 struct Done {

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use qwen_run_format::{Doubt, DoubtKind};
 use serde_json::json;
 
 use super::BatchBuilder;
 use super::expected::Expected;
 use super::line::Report;
 use super::score::{Score, Scorer};
-use crate::{Doubt, DoubtKind, Finish, Status};
+use crate::{Finish, Status};
 
 /// How far a batch has come, over this run and all earlier ones.
 ///

@@ -1,15 +1,15 @@
 //! `qwen-run [OPTIONS] [PROMPT]`: one prompt, one reply.
 
-use crate::command::exit::ExitCode;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use crate::{Finish, Options, document::Document};
 use anyhow::Result;
+use qwen_run_documents::Document;
 
-use crate::command::exit::{self, BadInput};
+use crate::command::exit::{self, BadInput, ExitCode};
 use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
 use crate::command::{chat, explain, input, interrupt, reply, terminal};
+use crate::{Finish, Options};
 
 #[derive(clap::Args)]
 pub struct Args {

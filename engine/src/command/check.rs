@@ -1,14 +1,16 @@
 //! `qwen-run check`: what the mask makes of a schema, and whether it can produce some sample answers.
 
-use crate::command::exit::ExitCode;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::document::Encoding;
-use crate::{DateOrder, KeyOrder, Options, SchemaOptions, SchemaReport, TimeZone};
+use qwen_run_documents::Encoding;
+use qwen_run_format::{KeyOrder, SchemaOptions};
+use qwen_run_literals::{DateOrder, TimeZone};
 use serde_json::json;
 
-use crate::command::{exit, input, terminal};
+use crate::command::exit::{self, ExitCode};
+use crate::command::{input, terminal};
+use crate::{Options, SchemaReport};
 
 /// Checks a JSON Schema and sample answers, without a model
 #[derive(clap::Args)]

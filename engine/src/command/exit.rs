@@ -43,8 +43,11 @@ pub fn report(error: anyhow::Error) -> ExitCode {
     }
     terminal::error(format_args!("{error:#}"));
     let input = error.is::<BadInput>()
-        || error.downcast_ref::<crate::FormatError>().is_some_and(|error| crate::Error::from(error.clone()).is_input())
+        || error
+            .downcast_ref::<qwen_run_format::FormatError>()
+            .is_some_and(|error| crate::Error::from(error.clone()).is_input())
         || error.downcast_ref::<crate::Error>().is_some_and(crate::Error::is_input)
+        || error.downcast_ref::<qwen_run_documents::DocumentError>().is_some_and(|error| error.is_input())
         || error.downcast_ref::<qwen_run_models::Error>().is_some_and(qwen_run_models::Error::is_input);
     if input { BAD_INPUT } else { FAILED }.into()
 }

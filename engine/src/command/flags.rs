@@ -2,17 +2,19 @@
 
 use std::path::PathBuf;
 
-use crate::document::Encoding;
-use crate::{Device, Engine, EngineBuilder, Format, KvType, Options, SchemaOptions};
 use anyhow::Result;
 use clap::ValueEnum;
+use qwen_run_documents::Encoding;
+use qwen_run_format::{Format, SchemaOptions};
 use qwen_run_kernels::Graph;
-use qwen_run_models::{Fetch, Model, locate, synthetic::Shape};
+use qwen_run_models::synthetic::Shape;
+use qwen_run_models::{Fetch, Model, locate};
 
 use crate::command::exit::BadInput;
 use crate::command::option_flags::OptionFlags;
 use crate::command::outcome::OutcomeFlags;
 use crate::command::{input, progress, terminal};
+use crate::{Device, Engine, EngineBuilder, KvType, Options};
 
 pub const DEFAULT_MODEL: &str = "qwen3:1.7b";
 

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::document::{Document, Encoding, MAX_TEXT_BYTES, decoded};
-use crate::{Schema, SchemaOptions};
 use anyhow::Result;
+use qwen_run_documents::{Document, Encoding, MAX_TEXT_BYTES, decoded};
+use qwen_run_format::{Schema, SchemaOptions};
 
 use crate::command::exit::BadInput;
 use crate::command::terminal;

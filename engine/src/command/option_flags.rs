@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use crate::Options;
-use crate::document::Encoding;
-use crate::internals::options::{DECLARATIONS, Declaration, Kind};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use qwen_run_documents::Encoding;
 use serde_json::{Value, json};
 
+use crate::Options;
 use crate::command::exit::BadInput;
 use crate::command::input;
+use crate::internals::options::{DECLARATIONS, Declaration, Kind};
 
 /// The options that were given, each with its value. With `SERVER`, only those that the server has a default for.
 pub struct OptionFlags<const SERVER: bool>(Vec<(&'static Declaration, Value)>);

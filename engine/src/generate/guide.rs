@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use qwen_run_format::Format;
+use qwen_run_format::constraint::{Constraint, OpenValue};
 use qwen_run_kernels::TokenId;
 
 use super::report::{Finish, Part};
 use super::untagged::{Held, Untagged};
 use super::vocabulary::{Vocabulary, allows, set};
-use crate::constraint::{Constraint, OpenValue};
-use crate::{Format, Result};
+use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -162,7 +163,7 @@ impl Guide {
             Phase::OpeningCall => self.vocabulary.call.map(|tags| tags.open),
             Phase::Call if exhausted => self.vocabulary.call.map(|tags| tags.close),
             Phase::Answer if self.may_call() => None,
-            Phase::Answer | Phase::Call => self.constraint().and_then(|c| c.forced().first().copied()),
+            Phase::Answer | Phase::Call => self.constraint().and_then(|c| c.forced().first().copied().map(TokenId)),
             Phase::Undecided | Phase::Thinking | Phase::AfterCall | Phase::Ended => None,
         };
         forced.map_or(Next::Free, Next::Forced)
@@ -219,7 +220,7 @@ impl Guide {
         let Some((constraint, pushed)) = self.constraints.last_mut().filter(|_| (1..=spare).contains(&count)) else {
             return Ok(false);
         };
-        constraint.push_as(tokens[0], bytes)?;
+        constraint.push_as(tokens[0].0, bytes)?;
         *pushed += 1;
         (at.tokens, at.answer_tokens, at.constrained_tokens) = (at.tokens + count, at.answer_tokens + count, *pushed);
         self.at.value = self.find_open_value();
@@ -276,7 +277,7 @@ impl Guide {
         match self.at.phase {
             Phase::Thinking => allows(&self.vocabulary.anything, token),
             Phase::Answer | Phase::Call if allows(&self.vocabulary.text, token) => {
-                self.constraint().is_none_or(|constraint| constraint.allows(token))
+                self.constraint().is_none_or(|constraint| constraint.allows(token.0))
             }
             _ => false,
         }
@@ -326,7 +327,7 @@ impl Guide {
                 self.constraints.push((self.vocabulary.grammars.start(&calls.format)?, 0));
             }
             (Some(Part::Answer | Part::ToolCall), _, Some((constraint, tokens))) => {
-                constraint.push(token)?;
+                constraint.push(token.0)?;
                 *tokens += 1;
             }
             (Some(Part::Answer), Some(Calls { untagged: Some(untagged), format, .. }), None) => {

@@ -3,12 +3,12 @@
 //! Repetition is honest where the prompt has it too, or where the format demands it. Numbers and listed values often
 //! repeat honestly without either, as in a table of zeros, so they get far more room than words.
 
+use qwen_run_format::constraint::Region;
 use qwen_run_kernels::TokenId;
 use qwen_run_models::Tokenizer;
 
 use super::guide::Guide;
 use super::report::{Loop, Part};
-use crate::constraint::Region;
 
 /// The most tokens in one round of a loop. A thought can circle through whole paragraphs.
 const MAX_PERIOD: usize = 4096;

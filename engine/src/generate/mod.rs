@@ -34,4 +34,4 @@ pub use salt::Salt;
 pub use scheduler::Scheduler;
 pub use transcript::{Generated, Transcript, Update};
 pub use untagged::Untagged;
-pub use vocabulary::{Tags, Vocabulary};
+pub use vocabulary::{Tags, Vocabulary, grammars};

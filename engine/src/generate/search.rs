@@ -7,11 +7,11 @@
 
 use std::collections::HashMap;
 
+use qwen_run_format::constraint::ValueKind;
 use qwen_run_kernels::{Candidate, MAX_TOP_K, TokenId};
 
 use super::logprobs::Scored;
 use crate::Sampling;
-use crate::constraint::ValueKind;
 
 /// The mask has overruled the model where it allows less than half of the probability.
 const OVERRULED: f32 = -std::f32::consts::LN_2;

@@ -2,10 +2,12 @@
 
 use std::sync::mpsc::Sender;
 
+use qwen_run_format::Doubt;
+
 use super::report::{Finish, Loop, Part, Timings, TokenLogprob, Usage};
 use super::text::Text;
 use super::untagged::Held;
-use crate::{Doubt, Result};
+use crate::Result;
 
 /// A message from the scheduler to a caller.
 pub enum Update {

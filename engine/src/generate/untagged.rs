@@ -3,10 +3,12 @@
 //! Only that whole line counts, with the name of a tool on offer and outside a fenced block. Anything less may be code,
 //! or prose about a call.
 
+use qwen_run_format::Format;
+use qwen_run_format::constraint::Constraint;
+use qwen_run_format::constraint::tags::{self, FUNCTION};
+
 use super::vocabulary::Vocabulary;
-use crate::constraint::Constraint;
-use crate::constraint::tags::{self, FUNCTION};
-use crate::{Format, Result};
+use crate::Result;
 
 /// The end of a free answer that may not be handed on as text.
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,7 +56,7 @@ impl Untagged {
                 let mut call = vocabulary.grammars.start(calls)?;
                 // The line's last token may go on with what no call has.
                 let tokens = vocabulary.tokenizer.encode_bytes(&[b"\n", rest].concat());
-                if tokens.into_iter().all(|token| call.push(token).is_ok()) {
+                if tokens.into_iter().all(|token| call.push(token.0).is_ok()) {
                     *held = Held { end, bytes: rest.len(), is_call: true };
                     return Ok(Some(call));
                 }

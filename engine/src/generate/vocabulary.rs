@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use qwen_run_format::constraint::Grammars;
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{Chat, TokenKind, Tokenizer};
 
-use crate::constraint::Grammars;
 use crate::{Error, Result};
 
 /// The added tokens around a thought or a tool call.
@@ -57,7 +57,7 @@ impl Vocabulary {
         let newline = encode("\n")?.first().copied();
         let (text, anything) = (mask(|kind| kind == TokenKind::Text), mask(|kind| kind != TokenKind::Padding));
         let tokenizer = Arc::new(tokenizer);
-        let grammars = Grammars::new(tokenizer.clone(), logits)?;
+        let grammars = grammars(tokenizer.clone(), logits)?;
         Ok(Self { chat, tokenizer, grammars, think, call, thought_ending, newline, text, anything })
     }
 
@@ -69,6 +69,15 @@ impl Vocabulary {
     pub fn ends_turn(&self, token: TokenId) -> bool {
         self.tokenizer.end_of_turn().contains(&token)
     }
+}
+
+/// Arranges the text tokens among the first `logits` ids for computing masks.
+pub fn grammars(tokenizer: Arc<Tokenizer>, logits: usize) -> Result<Grammars> {
+    let word =
+        |token| if tokenizer.kind(token) == TokenKind::Text { tokenizer.bytes(token).to_vec() } else { Vec::new() };
+    let words = (0..logits as u32).map(TokenId).map(word).collect();
+    let encode = move |bytes: &[u8]| tokenizer.encode_bytes(bytes).into_iter().map(|token| token.0).collect();
+    Ok(Grammars::new(words, Box::new(encode))?)
 }
 
 /// Allows or forbids `token`.

@@ -1,11 +1,12 @@
 //! A request's options as JSON.
 
+use qwen_run_format::{Format, Schema, SchemaOptions};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{members, read, wrong};
 use crate::request::DECLARATIONS;
-use crate::{Error, Format, Options, Result, Schema, SchemaOptions, Tool, ToolChoice};
+use crate::{Error, Options, Result, Tool, ToolChoice};
 
 /// The options that are no plain data.
 const OWN: [&str; 9] =

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use qwen_run_format::doubt::quoted;
+use qwen_run_format::pointer::place;
+use qwen_run_format::{Doubt, Span};
 use serde::Serialize;
 
-use crate::doubt::quoted;
 use crate::generate::{Finish, Generated, Loop, Part, Timings, TokenLogprob, Usage};
-use crate::pointer::place;
 use crate::prepare::Resolved;
-use crate::{Attempt, Check, Conflict, Doubt, Field, FormatId, ModelInfo, Options, Sampling, Span, Status, ToolCall};
+use crate::{Attempt, Check, Conflict, Field, FormatId, ModelInfo, Options, Sampling, Status, ToolCall};
 
 /// A reply, and whether it can be used.
 #[derive(Clone, Debug, Serialize)]

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use qwen_run_format::{Format, pointer};
 use serde::{Deserialize, Serialize};
 use unicode_width::UnicodeWidthChar;
 
 use crate::generate::{CONFIDENCE_ALTERNATIVES, Generated, Part, TokenLogprob};
-use crate::{Format, pointer};
 
 /// How sure the model was of one value, and how far the mask pushed it. Each number is from 0 to 1, before the
 /// penalties and the temperature, and `probability = masked_probability * (1 - removed)`.

@@ -1,8 +1,9 @@
 //! The part of an [`Answer`] that says what was checked, what failed, and what was done about it.
 
+use qwen_run_format::{Format, Violation};
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Format, Violation};
+use crate::Answer;
 
 /// The verdict on an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,7 +16,7 @@ pub enum Status {
     Repaired,
     /// It passed every check on a later attempt, as the model wrote it.
     RetriedValid,
-    /// A [doubt](crate::Doubt), a rule or a low confidence calls for a person to look at it.
+    /// A [doubt](qwen_run_format::Doubt), a rule or a low confidence calls for a person to look at it.
     NeedsHumanReview,
     /// It failed a check.
     Rejected,
@@ -143,10 +144,11 @@ impl Answer {
     }
 
     pub(super) fn note_violation(&mut self, violation: Violation) {
-        match violation {
-            Violation::Parse(reason) => self.note_fault(Failure::Parse, Action::Stop, reason),
-            Violation::Schema(reason) => self.note_fault(Failure::Schema, Action::Stop, reason),
-            Violation::Source(reason) => self.note_fault(Failure::Source, Action::Stop, reason),
+        let failure = match violation {
+            Violation::Parse(_) => Failure::Parse,
+            Violation::Source(_) => Failure::Source,
+            _ => Failure::Schema,
         };
+        self.note_fault(failure, Action::Stop, violation.to_string());
     }
 }

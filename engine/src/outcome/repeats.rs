@@ -3,11 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use qwen_run_format::ground::Literals;
+use qwen_run_format::pointer::child;
+use qwen_run_format::{Doubt, DoubtKind, Schema};
 use serde_json::Value;
-
-use crate::ground::Literals;
-use crate::pointer::child;
-use crate::{Doubt, DoubtKind, Schema};
 
 pub fn doubts(answer: &Value, schema: Option<&Schema>, literals: &Literals) -> Vec<Doubt> {
     let mut doubts = Vec::new();

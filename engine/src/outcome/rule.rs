@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use qwen_run_format::Violation;
 use serde::de::DeserializeOwned;
 
 use super::typed::{self, TYPE_CHECK};
-use crate::{Cancel, Result, Violation};
+use crate::{Cancel, Result};
 
 /// What a rule says of an answer.
 #[derive(Clone, Debug, PartialEq, Eq)]

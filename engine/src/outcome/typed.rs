@@ -1,11 +1,12 @@
 //! Answers as Rust values.
 
+use qwen_run_format::{Schema, Violation};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{repair, verdict};
-use crate::{Answer, Error, Failure, Finish, Request, Result, Rule, Schema, Status, Violation};
+use crate::{Answer, Error, Failure, Finish, Request, Result, Rule, Status};
 
 /// The name of the check that an answer can be read as the caller's type.
 pub const TYPE_CHECK: &str = "type";

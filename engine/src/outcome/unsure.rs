@@ -1,7 +1,9 @@
 //! [`Think::WhenUnsure`](crate::Think::WhenUnsure): which quick answers are worth a thought.
 
-use crate::pointer::places;
-use crate::{Action, Answer, Attempt, DoubtKind, Failure, Finish, Format, Options};
+use qwen_run_format::pointer::places;
+use qwen_run_format::{DoubtKind, Format};
+
+use crate::{Action, Answer, Attempt, Failure, Finish, Options};
 
 /// Why the model should answer again with thinking, if it should.
 pub fn reason_to_think(quick: &Answer, options: &Options) -> Option<Attempt> {

@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use qwen_run_format::edit::Edited;
+use qwen_run_format::ground::Grounding;
+use qwen_run_format::pointer::places;
+use qwen_run_format::schema::Settled;
+use qwen_run_format::{Doubt, DoubtKind, Format, Violation};
 use serde_json::Value;
 
 use super::answer::describe_loop;
 use super::{confidence, repair, repeats, unsure};
-use crate::edit::Edited;
 use crate::generate::{Generated, Part};
-use crate::ground::Grounding;
-use crate::pointer::places;
 use crate::prepare::Formats;
-use crate::schema::Settled;
-use crate::{
-    Action, Answer, Cancel, Doubt, DoubtKind, Failure, Finish, Format, Options, Result, Ruling, Status, Violation,
-};
+use crate::{Action, Answer, Cancel, Failure, Finish, Options, Result, Ruling, Status};
 
 const SOURCE_CHECK: &str = "source";
 const CONFIDENCE_CHECK: &str = "confidence";
@@ -113,7 +112,7 @@ impl Judge<'_> {
         if answer.finish == Finish::Closed {
             let reason = format!("{}, and the engine wrote its ending", cut_after(answer));
             answer.note_fault(Failure::Incomplete, Action::Repair, reason);
-            let filled = format.is_json().then(|| crate::schema::filled_fields(&written, reply.written));
+            let filled = format.is_json().then(|| qwen_run_format::schema::filled_fields(&written, reply.written));
             answer.filled = filled.iter().flatten().filter_map(|pointer| settled.edited.moved(pointer)).collect();
         }
         check_shape(answer, format, &settled);
@@ -298,7 +297,7 @@ fn check_source(answer: &mut Answer, grounding: &Grounding) {
 fn read_calls(answer: &mut Answer, calls: &[String], format: &Format) {
     let checked = calls
         .iter()
-        .map(|text| format.read_call(text))
+        .map(|text| format.read_call(text).map(|(name, arguments)| crate::ToolCall::new(name, arguments)))
         .collect::<Result<_, _>>()
         .map(|calls| answer.tool_calls = calls);
     note_format_checks(answer, format, checked);

@@ -1,13 +1,13 @@
 //! What a chat template does. Its source may have more forms than it uses, so it is made to render small conversations.
 
+use qwen_run_format::call::CallSyntax;
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{Chat, ChatTemplate, Conversation, Prompt, TokenKind, Tokenizer};
 use serde_json::json;
 
 use super::Ending;
-use crate::call::CallSyntax;
 use crate::generate::Tags;
-use crate::{Effort, Message, Role};
+use crate::{Effort, Message, Role, ToolCall};
 
 /// Texts that no template has of its own.
 const MARKERS: [&str; 4] = ["@1@", "@2@", "@3@", "@4@"];
@@ -129,7 +129,7 @@ impl Probe<'_> {
 
     /// The prompt after [`CallSyntax::sample`].
     fn call(&self) -> Option<String> {
-        let (call, mut calling) = (CallSyntax::sample(), Message::new(Role::Assistant, ""));
+        let (call, mut calling) = (ToolCall::new("sample", CallSyntax::sample()), Message::new(Role::Assistant, ""));
         let parameters = json!({ "type": "object", "properties": {} });
         let function = json!({ "name": call.name, "description": "", "parameters": parameters });
         calling.tool_calls.push(call);

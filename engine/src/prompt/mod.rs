@@ -4,13 +4,14 @@ mod habits;
 
 use std::sync::Arc;
 
+use qwen_run_format::constraint::REFUSAL_PROMPT;
+use qwen_run_format::{Format, KeyOrder};
 use qwen_run_kernels::TokenId;
 use qwen_run_models::{ChatTemplate, Conversation, Prompt, Tokenizer};
 
 pub use self::habits::Habits;
-use crate::constraint::REFUSAL_PROMPT;
 use crate::generate::{Phase, Tags, Vocabulary};
-use crate::{Error, Format, KeyOrder, Message, Options, Result, Role, Think};
+use crate::{Error, Message, Options, Result, Role, Think};
 
 /// A request's text.
 #[derive(Clone, Debug)]
@@ -116,7 +117,7 @@ impl Prompter {
                 let mut messages =
                     self.habits.arrange(with_instructions(messages, options, self.habits.has_default_system));
                 for call in messages.iter_mut().flat_map(|message| &mut message.tool_calls) {
-                    self.habits.call_syntax.fit(call).map_err(Error::Options)?;
+                    self.habits.call_syntax.fit(&call.name, &mut call.arguments).map_err(Error::Options)?;
                 }
                 let template = self.template().ok_or_else(|| Error::Model("the model has no chat template".into()))?;
                 let reasoning_effort = options.reasoning_effort.and_then(|effort| self.habits.level(effort));

@@ -5,16 +5,18 @@ mod history;
 mod options;
 pub(crate) mod tool;
 
+use qwen_run_format::{DoubtKind, Format};
 use serde::de::DeserializeOwned;
+
+use crate::prepare::Prepared;
+use crate::prompt::Input;
+use crate::{Answer, Cancel, Engine, Result, Rule, Ruling, Stream};
 
 #[cfg(any(feature = "serve", feature = "documents"))]
 pub(crate) use self::declaration::to_json;
 pub use self::declaration::{Declaration, Kind};
 pub use self::options::{DECLARATIONS, Effort, LogitBias, OnLimit, Options, Think};
 pub use self::tool::{Tool, ToolChoice};
-use crate::prepare::Prepared;
-use crate::prompt::Input;
-use crate::{Answer, Cancel, DoubtKind, Engine, Format, Result, Rule, Ruling, Stream};
 
 /// A prompt and its options, made by [`Engine::ask`], [`Engine::chat`] or [`Engine::raw`].
 #[derive(Clone)]
@@ -47,7 +49,7 @@ impl Request {
         self
     }
 
-    /// Holds the answer to a [`Format`] or a [`Schema`](crate::Schema).
+    /// Holds the answer to a [`Format`] or a [`Schema`](qwen_run_format::Schema).
     pub fn format(mut self, format: impl Into<Format>) -> Self {
         self.options.format = Some(format.into());
         self

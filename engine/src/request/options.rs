@@ -4,12 +4,14 @@
 
 use std::collections::BTreeMap;
 
+use qwen_run_format::ground::Conventions;
+use qwen_run_format::schema::Variant;
+use qwen_run_format::{Doubt, DoubtKind, Format, KeyOrder};
+use qwen_run_literals::{DateOrder, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::declaration::{self, Declaration, Offer, options};
-use crate::ground::Conventions;
-use crate::schema::Variant;
-use crate::{DateOrder, Doubt, DoubtKind, Format, KeyOrder, Rule, TimeZone, Tool, ToolChoice};
+use crate::{Rule, Tool, ToolChoice};
 
 /// Whether the model thinks before it answers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,12 @@
 //! Tools that a model may call, and the grammar of its calls.
 
+use qwen_run_format::schema::Variant;
+use qwen_run_format::{Format, KeyOrder, Schema};
 use serde_json::{Value, json};
 
 use crate::generate::{Calls, Untagged};
 use crate::prompt::Habits;
-use crate::schema::Variant;
-use crate::{Error, Format, KeyOrder, Options, Result, Schema};
+use crate::{Error, Options, Result};
 
 /// More than fit the longest context.
 const MAX_TOOLS: usize = 8192;

@@ -96,7 +96,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Sets [`SchemaOptions::require_all`](crate::SchemaOptions::require_all) for requests that are silent.
+    /// Sets [`SchemaOptions::require_all`](qwen_run_format::SchemaOptions::require_all) for requests that are silent.
     pub fn require_all(mut self, require_all: bool) -> Self {
         self.defaults.require_all = require_all;
         self

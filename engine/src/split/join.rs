@@ -116,8 +116,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::Span;
     use crate::split::Conflict;
+    use qwen_run_format::Span;
 
     /// A tree in which `"a@5"` is the value `a` at offset 5, and `"a?"` has a low confidence. Offsets from 1,000 are in
     /// another field.
@@ -135,12 +135,10 @@ mod tests {
             Value::String(text) => {
                 let (confidence, text) = text.strip_suffix('?').map_or((0.9, text.as_str()), |text| (0.4, text));
                 let (text, start) = text.split_once('@').map_or((text, None), |(text, at)| (text, at.parse().ok()));
-                let span = |start| Span {
-                    start,
-                    end: start + 1,
-                    text: text.into(),
-                    field: (start >= 1000).then(|| "other".into()),
-                    ambiguous: false,
+                let span = |start: usize| -> Span {
+                    let field = (start >= 1000).then_some("other");
+                    serde_json::from_value(json!({"start": start, "end": start + 1, "text": text, "field": field}))
+                        .unwrap()
                 };
                 let found = Conflict { value: text.into(), confidence, source: start.map(span) };
                 Tree::Leaf(Leaf { json: json!(text).to_string(), found, rivals: Vec::new(), doubts: Vec::new() }.into())

@@ -10,16 +10,17 @@ mod tree;
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 
+use qwen_run_format::ground::Source;
+use qwen_run_format::{Doubt, Format};
 use serde_json::Value;
 
 use self::cut::{Cutter, Part};
 pub use self::tree::Conflict;
 use self::tree::{Tree, Written};
-use crate::ground::Source;
 use crate::outcome::Judge;
 use crate::prepare::Formats;
 use crate::prompt::Input;
-use crate::{Answer, Doubt, Error, Failure, Finish, Format, OnLimit, Options, Request, Result, Role, Stream};
+use crate::{Answer, Error, Failure, Finish, OnLimit, Options, Request, Result, Role, Stream};
 
 /// The fewest tokens of the text that a part must have room for.
 const MIN_PART_TOKENS: usize = 32;

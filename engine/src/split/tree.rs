@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
+use qwen_run_format::doubt::quoted;
+use qwen_run_format::pointer::{self, child};
+use qwen_run_format::{Doubt, DoubtKind, Span};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::doubt::quoted;
-use crate::pointer::{self, child};
-use crate::{Answer, Doubt, DoubtKind, Span};
+use crate::Answer;
 
 /// A value that one part of a text gave, where another part's was taken.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,9 +93,10 @@ impl Reader<'_> {
             value => {
                 let json = self.spellings.get(at).map_or_else(|| value.to_string(), |&json| json.into());
                 let confidence = self.answer.confidence.as_ref().and_then(|all| all.get(at).copied()).unwrap_or(0.0);
-                let source = self.answer.sources.as_ref().and_then(|all| all.get(at).cloned()).map(|span| {
+                let source = self.answer.sources.as_ref().and_then(|all| all.get(at).cloned()).map(|mut span| {
                     let shift = if span.field.as_deref() == self.field { self.part.start } else { 0 };
-                    Span { start: span.start + shift, end: span.end + shift, ..span }
+                    (span.start, span.end) = (span.start + shift, span.end + shift);
+                    span
                 });
                 let doubts =
                     self.answer.doubts.iter().filter(|doubt| doubt.pointer == at && !at.is_empty()).cloned().collect();
@@ -189,7 +191,7 @@ impl Tree {
                 out.confidence.insert(at.into(), leaf.found.confidence);
                 out.sources.extend(leaf.found.source.clone().map(|span| (at.into(), span)));
                 out.conflicts.extend((!leaf.rivals.is_empty()).then(|| (at.into(), leaf.rivals.clone())));
-                out.doubts.extend(leaf.doubts.iter().map(|doubt| Doubt { pointer: at.into(), ..doubt.clone() }));
+                out.doubts.extend(leaf.doubts.iter().map(|doubt| Doubt::new(doubt.kind, at, &doubt.reason)));
                 out.doubts.extend(leaf.rivals.first().map(|rival| {
                     let other = quoted(&rival.value.as_str().map_or_else(|| rival.value.to_string(), String::from));
                     let reason =

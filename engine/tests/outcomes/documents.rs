@@ -1,106 +1,18 @@
 //! Folders of documents, workbooks and Parquet files as input.
 
-use std::io::{self, Cursor, Write};
+use std::io::{Cursor, Write};
 use std::path::Path;
 
-use qwen_run::document::Document;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 use serde_json::json;
 
+use crate::files::{edited, pdf};
 use crate::responder;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/payments");
 
 fn sample(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(SAMPLES).join(name)).unwrap()
-}
-
-/// A PDF whose pages all have this content stream.
-pub fn pdf(pages: usize, content: &[u8]) -> Vec<u8> {
-    let kids: String = (0..pages).map(|page| format!("{} 0 R ", page + 4)).collect();
-    let font = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>";
-    let objects = [
-        b"<</Type/Catalog/Pages 2 0 R>>".to_vec(),
-        format!("<</Type/Pages/Count {pages}/Kids[{kids}]>>").into(),
-        [format!("<</Length {}>>\nstream\n", content.len()).as_bytes(), content, b"\nendstream"].concat(),
-    ];
-    let page = format!("<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents 3 0 R{font}>>").into_bytes();
-    let (mut file, mut table) = (b"%PDF-1.4\n".to_vec(), format!("xref\n0 {}\n0000000000 65535 f \n", pages + 4));
-    for (object, number) in objects.iter().chain(std::iter::repeat_n(&page, pages)).zip(1..) {
-        table += &format!("{:010} 00000 n \n", file.len());
-        file.extend([format!("{number} 0 obj\n").as_bytes(), object, b"\nendobj\n"].concat());
-    }
-    let start = file.len();
-    write!(file, "{table}trailer\n<</Size {}/Root 1 0 R>>\nstartxref\n{start}\n%%EOF\n", pages + 4).unwrap();
-    file
-}
-
-/// An Office file with one of its parts changed.
-fn edited(file: Vec<u8>, name: &str, edit: impl Fn(String) -> String) -> Vec<u8> {
-    let (mut old, mut new) = (zip::ZipArchive::new(Cursor::new(file)).unwrap(), zip::ZipWriter::new(Cursor::default()));
-    for index in 0..old.len() {
-        let part = old.by_index(index).unwrap();
-        if part.name().unwrap() == name {
-            new.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
-            new.write_all(edit(io::read_to_string(part).unwrap()).as_bytes()).unwrap();
-        } else {
-            new.raw_copy_file(part).unwrap();
-        }
-    }
-    new.finish().unwrap().into_inner()
-}
-
-/// A Word file that has this body.
-pub fn word(body: &str) -> Vec<u8> {
-    let space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main";
-    let document = |_| format!("<w:document xmlns:w=\"{space}\"><w:body>{body}</w:body></w:document>");
-    edited(sample("claim.docx"), "word/document.xml", document)
-}
-
-fn text_of(extension: &str, bytes: impl AsRef<[u8]>) -> String {
-    let file = tempfile::Builder::new().suffix(extension).tempfile().unwrap();
-    std::fs::write(&file, bytes).unwrap();
-    Document::read(&file, None).unwrap().text
-}
-
-#[test]
-fn a_word_file_that_packs_very_well_is_read() {
-    let cell = "<w:tc><w:tcPr><w:tcW w:w=\"964\" w:type=\"dxa\"/></w:tcPr><w:p><w:r></w:r></w:p></w:tc>";
-    let table = format!("<w:tr>{}</w:tr>", cell.repeat(10)).repeat(400);
-    let file = word(&format!("<w:tbl>{table}</w:tbl><w:p><w:r><w:t>Total 12</w:t></w:r></w:p>"));
-    let packed =
-        zip::ZipArchive::new(Cursor::new(&file)).unwrap().by_name("word/document.xml").unwrap().compressed_size();
-    assert!(table.len() as u64 > 100 * packed);
-    assert_eq!(text_of(".docx", file), "Total 12");
-}
-
-#[test]
-fn elements_that_close_themselves_do_not_nest() {
-    let text = text_of(".xhtml", "<div/>a<svg><g/></svg>".repeat(3000));
-    assert_eq!(text.split_whitespace().collect::<Vec<_>>(), ["a"; 3000]);
-}
-
-#[test]
-fn each_kind_of_document_gives_its_text_without_markup() {
-    for (name, parts) in [
-        ("claim.docx", ["Expense claim\n", "Paid by\tAlice Moore", "7,350 yen"]),
-        ("minutes.md", ["# Garden club", "Daniel Okafor", "8,400 yen"]),
-        ("note.txt", ["森さん", "3,960円", "。\n"]),
-        ("order.html", ["Renée Dubois", "7 June 2025", "¥5,800"]),
-        ("receipt.pdf", ["田中一郎", "\n令和7年10月1日\n", "24,200円\n"]),
-        ("room.eml", ["Subject: 会議室の利用料", "佐藤花子", "12,000円"]),
-    ] {
-        let Document { text, warnings, .. } = Document::read(Path::new(SAMPLES).join(name), None).unwrap();
-        assert!(parts.iter().all(|part| text.contains(part)), "{name}: {text}");
-        assert!(warnings.is_empty() && !text.contains(['<', '{']), "{name}: {text} {warnings:?}");
-    }
-}
-
-#[test]
-fn a_form_in_a_pdf_is_read_across() {
-    let column = |x, words: [&str; 3]| format!("BT /F 12 Tf 20 TL {x} 600 Td ({}) Tj ET ", words.join(") Tj T* ("));
-    let content = column(50, ["Pens", "Tax", "Total"]) + &column(450, ["100", "10", "110"]);
-    assert_eq!(text_of(".pdf", pdf(1, content.as_bytes())).replace('\t', " "), "Pens 100\nTax 10\nTotal 110");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::documents::{pdf, word};
+use crate::files::{pdf, word};
 use crate::responder;
 
 /// Its end tags close nothing, so each element is checked against all the others, for minutes.

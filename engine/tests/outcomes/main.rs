@@ -11,6 +11,9 @@ mod doubts;
 mod evidence;
 mod examples;
 mod explain;
+#[cfg(feature = "documents")]
+#[path = "../../documents/tests/files/mod.rs"]
+mod files;
 mod identity;
 mod inputs;
 #[cfg(unix)]

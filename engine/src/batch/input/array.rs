@@ -2,11 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read, Take};
 
+use qwen_run_documents::{Encoding, is_sound, not_text};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{MAX_ROW_BYTES, Row, Rows, TextFile, Wanted, fields::Fields};
-use crate::document::{Encoding, is_sound, not_text};
+use super::fields::Fields;
+use super::{MAX_ROW_BYTES, Row, Rows, TextFile, Wanted};
 use crate::json::mend_surrogates;
 use crate::{Error, Result};
 

@@ -5,10 +5,10 @@ use std::io::{self, Cursor, Read, Take};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use memchr::memmem;
+use qwen_run_documents::{Encoding, is_sound, not_text};
 
 use super::fields::{Fields, same_name, tidy};
 use super::{HEAD_ROWS, InputFormat, MAX_ROW_BYTES, Row, Rows, TextFile, Wanted, misreads};
-use crate::document::{Encoding, is_sound, not_text};
 use crate::{Error, Result};
 
 /// A separator that leaves each line whole, as UTF-8 never has this byte.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use qwen_run_format::pointer;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::json::mend_surrogates;
-use crate::pointer;
 
 /// A journal's line holds a kept field a few levels down, and is read only to a depth of 128.
 const MAX_DEPTH: usize = 100;

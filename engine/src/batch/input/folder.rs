@@ -4,19 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use qwen_run_documents::{Document, Encoding, FileKind};
+use qwen_run_format::pointer::places;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Input, InputFormat, Row, Rows, Wanted, fields::Fields};
+use super::fields::Fields;
+use super::{Input, InputFormat, Row, Rows, Wanted};
 use crate::batch::output::Readers;
-use crate::document::{Document, Encoding, Kind};
-use crate::pointer::places;
 use crate::{Cancel, Error, Result};
 
 const MAX_FILES: usize = 2_000_000;
 
 pub struct Folder {
     /// Each one's id, path and kind.
-    files: std::vec::IntoIter<(String, PathBuf, Kind)>,
+    files: std::vec::IntoIter<(String, PathBuf, FileKind)>,
     encoding: Option<Encoding>,
     text_field: &'static str,
     cancel: Cancel,
@@ -38,13 +39,15 @@ impl Folder {
         for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
             let (path, kind) = match entry {
                 Ok(entry) if entry.file_type().is_dir() || is_output(&entry) => continue,
-                Ok(entry) if entry.depth() == 0 => (root.to_owned(), Kind::of(root).or(Some(Kind::Text))),
-                Ok(entry) => (entry.path().to_owned(), Kind::of(entry.path()).filter(|_| entry.file_type().is_file())),
+                Ok(entry) if entry.depth() == 0 => (root.to_owned(), FileKind::of(root).or(Some(FileKind::Text))),
+                Ok(entry) => {
+                    (entry.path().to_owned(), FileKind::of(entry.path()).filter(|_| entry.file_type().is_file()))
+                }
                 Err(error) if error.depth() == 0 => return Err(Error::Input(format!("cannot read {name}: {error}"))),
                 // A folder that may not be read, a broken link or a loop of links.
                 Err(error) => (
                     error.path().unwrap_or(root).to_owned(),
-                    Some(Kind::Unreadable("cannot be opened; mend or remove it")),
+                    Some(FileKind::Unreadable("cannot be opened; mend or remove it")),
                 ),
             };
             match kind {
@@ -63,7 +66,7 @@ impl Folder {
         // A file that has been removed keeps its place, so that the others keep their numbers.
         let present: HashSet<_> = files.iter().map(|(id, ..)| id.clone()).collect();
         let gone = wanted.first.iter().filter(|id| !present.contains(*id));
-        files.extend(gone.map(|id| (id.clone(), PathBuf::new(), Kind::Unreadable("is no longer in the folder"))));
+        files.extend(gone.map(|id| (id.clone(), PathBuf::new(), FileKind::Unreadable("is no longer in the folder"))));
         let places_of_first: HashMap<_, _> = wanted.first.iter().zip(0..).collect();
         files.sort_by_cached_key(|(id, ..)| places_of_first.get(id).copied().unwrap_or(usize::MAX));
 
@@ -92,14 +95,14 @@ impl Rows for Folder {
     fn next(&mut self) -> Result<Option<Row>> {
         let Some((id, path, kind)) = self.files.next() else { return Ok(None) };
         let read = match kind {
-            Kind::Unreadable(fault) => Err(fault.into()),
+            FileKind::Unreadable(fault) => Err(fault.into()),
             kind => match File::open(&path) {
-                Ok(file) => Document::of_kind(kind, file, self.encoding, &self.cancel)?,
+                Ok(file) => Document::of_kind(kind, file, self.encoding, &|| self.cancel.is_cancelled())?,
                 Err(error) => Err(format!("cannot be opened: {error}")),
             },
         };
         Ok(Some(match read {
-            Ok(Document { text, warnings }) => {
+            Ok(Document { text, warnings, .. }) => {
                 let fault = text.trim().is_empty().then(|| "the file has no text".into());
                 let fields = Fields::of_cells([("id", id), (self.text_field, text)]);
                 Row { fields, fault, warnings, misread: None, file: Some(path) }

@@ -15,9 +15,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use self::{array::Array, delimited::Delimited, fields::Fields, folder::Folder};
+use qwen_run_documents::{self as documents, Encoding, FileKind};
+
+use self::array::Array;
+use self::delimited::Delimited;
+use self::fields::Fields;
+use self::folder::Folder;
 use super::output::Readers;
-use crate::document::{self, Encoding, Kind};
 use crate::{Cancel, Error, Result};
 
 /// The most bytes in one record.
@@ -43,7 +47,7 @@ pub enum InputFormat {
     Xlsx,
     /// A Parquet file. It needs the feature `documents`.
     Parquet,
-    /// Each [document](crate::document) in a folder, or one document. Its `id` is its path, and its field is `text`.
+    /// Each [document](qwen_run_documents) in a folder, or one document. Its `id` is its path, and its field is `text`.
     Documents,
 }
 
@@ -146,7 +150,7 @@ impl Input {
         let unreadable = |error: io::Error| Error::Input(format!("cannot read {name}: {error}"));
         let file: Box<dyn Read + Send> =
             if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
-        let (mut rest, mut head) = (Box::new(document::decoded(file, wanted.encoding)), Vec::new());
+        let (mut rest, mut head) = (Box::new(documents::decoded(file, wanted.encoding)), Vec::new());
         rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
         let format = format.unwrap_or_else(|| format_by_start(path, &head));
         let is_one_json_text = format == InputFormat::Json || format == InputFormat::Jsonl && ignores_lines(&head);
@@ -164,8 +168,10 @@ impl Input {
 }
 
 fn format_by_name(path: &Path) -> Result<Option<InputFormat>> {
-    Ok(Some(match document::extension(path).as_str() {
-        _ if path.is_dir() || matches!(Kind::of(path), Some(Kind::Word | Kind::Pdf)) => InputFormat::Documents,
+    Ok(Some(match documents::extension(path).as_str() {
+        _ if path.is_dir() || matches!(FileKind::of(path), Some(FileKind::Word | FileKind::Pdf)) => {
+            InputFormat::Documents
+        }
         "xlsx" | "xlsm" => InputFormat::Xlsx,
         "parquet" => InputFormat::Parquet,
         "csv" | "tsv" => InputFormat::Csv,
@@ -191,7 +197,7 @@ fn ignores_lines(head: &[u8]) -> bool {
 }
 
 fn format_by_start(path: &Path, head: &[u8]) -> InputFormat {
-    let is_json = matches!(document::extension(path).as_str(), "jsonl" | "ndjson" | "json");
+    let is_json = matches!(documents::extension(path).as_str(), "jsonl" | "ndjson" | "json");
     match head.trim_ascii_start() {
         // A plain line may begin with a bracket too, as in `[INFO]`.
         [b'[', rest @ ..] if is_json || rest.trim_ascii_start().starts_with(b"{") => InputFormat::Json,

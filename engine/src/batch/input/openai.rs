@@ -1,12 +1,13 @@
 //! A request in OpenAI's batch format: `{"custom_id": …, "method": "POST", "url": …, "body": {…}}`.
 
+use qwen_run_format::{Format, Schema};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::fields::Fields;
+use crate::Options;
 use crate::batch::record::{Speaker, Turn};
 use crate::request::DECLARATIONS;
-use crate::{Format, Options, Schema};
 
 pub const ID: &str = "custom_id";
 

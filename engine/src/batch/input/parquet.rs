@@ -4,13 +4,14 @@ use std::fs::File;
 use std::path::Path;
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::record::{Field, reader::RowIter};
+use parquet::record::Field;
+use parquet::record::reader::RowIter;
 use parquet::schema::types::Type;
+use qwen_run_documents::panics::caught;
 use serde_json::Value;
 
 use super::fields::{Fields, same_name};
 use super::{Input, InputFormat, MAX_ROW_BYTES, Row, Rows, Wanted};
-use crate::document::panics::caught;
 use crate::{Error, Result};
 
 /// The most that one column of a row group unpacks to. Writers aim for a few hundred megabytes a group.

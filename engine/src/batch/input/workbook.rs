@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
 use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use qwen_run_documents::unpacking::{check_archive, damaged};
 use serde_json::Value;
 
 use super::fields::{Fields, same_name, tidy};
 use super::{HEAD_ROWS, Input, InputFormat, Row, Rows, Wanted, misreads};
-use crate::document::unpacking::{check_archive, damaged};
 use crate::{Error, Result};
 
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;

@@ -8,6 +8,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use qwen_run_documents as documents;
+use qwen_run_format::{Schema, Span};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -16,7 +18,7 @@ use super::identity::Digests;
 use super::line::Line;
 use super::summary::Tally;
 use super::{corrections, settings};
-use crate::{Conflict, Error, Result, Schema, Span, document};
+use crate::{Conflict, Error, Result};
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
@@ -157,7 +159,7 @@ impl ReviewPage {
     /// journal, or locked.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<Written> {
         let path = path.as_ref();
-        if !matches!(document::extension(path).as_str(), "html" | "htm") {
+        if !matches!(documents::extension(path).as_str(), "html" | "htm") {
             return Err(Error::Options(format!("a browser would not show {}; end its name in .html", path.display())));
         }
         let contents = Contents::open(&self.sources)?;

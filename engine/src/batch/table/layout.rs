@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use qwen_run_format::pointer;
+use qwen_run_format::schema::declared::Declared;
 use unicode_width::UnicodeWidthStr;
 
 use super::cell::{Cell, Kind};
 use crate::batch::contents::{Contents, Entry};
 use crate::batch::input::fields::as_typed;
-use crate::schema::declared::Declared;
-use crate::{Error, Result, pointer};
+use crate::{Error, Result};
 
 /// As many as Excel has.
 const MAX_COLUMNS: usize = 16_384;

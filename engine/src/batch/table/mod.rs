@@ -13,13 +13,16 @@ mod xlsx;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use qwen_run_documents as documents;
+use qwen_run_format::Schema;
+
 use self::cell::Cell;
 use self::layout::Layout;
 use super::contents::{Contents, Sources, Written};
 use super::input::{Input, Wanted};
 use super::output::{Output, cannot_write};
 use super::summary::Tally;
-use crate::{Error, Result, Schema, document};
+use crate::{Error, Result};
 
 /// The answers of a batch as a table. It needs no model.
 ///
@@ -112,7 +115,7 @@ fn is_table(path: &Path) -> bool {
 }
 
 fn writer(path: &Path) -> Result<Open> {
-    let remedy = match document::extension(path).as_str() {
+    let remedy = match documents::extension(path).as_str() {
         "csv" => return Ok(csv::open),
         #[cfg(feature = "documents")]
         "xlsx" => return Ok(xlsx::open),

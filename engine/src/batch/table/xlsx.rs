@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::BufWriter;
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use qwen_run_documents::panics::caught;
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 use unicode_width::UnicodeWidthStr;
 
 use super::{Cell, Fault, Layout, Writer};
 use crate::Error;
-use crate::document::panics::caught;
 
 const MAX_ROWS: u64 = 1_048_575;
 /// Excel keeps this many digits of a number.

@@ -5,20 +5,20 @@ mod progress;
 pub mod results;
 mod score;
 
-use crate::command::exit::ExitCode;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::batch::{Batch, BatchBuilder, Shard};
-use crate::{Cancel, Format, Options};
 use anyhow::Result;
+use qwen_run_format::Format;
 
 use self::input::InputFlags;
 use self::progress::ProgressDisplay;
 use self::results::TableFlags;
-use crate::command::exit::BadInput;
+use crate::batch::{Batch, BatchBuilder, Shard};
+use crate::command::exit::{self, BadInput, ExitCode};
 use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
-use crate::command::{exit, interrupt, terminal};
+use crate::command::{interrupt, terminal};
+use crate::{Cancel, Options};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,13 +1,13 @@
 //! `qwen-run table`, `review` and `merge`: what is made from a batch's journal, without a model.
 
-use crate::command::exit::ExitCode;
 use std::path::{Path, PathBuf};
 
-use crate::batch::{ReviewPage, Table, Written};
-use crate::{Schema, SchemaOptions};
 use anyhow::Result;
+use qwen_run_format::{Schema, SchemaOptions};
 
-use crate::command::{exit, input, terminal};
+use crate::batch::{ReviewPage, Table, Written};
+use crate::command::exit::{self, ExitCode};
+use crate::command::{input, terminal};
 
 /// The most runs of missing records that are named.
 const MAX_GAPS: usize = 50;

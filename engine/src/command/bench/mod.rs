@@ -2,19 +2,20 @@
 
 mod replies;
 
-use crate::command::exit::ExitCode;
 use std::io::{self, Write};
 
-use crate::SchemaOptions;
-use crate::internals::device::{Placed, place};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use qwen_run_kernels::{MAX_OUTPUTS, StateLayout, memory::Bytes, speed::Stopwatch};
+use qwen_run_format::SchemaOptions;
+use qwen_run_kernels::memory::Bytes;
+use qwen_run_kernels::speed::Stopwatch;
+use qwen_run_kernels::{MAX_OUTPUTS, StateLayout};
 use serde::Serialize;
 
-use crate::command::exit::BadInput;
+use crate::command::exit::{BadInput, ExitCode};
 use crate::command::flags::{ModelFlags, SyntheticFlag};
 use crate::command::{input, terminal};
+use crate::internals::device::{Placed, place};
 
 /// The longest context of the Qwen3 family.
 const MAX_TOKENS: u64 = 262_144;

@@ -1,10 +1,11 @@
 //! Whole replies through the engine, with a schema and without, which shows what the masks cost.
 
-use crate::{Engine, Schema, Think};
 use anyhow::Result;
+use qwen_run_format::Schema;
 use qwen_run_models::synthetic;
 
 use super::{Args, Measurement};
+use crate::{Engine, Think};
 
 const PROMPT: &str = "Make up a long example.";
 

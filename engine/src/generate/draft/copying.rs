@@ -88,7 +88,11 @@ fn continuations(texts: Texts, guide: &mut Guide, tokenizer: &Tokenizer) -> Vec<
         offer(Origin::Text, matched, bytes);
     }
     let likely = guide.constraint().map(|constraint| constraint.likely(texts.answer)).unwrap_or_default();
-    offer(Origin::Grammar, 0, &likely.iter().flat_map(|&token| tokenizer.bytes(token)).copied().collect::<Vec<_>>());
+    offer(
+        Origin::Grammar,
+        0,
+        &likely.iter().flat_map(|&token| tokenizer.bytes(TokenId(token))).copied().collect::<Vec<_>>(),
+    );
     if let Some((agreed, bytes)) = lookup::in_answers(texts.earlier, texts.answer) {
         offer(if agreed { Origin::TwoAnswers } else { Origin::OneAnswer }, 0, bytes);
     }

@@ -1,10 +1,10 @@
 //! Holds a label or a span of the source back while the [`Search`] compares whole values.
 
+use qwen_run_format::constraint::{OpenValue, ValueKind};
 use qwen_run_kernels::{Candidate, TokenId};
 
 use super::{Decoding, Held, Hold, Reply};
 use crate::Result;
-use crate::constraint::{OpenValue, ValueKind};
 use crate::generate::guide::Next;
 use crate::generate::logprobs::Distribution;
 use crate::generate::report::Finish;

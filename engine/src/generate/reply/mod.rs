@@ -7,6 +7,9 @@ mod written;
 
 use std::sync::Arc;
 
+use qwen_run_format::constraint::{Clash, OpenValue, Region, ValueKind};
+use qwen_run_format::doubt::quoted;
+use qwen_run_format::{Doubt, DoubtKind};
 use qwen_run_kernels::{Candidate, TokenId};
 
 pub use self::spell::Basis;
@@ -20,9 +23,7 @@ use super::report::{Finish, Part};
 use super::search::{Effort, Search};
 use super::transcript::Transcript;
 use super::vocabulary::{Vocabulary, allows};
-use crate::constraint::{Clash, OpenValue, Region, ValueKind};
-use crate::doubt::quoted;
-use crate::{Doubt, DoubtKind, Result, Sampling};
+use crate::{Result, Sampling};
 
 /// How much likelier (as a logarithm) the model's wish must be than what the source offers, to be heard out.
 const GROUNDED_LEAD: f32 = 1.4;

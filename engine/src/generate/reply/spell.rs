@@ -6,19 +6,20 @@
 
 use std::sync::Arc;
 
+use qwen_run_format::constraint::{Constraint, OpenValue, ValueKind};
+use qwen_run_format::doubt::quoted;
+use qwen_run_format::ground::{Literals, Respelled, Spelling};
+use qwen_run_format::{DoubtKind, Schema};
 use qwen_run_kernels::TokenId;
 use serde_json::Value;
 
 use super::written::{Written, are_alike};
 use super::{Held, Hold, Mark, Reply};
-use crate::constraint::{Constraint, OpenValue, ValueKind};
-use crate::doubt::quoted;
+use crate::Result;
 use crate::generate::guide::Next;
 use crate::generate::logprobs::{Distribution, Scored};
 use crate::generate::report::Finish;
 use crate::generate::vocabulary::allows;
-use crate::ground::{Literals, Respelled, Spelling};
-use crate::{DoubtKind, Result, Schema};
 
 /// A longer value is no date or number, and is written as it comes.
 const MAX_TOKENS: usize = 64;
@@ -216,9 +217,13 @@ impl Reply {
         let (Some((told, ending)), Some(constraint)) = (told, self.guide.constraint()) else {
             return self.write_all(masked);
         };
-        let scored = |tokens: Vec<TokenId>, logprob: f32| -> Vec<Scored> {
+        let scored = |tokens: Vec<u32>, logprob: f32| -> Vec<Scored> {
             let logprobs = std::iter::once(logprob).chain(std::iter::repeat(0.0));
-            tokens.into_iter().zip(logprobs).map(|(token, logprob)| Scored::respelled(token, logprob)).collect()
+            tokens
+                .into_iter()
+                .zip(logprobs)
+                .map(|(token, logprob)| Scored::respelled(TokenId(token), logprob))
+                .collect()
         };
         if let Verdict::StandIn(json) = verdict {
             let own = constraint.encode(&[&told[..told.len() - "null".len()], json.as_bytes()].concat());
@@ -230,7 +235,7 @@ impl Reply {
         self.write_all(&scored(tokens, *logprob))?;
         // Nothing but its end keeps the model from adding to a number that is the whole answer.
         match self.vocabulary.tokenizer.end_of_turn().first() {
-            Some(&end) if ending.is_empty() && self.guide.may_end() => self.write_all(&scored(vec![end], 0.0)),
+            Some(&end) if ending.is_empty() && self.guide.may_end() => self.write_all(&scored(vec![end.0], 0.0)),
             _ => Ok(()),
         }
     }

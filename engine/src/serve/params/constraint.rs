@@ -1,11 +1,12 @@
 //! What an answer is held to. A constraint is kept or refused, and never ignored.
 
+use qwen_run_format::{Format, FormatError, Schema, SchemaOptions};
 use serde_json::Value;
 
 use super::Params;
+use crate::Error;
 use crate::serve::error::{ApiError, Result};
 use crate::serve::field::BodyField;
-use crate::{Error, Format, FormatError, Schema, SchemaOptions};
 
 #[derive(Clone, Copy)]
 enum Kind {

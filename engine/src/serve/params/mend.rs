@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
+use qwen_run_format::pointer::{child, parent, places};
+use qwen_run_format::{FormatError, Schema};
 use serde_json::{Map, Value, json};
-
-use crate::pointer::{child, parent, places};
-use crate::{FormatError, Schema};
 
 /// After this many faulty parts, all the arguments are left open.
 const MAX_OPENED: usize = 16;

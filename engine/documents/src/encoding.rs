@@ -1,0 +1,58 @@
+//! From bytes to text.
+
+use std::{io::Read, str::FromStr};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::error::{DocumentError, Result};
+
+/// A character encoding. It parses from a name such as `cp932`, `shift_jis`, `euc-jp`, `gbk`, `big5` or `windows-1252`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding(&'static encoding_rs::Encoding);
+
+impl FromStr for Encoding {
+    type Err = DocumentError;
+
+    fn from_str(name: &str) -> Result<Self> {
+        // The Encoding Standard lacks some of the names that Windows and Python use.
+        let label = match name.trim().to_ascii_lowercase().replace('_', "-").as_str() {
+            "cp932" => "windows-31j".into(),
+            "cp936" => "gbk".into(),
+            "cp949" => "windows-949".into(),
+            "cp950" => "big5".into(),
+            "utf-8-sig" => "utf-8".into(),
+            "latin-1" => "latin1".into(),
+            other => other.to_owned(),
+        };
+        let unknown = || {
+            DocumentError::Setting(format!("{name:?} is not an encoding; name one such as cp932, euc-jp, gbk or utf-8"))
+        };
+        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes()).map(Self).ok_or_else(unknown)
+    }
+}
+
+/// The encoding, unless it is UTF-8, whose faults are left in the text for the caller to find.
+fn legacy(encoding: Option<Encoding>) -> Option<&'static encoding_rs::Encoding> {
+    encoding.map(|encoding| encoding.0).filter(|&encoding| encoding != encoding_rs::UTF_8)
+}
+
+/// The bytes as UTF-8. A byte-order mark outranks `encoding`, and is left out.
+pub fn decoded(bytes: impl Read, encoding: Option<Encoding>) -> impl Read {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(legacy(encoding)).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Whether [`decoded`] text had no fault. A decoder writes U+FFFD for one, and a NUL shows a file that is no text.
+pub fn is_sound(text: &str, encoding: Option<Encoding>) -> bool {
+    !(text.contains('\0') || legacy(encoding).is_some() && text.contains('\u{fffd}'))
+}
+
+/// What to say after the name of text that is not sound.
+pub fn not_text(encoding: Option<Encoding>) -> String {
+    match legacy(encoding) {
+        Some(encoding) => format!("is not {} text; name its own encoding with --encoding", encoding.name()),
+        None => {
+            "is not UTF-8 text; save it as UTF-8, or name its encoding with --encoding, such as cp932 or gbk".into()
+        }
+    }
+}
