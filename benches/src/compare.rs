@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
-use qwen_run::internals::device::find;
+use qwen_run_core::model::device::find;
 
 use crate::extraction::{self, Mode, Thinking};
 use crate::results::{Results, model_name};
-use crate::throughput::{self, plan::Plan};
-use crate::{chart, table};
+use crate::throughput::plan::Plan;
+use crate::{chart, table, throughput};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Suite {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use qwen_run::internals::grammars;
+use qwen_run_core::grammars;
 use qwen_run_format::constraint::Grammars;
 use qwen_run_format::{Format, Schema};
 use qwen_run_models::{Model, Tokenizer};

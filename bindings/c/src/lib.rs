@@ -4,8 +4,8 @@ mod boundary;
 
 use std::ffi::{c_char, c_void};
 
-use qwen_run::internals::json::parse;
 use qwen_run::{Answer, Cancel, Engine, Error, Event, Finish};
+use qwen_run_core::wire::json::parse;
 
 use self::boundary::{c_string, free, guarded, text};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use qwen_run::batch::{Batch, BatchBuilder, InputFormat, ReviewPage, Summary, Table};
-use qwen_run::internals::json::parse;
+use qwen_run_core::wire::json::parse;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -86,7 +86,7 @@ pub fn write_table(
     let table =
         rows.into_iter().fold(corrections.into_iter().fold(Table::new(journal), Table::corrections), Table::rows);
     let table = options.schema().into_iter().fold(table, Table::schema);
-    detached(py, || table.write(path)).map(|written| (written.rows, written.warnings))
+    detached(py, || Ok(table.write(path)?)).map(|written| (written.rows, written.warnings))
 }
 
 /// Gives the records, and any warnings.
@@ -102,12 +102,12 @@ pub fn write_review(
     let page =
         corrections.into_iter().fold(ReviewPage::new(journal), ReviewPage::corrections).only_doubtful(only_doubtful);
     let page = options.schema().into_iter().fold(page, ReviewPage::schema);
-    detached(py, || page.write(path)).map(|written| (written.rows, written.warnings))
+    detached(py, || Ok(page.write(path)?)).map(|written| (written.rows, written.warnings))
 }
 
 /// Gives the first and the last record of each gap.
 #[pyfunction]
 pub fn merge(py: Python<'_>, shards: Vec<PathBuf>, output: PathBuf) -> PyResult<Vec<(u64, u64)>> {
-    let merged = detached(py, || qwen_run::batch::merge(&shards, output))?;
+    let merged = detached(py, || Ok(qwen_run::batch::merge(&shards, output)?))?;
     Ok(merged.gaps.into_iter().map(|gap| gap.into_inner()).collect())
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use qwen_run::internals::json::parse;
 use qwen_run::{EmbedRequest, Event, Request};
+use qwen_run_core::wire::json::parse;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -16,6 +16,7 @@ mod _native {
 
     use pyo3::prelude::*;
     use qwen_run::document::Document;
+    use qwen_run_core::options::declaration::Declared;
 
     #[pymodule_export]
     use crate::batch::{merge, run_batch, write_review, write_table};
@@ -30,7 +31,7 @@ mod _native {
 
     #[pyfunction]
     fn option_names() -> Vec<&'static str> {
-        qwen_run::internals::options::DECLARATIONS.iter().map(|option| option.name).collect()
+        qwen_run::Options::DECLARATIONS.iter().map(|option| option.name).collect()
     }
 
     #[pyfunction]
@@ -41,12 +42,12 @@ mod _native {
 
     #[pyfunction]
     fn read_documents_with(program: OsString, arguments: Vec<OsString>) {
-        qwen_run::document::read_with(program, arguments);
+        qwen_run_documents::read_with(program, arguments);
     }
 
     #[pyfunction]
     fn serve_document() {
-        qwen_run::document::serve()
+        qwen_run_documents::serve()
     }
 
     #[pyfunction]

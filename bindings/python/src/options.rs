@@ -1,8 +1,8 @@
 //! A request's options, whose schema is compiled once.
 
 use pyo3::prelude::*;
-use qwen_run::internals::json::parse;
 use qwen_run::{Rule, Ruling};
+use qwen_run_core::wire::json::parse;
 
 use crate::errors::{detached, of_callback, to_json};
 

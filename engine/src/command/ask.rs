@@ -4,12 +4,12 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use qwen_run_core::{Finish, Options};
 use qwen_run_documents::Document;
 
 use crate::command::exit::{self, BadInput, ExitCode};
 use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
 use crate::command::{chat, explain, input, interrupt, reply, terminal};
-use crate::{Finish, Options};
 
 #[derive(clap::Args)]
 pub struct Args {

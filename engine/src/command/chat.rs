@@ -1,12 +1,13 @@
 //! A conversation on a terminal.
 
-use crate::command::exit::ExitCode;
 use std::path::PathBuf;
 
-use crate::{Engine, Finish, Message, Options, Role, Think};
 use anyhow::Result;
-use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
+use qwen_run_core::{Engine, Finish, Message, Options, Role, Think};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
 
+use crate::command::exit::ExitCode;
 use crate::command::{interrupt, reply, terminal};
 
 const HELP: &str = "\
@@ -62,7 +63,7 @@ fn take_turn(engine: &Engine, options: &Options, messages: &mut Vec<Message>, te
             }
         }
         Err(error) => match error.downcast_ref() {
-            Some(crate::Error::PromptTooLong { .. }) => terminal::error(format_args!("{error}, or /clear")),
+            Some(qwen_run_core::Error::PromptTooLong { .. }) => terminal::error(format_args!("{error}, or /clear")),
             Some(cause) if cause.is_input() => terminal::error(&error),
             _ => return Err(error),
         },

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use qwen_run_core::{Options, SchemaReport};
 use qwen_run_documents::Encoding;
 use qwen_run_format::{KeyOrder, SchemaOptions};
 use qwen_run_literals::{DateOrder, TimeZone};
@@ -10,7 +11,6 @@ use serde_json::json;
 
 use crate::command::exit::{self, ExitCode};
 use crate::command::{input, terminal};
-use crate::{Options, SchemaReport};
 
 /// Checks a JSON Schema and sample answers, without a model
 #[derive(clap::Args)]
@@ -56,16 +56,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let schema =
         input::read_schema(&args.schema, SchemaOptions::new().require_all(args.require_all).strict(args.strict))?;
     let source = args.source.map(|path| input::read_document(&path, args.encoding)).transpose()?.map(|it| it.text);
-    let options = Options {
-        format: Some(schema.into()),
-        source,
-        ground,
-        date_order,
-        time_zone: args.time_zone,
-        extra_keys,
-        key_order: Some(key_order),
-        ..Options::default()
-    };
+    let mut options = Options::default();
+    (options.format, options.key_order, options.extra_keys) = (Some(schema.into()), Some(key_order), extra_keys);
+    (options.source, options.ground) = (source, ground);
+    (options.date_order, options.time_zone) = (date_order, args.time_zone);
     let samples = args.samples.iter().map(|path| input::read_text(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let (report, files) = (options.check_schema(&samples)?, args.samples.iter().map(|path| path.display().to_string()));
 

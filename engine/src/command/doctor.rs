@@ -1,15 +1,17 @@
 //! `qwen-run doctor`: lists devices and checks their arithmetic.
 
-use crate::command::exit::ExitCode;
 use std::io::{self, Write};
 
-use crate::Device;
-use crate::internals::device::{GPU_FAMILIES, find};
 use anyhow::Result;
+use qwen_run_core::Device;
+use qwen_run_core::model::device::{GPU_FAMILIES, find};
+use qwen_run_kernels::candle::Candle;
 use qwen_run_kernels::check::{Comparison, Finding};
-use qwen_run_kernels::{self as kernels, DeviceKind, candle::Candle, cpu::Cpu};
+use qwen_run_kernels::cpu::Cpu;
+use qwen_run_kernels::{self as kernels, DeviceKind};
 use qwen_run_models::synthetic::Shape;
 
+use crate::command::exit::ExitCode;
 use crate::command::terminal;
 
 #[derive(clap::Args)]

@@ -1,12 +1,11 @@
 //! `qwen-run embed`
 
-use crate::command::exit::ExitCode;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use crate::Engine;
 use anyhow::{Context, Result};
+use qwen_run_core::Engine;
 
-use crate::command::exit::BadInput;
+use crate::command::exit::{BadInput, ExitCode};
 use crate::command::flags::MachineFlags;
 use crate::command::{input, terminal};
 

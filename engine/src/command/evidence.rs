@@ -1,10 +1,10 @@
 //! Shows where each value of an answer stands in its source, and how sure the model is of it.
 
 use console::truncate_str;
+use qwen_run_core::{Answer, Conflict};
 use qwen_run_format::Span;
 
 use crate::command::terminal::{self, table, visible};
-use crate::{Answer, Conflict};
 
 /// The most rows that are shown of the fields, and of the choices. The report has them all.
 const MAX_ROWS: usize = 40;

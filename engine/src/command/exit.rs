@@ -2,6 +2,9 @@
 
 use std::io;
 
+use qwen_run_core::Error;
+use qwen_run_format::FormatError;
+
 use crate::command::terminal;
 
 /// Unlike the standard library's, it can be read.
@@ -43,11 +46,12 @@ pub fn report(error: anyhow::Error) -> ExitCode {
     }
     terminal::error(format_args!("{error:#}"));
     let input = error.is::<BadInput>()
-        || error
-            .downcast_ref::<qwen_run_format::FormatError>()
-            .is_some_and(|error| crate::Error::from(error.clone()).is_input())
-        || error.downcast_ref::<crate::Error>().is_some_and(crate::Error::is_input)
-        || error.downcast_ref::<qwen_run_documents::DocumentError>().is_some_and(|error| error.is_input())
-        || error.downcast_ref::<qwen_run_models::Error>().is_some_and(qwen_run_models::Error::is_input);
+        || error.downcast_ref().is_some_and(|error: &FormatError| Error::from(error.clone()).is_input())
+        || error.downcast_ref().is_some_and(Error::is_input)
+        || error.downcast_ref().is_some_and(qwen_run_batch::BatchError::is_input)
+        || error.downcast_ref().is_some_and(qwen_run_documents::DocumentError::is_input)
+        || error.downcast_ref().is_some_and(qwen_run_models::Error::is_input);
+    #[cfg(feature = "serve")]
+    let input = input || error.downcast_ref().is_some_and(qwen_run_serve::ServeError::is_input);
     if input { BAD_INPUT } else { FAILED }.into()
 }

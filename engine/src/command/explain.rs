@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Answer, Field, Part, TokenLogprob};
 use console::{Alignment, StyledObject, measure_text_width, pad_str, style, truncate_str};
+use qwen_run_core::{Answer, Field, Part, TokenLogprob};
 
 use crate::command::terminal::{self, visible};
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use qwen_run_core::{Device, Engine, EngineBuilder, KvType, Options};
 use qwen_run_documents::Encoding;
 use qwen_run_format::{Format, SchemaOptions};
 use qwen_run_kernels::Graph;
@@ -14,7 +15,6 @@ use crate::command::exit::BadInput;
 use crate::command::option_flags::OptionFlags;
 use crate::command::outcome::OutcomeFlags;
 use crate::command::{input, progress, terminal};
-use crate::{Device, Engine, EngineBuilder, KvType, Options};
 
 pub const DEFAULT_MODEL: &str = "qwen3:1.7b";
 
@@ -131,7 +131,7 @@ impl DraftFlag {
 
 /// Says which file was loaded on which device, and why on no other.
 pub fn announce(engine: &Engine) {
-    crate::internals::card::placement(engine.info()).iter().for_each(terminal::note);
+    qwen_run_core::model::card::placement(engine.info()).iter().for_each(terminal::note);
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::Cancel;
 use anyhow::{Context, Result};
+use qwen_run_core::Cancel;
 
 use crate::command::exit;
 

@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use qwen_run_core::Options;
+use qwen_run_core::options::declaration::{Declaration, Declared, Kind};
 use qwen_run_documents::Encoding;
 use serde_json::{Value, json};
 
-use crate::Options;
 use crate::command::exit::BadInput;
 use crate::command::input;
-use crate::internals::options::{DECLARATIONS, Declaration, Kind};
 
 /// The options that were given, each with its value. With `SERVER`, only those that the server has a default for.
-pub struct OptionFlags<const SERVER: bool>(Vec<(&'static Declaration, Value)>);
+pub struct OptionFlags<const SERVER: bool>(Vec<(&'static Declaration<Options>, Value)>);
 
 impl<const SERVER: bool> OptionFlags<SERVER> {
     /// The default options with those that were given. Reads the files that they name.
@@ -39,15 +39,17 @@ impl<const SERVER: bool> OptionFlags<SERVER> {
         self.0.iter().filter(|(option, _)| option.offer.from_file).filter_map(|(_, value)| value.as_str())
     }
 
-    fn declarations() -> impl Iterator<Item = &'static Declaration> {
-        DECLARATIONS.iter().filter(|option| option.offer.help.is_some() && (!SERVER || option.offer.server_flag))
+    fn declarations() -> impl Iterator<Item = &'static Declaration<Options>> {
+        Options::DECLARATIONS
+            .iter()
+            .filter(|option| option.offer.help.is_some() && (!SERVER || option.offer.server_flag))
     }
 }
 
 impl<const SERVER: bool> clap::Args for OptionFlags<SERVER> {
     fn augment_args(command: Command) -> Command {
         // The server lists them all under one heading of its own.
-        let heading = |option: &Declaration| option.offer.help.filter(|_| !SERVER).map(|(heading, _)| heading);
+        let heading = |option: &Declaration<Options>| option.offer.help.filter(|_| !SERVER).map(|(heading, _)| heading);
         Self::declarations().fold(command, |command, option| match heading(option) {
             Some(heading) => command.arg(flag(option).help_heading(heading)),
             None => command.arg(flag(option)),
@@ -70,7 +72,7 @@ impl<const SERVER: bool> clap::FromArgMatches for OptionFlags<SERVER> {
     }
 }
 
-fn flag(option: &Declaration) -> Arg {
+fn flag(option: &Declaration<Options>) -> Arg {
     let (kind, help) = (option.kind(), option.offer.help.map_or("", |(_, help)| help));
     let help = match option.default_value() {
         Value::String(word) => format!("{help} [default: {word}]"),
@@ -101,7 +103,7 @@ fn flag(option: &Declaration) -> Arg {
 }
 
 /// The option's value, if its flag was given.
-fn given(option: &Declaration, matches: &ArgMatches) -> Option<Value> {
+fn given(option: &Declaration<Options>, matches: &ArgMatches) -> Option<Value> {
     let name = option.name;
     match option.kind() {
         Kind::Switch => matches.get_flag(name).then(|| json!(option.default_value() != true)),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{Options, Rule};
 use clap::builder::NonEmptyStringValueParser;
+use qwen_run_core::{Options, Rule};
 
 use crate::command::validate::Validator;
 

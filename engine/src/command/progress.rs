@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use qwen_run_core::Progress;
 
 use crate::command::terminal;
 

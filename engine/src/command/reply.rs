@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use crate::{Action, Answer, Event, Finish, Options, Request, Status, Usage};
 use anyhow::{Result, bail};
 use console::style;
+use qwen_run_core::{Action, Answer, Event, Finish, Options, Request, Status, Usage};
 
 use crate::command::evidence;
 use crate::command::terminal::{self, printable};
@@ -29,7 +29,7 @@ pub fn stream(request: &Request) -> Result<Answer> {
                 out.write_all(shown.as_bytes())?;
                 out.flush()?;
             }
-            Event::Retry(attempt) if attempt.action == crate::Action::Think => {
+            Event::Retry(attempt) if attempt.action == qwen_run_core::Action::Think => {
                 terminal::note(format_args!("thinking it over: {}", attempt.reason));
             }
             Event::Retry(attempt) => terminal::note(format_args!("trying again: {}", attempt.reason)),

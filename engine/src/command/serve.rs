@@ -1,12 +1,11 @@
 //! `qwen-run serve`: the server's flags, its log and its signals.
 
-use crate::command::exit::ExitCode;
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use crate::serve::{KeepAlive, Level, Server, Shutdown};
 use anyhow::Result;
+use qwen_run_serve::{KeepAlive, Level, Server, Shutdown};
 
-use crate::command::exit::BadInput;
+use crate::command::exit::{BadInput, ExitCode};
 use crate::command::flags::{DraftFlag, MachineFlags};
 use crate::command::option_flags::OptionFlags;
 use crate::command::terminal;

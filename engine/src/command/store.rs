@@ -1,14 +1,14 @@
 //! `qwen-run pull`, `list`, `show` and `rm`: the models on this machine.
 
-use crate::command::exit::ExitCode;
 use std::io::{self, Write};
 
-use crate::internals::card::{self, ModelCard};
 use anyhow::Result;
 use indicatif::DecimalBytes;
+use qwen_run_core::model::card::{self, ModelCard};
 use qwen_run_models::{Fetch, Installed, Model, Origin, Removed, Stores};
 use serde_json::{Value, json};
 
+use crate::command::exit::ExitCode;
 use crate::command::flags::DEFAULT_MODEL;
 use crate::command::progress;
 use crate::command::terminal::{self, printable, table};

@@ -1,17 +1,19 @@
 //! `qwen-run tune`: finds the fastest kernel variants for a model on a GPU, and stores them.
 
-use crate::command::exit::ExitCode;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use crate::Device;
-use crate::internals::device::{Store, find};
 use anyhow::Result;
+use qwen_run_core::Device;
+use qwen_run_core::model::device::{Store, find};
+use qwen_run_kernels::DeviceKind;
+use qwen_run_kernels::check::Comparison;
+use qwen_run_kernels::cpu::Cpu;
 use qwen_run_kernels::tune::{self, Sizes, Trial, Tuned, Workload};
-use qwen_run_kernels::{DeviceKind, check::Comparison, cpu::Cpu};
 use qwen_run_models::Stores;
 use serde_json::{Map, Value, json};
 
+use crate::command::exit::ExitCode;
 use crate::command::flags::{DEFAULT_MODEL, SyntheticFlag};
 use crate::command::terminal;
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Cancel, Error, Result, Ruling};
+use qwen_run_core::{Cancel, Error, Result, Ruling};
 
 /// The exit code that asks for human review.
 const REVIEW: i32 = 10;

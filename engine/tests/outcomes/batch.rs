@@ -155,7 +155,7 @@ fn lack_of_memory_fails_one_record_and_a_lost_device_ends_the_run() {
         batch.clone().open().unwrap().run(&model.engine(), |_| {})
     };
     assert_eq!(run("first\n?\n").unwrap().to_string(), "2 records: 1 valid, 1 error");
-    assert!(matches!(run("first\n?\nlast\n"), Err(Error::Device(_))));
+    assert!(matches!(run("first\n?\nlast\n").map_err(Error::from), Err(Error::Device(_))));
     assert_eq!(model.column("out", "/error"), [json!("no memory"), Value::Null]);
 }
 

@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use qwen_run::batch::{Batch, ReviewPage, Table, merge};
-use qwen_run::{Engine, Options, Result, Rule, Ruling};
+use qwen_run::batch::{Batch, BatchError, ReviewPage, Table, merge};
+use qwen_run::{Engine, Options, Rule, Ruling};
 use serde_json::json;
 
 use crate::{files, responder, saved_by};
@@ -76,7 +76,7 @@ impl World<'_> {
     }
 
     /// Runs a step, and sees that a refusal changes nothing.
-    fn attempt<T>(&mut self, step: &'static str, work: impl FnOnce(&Self) -> Result<T>) -> Option<T> {
+    fn attempt<T>(&mut self, step: &'static str, work: impl FnOnce(&Self) -> Result<T, BatchError>) -> Option<T> {
         let before = files(self.root);
         let result = work(self);
         if let Err(error) = &result {
@@ -171,7 +171,7 @@ impl World<'_> {
     }
 
     /// Checks that no record is there twice, and that each answer is to its own text.
-    fn table(&self, table: Table) -> Result<Vec<Row>> {
+    fn table(&self, table: Table) -> Result<Vec<Row>, BatchError> {
         let folder = tempfile::tempdir().unwrap();
         table.write(folder.path().join("t.csv"))?;
         let mut reader = csv::Reader::from_path(folder.path().join("t.csv")).unwrap();

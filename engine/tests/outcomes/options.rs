@@ -1,6 +1,7 @@
 //! Every option reaches the command and a batch's journal from its one declaration.
 
-use qwen_run::internals::options::{DECLARATIONS, Kind};
+use qwen_run::Options;
+use qwen_run_core::options::declaration::{Declared, Kind};
 use serde_json::json;
 
 use crate::responder;
@@ -12,7 +13,7 @@ fn every_flag_that_can_change_an_answer_is_stored_and_guards_the_journal() {
     model.write("a", "a");
     let usual = ["--schema", r#"{"type": "string", "maxLength": 3}"#];
     assert_eq!(model.batch("in.txt", "out", &usual).code, 0);
-    for option in DECLARATIONS.iter().filter(|option| option.offer.help.is_some()) {
+    for option in Options::DECLARATIONS.iter().filter(|option| option.offer.help.is_some()) {
         let value = match option.kind() {
             Kind::Switch => "",
             Kind::Count => "=9",

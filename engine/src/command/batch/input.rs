@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::batch::{BatchBuilder, InputFormat, Template};
 use anyhow::Result;
 use clap::ValueEnum;
+use qwen_run_batch::{BatchBuilder, InputFormat, Template};
 
 use crate::command::input;
 

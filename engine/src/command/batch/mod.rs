@@ -9,16 +9,16 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use qwen_run_batch::{Batch, BatchBuilder, Shard};
+use qwen_run_core::{Cancel, Options};
 use qwen_run_format::Format;
 
 use self::input::InputFlags;
 use self::progress::ProgressDisplay;
 use self::results::TableFlags;
-use crate::batch::{Batch, BatchBuilder, Shard};
 use crate::command::exit::{self, BadInput, ExitCode};
 use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
 use crate::command::{interrupt, terminal};
-use crate::{Cancel, Options};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::batch::Summary;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use qwen_run_batch::Summary;
 
 use crate::command::terminal;
 

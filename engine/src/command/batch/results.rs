@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use qwen_run_batch::{ReviewPage, Table, Written};
 use qwen_run_format::{Schema, SchemaOptions};
 
-use crate::batch::{ReviewPage, Table, Written};
 use crate::command::exit::{self, ExitCode};
 use crate::command::{input, terminal};
 
@@ -112,7 +112,7 @@ pub fn review(ReviewArgs { source, output, corrections, doubtful }: ReviewArgs) 
 }
 
 pub fn merge(MergeArgs { shards, output }: MergeArgs) -> Result<ExitCode> {
-    let merged = crate::batch::merge(&shards, &output)?;
+    let merged = qwen_run_batch::merge(&shards, &output)?;
     terminal::note(format_args!("wrote {}: {}", output.display(), count(merged.records, "record")));
     if merged.missing == 0 {
         return Ok(ExitCode::SUCCESS);

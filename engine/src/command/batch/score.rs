@@ -1,6 +1,6 @@
 //! `--expect`: a batch's score, for a person to read.
 
-use crate::batch::{Review, Score};
+use qwen_run_batch::{Review, Score};
 
 use crate::command::terminal::{table, visible};
 

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
+use qwen_run_core::model::device::{Placed, place};
 use qwen_run_format::SchemaOptions;
 use qwen_run_kernels::memory::Bytes;
 use qwen_run_kernels::speed::Stopwatch;
@@ -15,7 +16,6 @@ use serde::Serialize;
 use crate::command::exit::{BadInput, ExitCode};
 use crate::command::flags::{ModelFlags, SyntheticFlag};
 use crate::command::{input, terminal};
-use crate::internals::device::{Placed, place};
 
 /// The longest context of the Qwen3 family.
 const MAX_TOKENS: u64 = 262_144;

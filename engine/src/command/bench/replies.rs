@@ -1,11 +1,11 @@
 //! Whole replies through the engine, with a schema and without, which shows what the masks cost.
 
 use anyhow::Result;
+use qwen_run_core::{Engine, Think};
 use qwen_run_format::Schema;
 use qwen_run_models::synthetic;
 
 use super::{Args, Measurement};
-use crate::{Engine, Think};
 
 const PROMPT: &str = "Make up a long example.";
 
@@ -24,7 +24,7 @@ pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 2]> {
     let free = engine.ask(PROMPT).think(Think::Off).temperature(1.5).shortcuts(false).max_tokens(args.decode);
     let held = free.clone().format(schema).schema_prompt(false);
     let mut seeds = 0..;
-    let mut take = |test, request: crate::Request| {
+    let mut take = |test, request: qwen_run_core::Request| {
         request.clone().max_tokens(2).run()?;
         Measurement::take(test, args.decode, args.runs, || {
             // A reply can end early, so several may be needed.

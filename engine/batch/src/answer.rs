@@ -1,0 +1,117 @@
+//! From a record to its line.
+
+use qwen_run_core::{Answer, Cancel, Engine, Error, Finish, Message, Options, Request, Role};
+use qwen_run_format::Format;
+use serde_json::Value;
+
+use super::BatchBuilder;
+use super::identity::Digests;
+use super::line::{Line, Origin, input_digest};
+use super::record::{Question, Record, Speaker, Turn};
+use super::settings::{DIGITS, Settings};
+use super::survey::Census;
+use crate::error::{BatchError, Result};
+
+/// What the workers share.
+pub struct Answerer<'a> {
+    pub engine: &'a Engine,
+    pub plan: &'a BatchBuilder,
+    pub examples: &'a [Message],
+    pub settings: &'a Settings,
+    pub census: Option<&'a Census>,
+    pub cancel: &'a Cancel,
+    /// The name of this run.
+    pub run: &'a str,
+}
+
+impl Answerer<'_> {
+    /// Refuses once, and not for each record, options that do not suit the model and a prompt that is too long as it is.
+    pub fn check(&self) -> Result<()> {
+        let shortest =
+            self.plan.template.as_ref().map_or(Ok("?".into()), |it| it.fill(|_| Ok::<_, BatchError>("?".into())))?;
+        let request = self.text_request(&shortest);
+        // A source that is read in parts need not fit.
+        let source = self.plan.options.source.as_ref().filter(|_| self.plan.options.split).map(|_| "?");
+        source.into_iter().fold(request, Request::source).render()?;
+        Ok(())
+    }
+
+    /// The record's line and the format of its answer, unless it was cancelled. An error is one that is not this record's
+    /// fault, and ends the run.
+    pub fn answer(&self, record: &Record) -> Result<Option<(Line, Option<Format>)>> {
+        let request = self.request(record).map(|request| self.completed(request, record));
+        let format = request.as_ref().map_or(&self.plan.options, |request| request.parts().2).format.clone();
+        let result = match request.map(|request| request.cancel_on(self.cancel).run()) {
+            Ok(Ok(Answer { finish: Finish::Cancelled, .. })) => return Ok(None),
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) if fails_one_record(&error) => Err(error.to_string()),
+            Ok(Err(error)) => return Err(error.into()),
+            Err(fault) => Err(fault),
+        };
+        let mut origin = Origin::new(record, self.settings, self.run);
+        origin.records = self.census.map(|census| census.records);
+        origin.whole = self.census.and_then(|census| census.digest.clone());
+        match self.plan.stores_texts {
+            true => origin.texts = record.texts(),
+            false => origin.digests = Digests::of(&record.texts()),
+        }
+        Ok(Some((Line::new(&record.id, &result, format.as_ref().is_some_and(Format::is_json), origin)?, format)))
+    }
+
+    /// A record's seed follows from its id and prompt, so it has the same answer in every run and every shard.
+    fn completed(&self, request: Request, record: &Record) -> Request {
+        let seed = request.known_seed().or_else(|| u64::from_str_radix(&input_digest(record)[..8], 16).ok());
+        record.warnings.iter().fold(seed.into_iter().fold(request, Request::seed), Request::unread)
+    }
+
+    fn request(&self, record: &Record) -> Result<Request, String> {
+        let options = &self.plan.options;
+        record.misread.clone().map_or(Ok(()), Err)?;
+        match record.question.as_ref()? {
+            Question::Text(text) => {
+                let sources = record.sources.iter().filter(|_| options.source.is_none());
+                let request = self.text_request(text);
+                Ok(sources.fold(request, |request, (field, text)| request.ground_in(field.as_deref(), text)))
+            }
+            _ if self.plan.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
+            Question::Messages(turns) => Ok(self.chat(turns.iter().map(message).collect(), options.clone())),
+            Question::Request(body) => Ok(self.chat(body.turns.iter().map(message).collect(), body.options(options)?)),
+        }
+    }
+
+    fn text_request(&self, text: &str) -> Request {
+        match self.plan.raw {
+            true => self.engine.raw(text).options(self.plan.options.clone()),
+            false => self.chat(vec![Message::new(Role::User, text)], self.plan.options.clone()),
+        }
+    }
+
+    /// The examples follow any system message.
+    fn chat(&self, mut messages: Vec<Message>, options: Options) -> Request {
+        let start = messages.iter().take_while(|message| message.role == Role::System).count();
+        if start < messages.len() {
+            messages.splice(start..start, self.examples.iter().cloned());
+        }
+        self.engine.chat(messages).options(options)
+    }
+}
+
+/// The key of a format in a journal, and the JSON Schema of its answers, if it has one.
+pub fn stored_schema(format: &Format) -> Option<(String, Value)> {
+    let choices = || format.choices().map(|choices| serde_json::json!({ "enum": choices }));
+    Some((format.digest()[..DIGITS].into(), format.schema().map(|it| it.definition().clone()).or_else(choices)?))
+}
+
+fn fails_one_record(error: &Error) -> bool {
+    error.is_input() || matches!(error, Error::Rule(_) | Error::OutOfMemory(_))
+}
+
+fn message(turn: &Turn) -> Message {
+    let role = match turn.role {
+        Speaker::System => Role::System,
+        Speaker::User => Role::User,
+        Speaker::Assistant => Role::Assistant,
+        Speaker::Tool => Role::Tool,
+    };
+    Message::new(role, &turn.content)
+}

@@ -1,0 +1,247 @@
+//! From the rows of an input file to the records of one shard, each with its id and its prompt.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
+
+use super::BatchBuilder;
+use super::corrections::{self, Corrections, Subject};
+use super::expected::Expected;
+use super::identity::{Digests, WholeInput};
+use super::input::fields::Fields;
+use super::input::openai::{self, Body};
+use super::input::{Input, InputFormat, Row};
+use super::line::input_digest;
+use super::template::Template;
+use crate::error::{BatchError, Result};
+
+/// The field that holds the prompt when there is no template.
+pub const PROMPT: &str = "prompt";
+/// The field of a plain line or a document.
+pub const TEXT: &str = "text";
+
+/// One unit of work.
+pub struct Record {
+    /// Its place among the records of the whole input, from 1.
+    pub number: u64,
+    /// Its `id` as the input spells it, or else its number.
+    pub id: Box<RawValue>,
+    /// What to ask, or what is wrong with the record.
+    pub question: Result<Question, String>,
+    /// Why it is not to be answered, although it has a prompt.
+    pub misread: Option<String>,
+    /// The texts that the prompt was made from, as the input has them. A template's fields have their names.
+    pub sources: Vec<(Option<String>, String)>,
+    /// Its right answer, if the batch is scored and it has one.
+    pub expected: Option<Expected>,
+    /// The fields that are carried over.
+    pub kept: Map<String, Value>,
+    /// What was left out of its file.
+    pub warnings: Vec<String>,
+}
+
+impl Record {
+    /// The texts that spans count in, by the name of their field.
+    pub fn texts(&self) -> Map<String, Value> {
+        let turns = match &self.question {
+            Ok(Question::Messages(turns) | Question::Request(Body { turns, .. })) => &turns[..],
+            _ => &[],
+        };
+        let asked = turns.iter().rfind(|turn| matches!(turn.role, Speaker::User)).map(|turn| (PROMPT, &turn.content));
+        let sources = self.sources.iter().map(|(field, text)| (field.as_deref().unwrap_or(PROMPT), text));
+        sources.chain(asked).map(|(field, text)| (field.to_owned(), text.as_str().into())).collect()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Question {
+    Text(String),
+    Messages(Vec<Turn>),
+    Request(Body),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    pub role: Speaker,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaker {
+    System,
+    User,
+    Assistant,
+    Tool,
+}
+
+/// Every Nth record, beginning with the Kth. It is parsed from `K/N`.
+///
+/// `0/N` is `N/N`, so job arrays may count from 0 or from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub(super) remainder: u64,
+    pub(super) count: u64,
+}
+
+impl Shard {
+    pub(super) const ALL: Self = Self { remainder: 0, count: 1 };
+
+    pub(super) fn has(self, record: u64) -> bool {
+        record % self.count == self.remainder
+    }
+}
+
+impl FromStr for Shard {
+    type Err = BatchError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/').map(|(k, n)| (k.parse::<u64>(), n.parse())) {
+            Some((Ok(k), Ok(count @ 1..))) if k <= count => Ok(Self { remainder: k % count, count }),
+            _ => Err(BatchError::Options("write a shard as K/N, with K from 1 to N, or from 0 to N - 1".into())),
+        }
+    }
+}
+
+/// The records of one shard, in order.
+pub struct Records {
+    pub input: Input,
+    /// Rows that were read to see whether the batch can work at all.
+    pub ahead: VecDeque<Row>,
+    count: u64,
+    plan: BatchBuilder,
+    /// The ids of the documents that come before the others of a folder.
+    first: Vec<String>,
+    /// Of the rows so far, in a shard.
+    whole: Option<WholeInput>,
+    /// The right answers, if they are in a file of their own.
+    labels: Option<Corrections>,
+    /// The record that each of their lines was first used for.
+    labelled: HashMap<usize, u64>,
+}
+
+impl Records {
+    pub fn open(plan: &BatchBuilder, first: Vec<String>) -> Result<Self> {
+        let labels = plan.expect_file.as_deref().map(Corrections::read).transpose()?;
+        let input = Input::open(&plan.input, &plan.wanted(&first))?;
+        let (whole, labelled) = ((plan.shard != Shard::ALL).then(WholeInput::default), HashMap::new());
+        Ok(Self { input, ahead: VecDeque::new(), count: 0, plan: plan.clone(), first, whole, labels, labelled })
+    }
+
+    /// From the start, of an input that is no pipe.
+    pub fn again(&self) -> Result<Self> {
+        Self::open(&self.plan, self.first.clone())
+    }
+
+    /// The digest of the whole input of a shard, once that has been read through.
+    pub fn whole(&self) -> Option<String> {
+        self.whole.as_ref().map(WholeInput::digest)
+    }
+
+    /// The next row of the input, whatever its shard. Unless `with_text`, a document is not read.
+    pub fn row(&mut self, with_text: bool) -> Result<Option<Row>> {
+        let row = if with_text { self.input.rows.next() } else { self.input.rows.next_unread() }?;
+        self.whole.iter_mut().zip(&row).for_each(|(whole, row)| whole.add(row));
+        Ok(row)
+    }
+
+    /// `run` is that of the record's line, if it has one.
+    pub fn next(&mut self, run: Option<&str>, with_text: bool) -> Result<Option<Record>> {
+        loop {
+            self.count += 1;
+            let is_ours = self.plan.shard.has(self.count);
+            match self.ahead.pop_front().map_or_else(|| self.row(is_ours && with_text), |row| Ok(Some(row)))? {
+                Some(row) if is_ours => return self.record(self.count, &row, run).map(Some),
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    pub fn record(&mut self, number: u64, row: &Row, run: Option<&str>) -> Result<Record> {
+        let (Row { fields, fault, .. }, template) = (row, self.plan.template.as_ref());
+        let wrong = |fault: String| BatchError::Input(format!("record {number}: {fault}"));
+        let request = Body::of(fields).filter(|_| template.is_none() && !fields.has(PROMPT));
+        let reads_body = template.is_some_and(|it| it.fields().any(|name| name.starts_with("body.")));
+        let is_request = request.is_some() || reads_body && fields.has(openai::ID);
+        let id_field = self.plan.id_field.as_deref().unwrap_or(if is_request { openai::ID } else { "id" });
+        let id = fields.get(id_field).filter(|id| id.get() != "\"\"");
+        let id =
+            id.map_or_else(|| to_raw_value(&number), |id| Ok(id.to_owned())).map_err(|it| wrong(it.to_string()))?;
+        let question = match (fault, request) {
+            (Some(fault), _) => Err(fault.clone()),
+            (None, Some(request)) => request.map(Question::Request),
+            (None, None) => question(template, fields, self.input.format),
+        };
+        let mut record = Record {
+            sources: sources(template, fields),
+            kept: self.plan.keep.iter().map(|name| (name.clone(), fields.as_typed(name))).collect(),
+            misread: row.misread.clone(),
+            warnings: row.warnings.clone(),
+            expected: None,
+            number,
+            id,
+            question,
+        };
+        // The cells of a row that does not fit its header may stand under the wrong names.
+        if fault.is_none() && row.misread.is_none() {
+            let label = self.label(&record, run)?.map(|answer| Ok(("answer", answer)));
+            let values = self.plan.expect.iter().map(|name| {
+                let value = fields.get(name).map_or(Ok(Value::Null), |json| serde_json::from_str(json.get()));
+                Ok((name.as_str(), value.map_err(|error| format!("the field {name:?} is wrong: {error}"))?))
+            });
+            let values = values.chain(label).collect::<Result<_, String>>();
+            record.expected = values.and_then(|it| Expected::new(it, self.plan.answers_are_json())).map_err(wrong)?;
+        }
+        Ok(record)
+    }
+
+    /// The record's answer in the file of right answers.
+    fn label(&mut self, record: &Record, run: Option<&str>) -> Result<Option<Value>> {
+        let Some(labels) = &self.labels else { return Ok(None) };
+        let marks = run.map(String::from).into_iter().chain([input_digest(record)]).collect();
+        let subject =
+            Subject { record: record.number, digests: Digests::of(&record.texts()), marks, may_be_unmarked: true };
+        let Some(label) = labels.label(&corrections::key(&record.id), &subject) else { return Ok(None) };
+        match *self.labelled.entry(label.line).or_insert(record.number) {
+            first if first != record.number && !label.has_texts_of(&subject) => {
+                Err(labels.refuse(label.line, &corrections::ambiguous(first, record.number)))
+            }
+            _ => Ok(Some(label.value.clone())),
+        }
+    }
+}
+
+fn sources(template: Option<&Template>, fields: &Fields) -> Vec<(Option<String>, String)> {
+    let Some(template) = template else {
+        return fields.as_written(PROMPT).map(|text| (None, text)).into_iter().collect();
+    };
+    let mut seen = BTreeSet::new();
+    let names = template.fields().filter(|name| seen.insert(*name));
+    names.filter_map(|name| Some((Some(name.to_owned()), fields.as_written(name)?))).collect()
+}
+
+pub fn question(template: Option<&Template>, fields: &Fields, format: InputFormat) -> Result<Question, String> {
+    let messages = fields.get("messages").filter(|_| !matches!(format, InputFormat::Csv | InputFormat::Xlsx));
+    let text = match (template, messages, fields.get(PROMPT).is_some()) {
+        (Some(template), ..) if template.fields().all(|name| fields.is_blank(name)) => {
+            return Err("every field that the template names is empty".into());
+        }
+        (Some(template), ..) => template.fill(|name| fields.text(name))?,
+        (None, None, true) => fields.text(PROMPT)?,
+        (None, Some(messages), false) => {
+            let turns = serde_json::from_str(messages.get());
+            return turns.map(Question::Messages).map_err(|error| format!("\"messages\" is wrong: {error}"));
+        }
+        (None, Some(_), true) => return Err("the record has both \"prompt\" and \"messages\"; keep one".into()),
+        (None, None, false) => {
+            return Err("the record has no \"prompt\" or \"messages\"; add one, or use --template".into());
+        }
+    };
+    if text.trim().is_empty() { Err("the prompt is empty".into()) } else { Ok(Question::Text(text)) }
+}
