@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use qwen_run_core::Embeddings;
 use qwen_run_core::wire::{BodyField, Params};
+use qwen_run_core::{EmbedRequest, Embeddings};
 use serde_json::{Value, json};
 
 use super::api_error::Result;
@@ -66,18 +66,12 @@ pub fn openai(exchange: &Exchange) -> Result<Reply> {
 /// Embeds the texts in the body's member `input`. Without any, it only loads the model.
 fn embed(exchange: &Exchange, input: &str) -> Result<Embedded> {
     let server = &exchange.server;
-    let (model, texts, instruction, [dimensions, context], truncate, keep_alive) = exchange.read(|body| {
+    let (model, texts, [instruction, salt], [dimensions, context], truncate, keep_alive) = exchange.read(|body| {
         let params = Params::new(body, &server.defaults)?;
         let sizes = [params.get("dimensions").count()?, params.get("num_ctx").count()?.filter(|&tokens| tokens > 0)];
-        let (model, instruction) = (body.get("model").need::<String>()?, params.get("instruction").read::<String>()?);
-        Ok((
-            model,
-            texts(&body.get(input))?,
-            instruction,
-            sizes,
-            params.get("truncate").flag()?,
-            KeepAlive::read(&params)?,
-        ))
+        let model = body.get("model").need::<String>()?;
+        let words = [params.get("instruction").read::<String>()?, params.get("cache_salt").read()?];
+        Ok((model, texts(&body.get(input))?, words, sizes, params.get("truncate").flag()?, KeepAlive::read(&params)?))
     })?;
     let start = Instant::now();
     let lease = exchange.lease(server.catalog.find(&model)?, keep_alive)?;
@@ -89,6 +83,7 @@ fn embed(exchange: &Exchange, input: &str) -> Result<Embedded> {
     if let Some(instruction) = instruction {
         request = request.instruction(instruction);
     }
+    request = salt.or(server.defaults.options.cache_salt.clone()).into_iter().fold(request, EmbedRequest::cache_salt);
     Ok(Embedded { model, embeddings: request.run().map_err(|error| failed(exchange, &lease, error))?, load_time })
 }
 

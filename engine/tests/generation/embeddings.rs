@@ -29,6 +29,15 @@ fn a_vector_has_length_one_and_does_not_depend_on_its_company_or_on_memory() {
 }
 
 #[test]
+fn a_beginning_that_comes_from_the_cache_changes_no_bit() {
+    let model = TestModel::embedder();
+    let texts: Vec<String> = (0..70).map(|n| format!("{} tea {n}", "1".repeat(40 + 60 * (n % 5)))).collect();
+    let engine = model.engine();
+    let apart = |text| engine.embed([text]).cache_salt(text).run().unwrap().vectors;
+    assert!(engine.embed(&texts).run().unwrap().vectors == texts.iter().flat_map(apart).collect::<Vec<_>>());
+}
+
+#[test]
 fn options_shorten_instruct_and_truncate() {
     let engine = TestModel::embedder().builder().context(40).load().unwrap();
     let one = |request: qwen_run::EmbedRequest| request.run().unwrap().vectors.remove(0);

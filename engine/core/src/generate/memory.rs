@@ -7,7 +7,6 @@ use qwen_run_kernels::{Runner, Sequence};
 
 use super::salt::Salt;
 
-const MAX_PREFIXES: usize = 16;
 /// Older prefixes are let go once the whole cache is larger than this, or than its share of the capacity. The newest
 /// goes only when a job needs its memory, since it may be a long conversation.
 const MAX_PREFIX_BYTES: u64 = 1 << 30;
@@ -18,6 +17,7 @@ const MEASURE_EVERY: Duration = Duration::from_millis(250);
 pub struct CacheMemory {
     /// The caller's limit.
     limit: u64,
+    max_prefixes: usize,
     capacity: u64,
     measured: Option<Instant>,
     /// The prefix cache, oldest first.
@@ -25,9 +25,9 @@ pub struct CacheMemory {
 }
 
 impl CacheMemory {
-    pub fn new(limit: Option<u64>) -> Self {
+    pub fn new(limit: Option<u64>, max_prefixes: usize) -> Self {
         let limit = limit.unwrap_or(u64::MAX);
-        Self { limit, capacity: limit, measured: None, prefixes: VecDeque::new() }
+        Self { limit, max_prefixes, capacity: limit, measured: None, prefixes: VecDeque::new() }
     }
 
     /// The most bytes that the cache could have, with those that it has. Other programs change it.
@@ -72,7 +72,7 @@ impl CacheMemory {
         self.prefixes.retain(|kept| kept.0 != salt || !sequence.tokens().starts_with(kept.1.tokens()));
         self.prefixes.push_back((salt, sequence));
         let budget = MAX_PREFIX_BYTES.min(self.capacity(runner) / PREFIX_SHARE);
-        while self.prefixes.len() > MAX_PREFIXES || (self.prefixes.len() > 1 && runner.bytes_in_use() > budget) {
+        while self.prefixes.len() > self.max_prefixes || (self.prefixes.len() > 1 && runner.bytes_in_use() > budget) {
             self.prefixes.pop_front();
         }
     }

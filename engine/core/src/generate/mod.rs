@@ -1,18 +1,18 @@
 //! Generation: from a prepared prompt to thinking and an answer, for many requests at once.
 //!
 //! [`scheduler`] is the loop. [`admission`] decides which jobs run within the [`memory`], and [`rows`] shares a step
-//! among them. [`job`] is one request's part in a step, and [`guide`] says what may come next.
-//! A [`reply`] takes the sampled tokens, with a [`search`] over whole values and a check for [`loops`].
+//! among them. A [`job`] reads its tokens for a [`readout`], or for a [`writer`], whose [`guide`] says what may come
+//! next. A [`reply`] takes the sampled tokens, with a [`search`] over whole values and a check for [`loops`].
 
 mod admission;
 mod draft;
-mod embedder;
 mod guide;
 mod job;
 mod logprobs;
 mod loops;
 mod memory;
 mod penalties;
+mod readout;
 mod reply;
 mod rows;
 mod salt;
@@ -24,14 +24,17 @@ mod text;
 mod transcript;
 mod untagged;
 mod vocabulary;
+mod writer;
 
 pub use draft::{DraftModel, Network, Predictor, Smaller};
-pub use embedder::{EmbedJob, Embedder};
 pub use guide::{Calls, Guide, Limits, Phase, Scoring};
-pub use job::{Job, JobOptions};
+pub use job::{Goal, Job};
+pub use memory::CacheMemory;
+pub use readout::Readout;
 pub use reply::{Basis, Decoding, Reply};
 pub use salt::Salt;
 pub use scheduler::Scheduler;
 pub use transcript::{Generated, Transcript, Update};
 pub use untagged::Untagged;
 pub use vocabulary::{Tags, Vocabulary, grammars};
+pub use writer::{Writer, WriterOptions};

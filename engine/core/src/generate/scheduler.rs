@@ -23,9 +23,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Runs up to `parallel` jobs at once, whose KV cache may have up to `cache_limit` bytes.
-    pub fn new(runner: Runner, draft_model: Option<DraftModel>, parallel: usize, cache_limit: Option<u64>) -> Self {
-        let jobs = Jobs::new(parallel, CacheMemory::new(cache_limit));
+    /// Runs up to `parallel` jobs at once.
+    pub fn new(runner: Runner, draft_model: Option<DraftModel>, parallel: usize, memory: CacheMemory) -> Self {
+        let jobs = Jobs::new(parallel, memory);
         Self { runner, jobs, rows: RowPlanner::default(), drafts: DraftSources::new(draft_model) }
     }
 

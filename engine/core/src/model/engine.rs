@@ -10,7 +10,7 @@ use qwen_run_models::{ChatTemplate, Defaults, SamplingDefaults, Tokenizer};
 
 use super::{EngineBuilder, Habits};
 use crate::error::{Error, Result};
-use crate::generate::{EmbedJob, Embedder, Job, Scheduler, Vocabulary};
+use crate::generate::{Job, Scheduler, Vocabulary};
 
 /// A loaded model. Clones are cheap and share it; requests from any of them, on any thread, share its steps.
 ///
@@ -68,19 +68,8 @@ pub(crate) struct Loaded {
 struct Shared {
     loaded: Loaded,
     /// Dropped before the worker is joined: that is what ends it.
-    inbox: Inbox,
+    inbox: mpsc::Sender<Job>,
     _worker: Joined,
-}
-
-/// The loop that owns the model.
-pub(crate) enum Worker {
-    Generating(Box<Scheduler>),
-    Embedding(Box<Embedder>),
-}
-
-enum Inbox {
-    Generating(mpsc::Sender<Job>),
-    Embedding(mpsc::Sender<EmbedJob>),
 }
 
 struct Joined(Option<JoinHandle<()>>);
@@ -126,18 +115,9 @@ impl Engine {
         self.0.loaded.vocabulary.has(id)
     }
 
-    pub(crate) fn start(loaded: Loaded, worker: Worker) -> Result<Self> {
-        let thread = thread::Builder::new().name("qwen-run".into());
-        let (inbox, worker) = match worker {
-            Worker::Generating(scheduler) => {
-                let (inbox, jobs) = mpsc::channel();
-                (Inbox::Generating(inbox), thread.spawn(move || scheduler.run(&jobs)))
-            }
-            Worker::Embedding(embedder) => {
-                let (inbox, jobs) = mpsc::channel();
-                (Inbox::Embedding(inbox), thread.spawn(move || embedder.run(&jobs)))
-            }
-        };
+    pub(crate) fn start(loaded: Loaded, scheduler: Scheduler) -> Result<Self> {
+        let (inbox, jobs) = mpsc::channel();
+        let worker = thread::Builder::new().name("qwen-run".into()).spawn(move || scheduler.run(&jobs));
         let worker = worker.map_err(|error| Error::Io(format!("cannot start the engine's thread: {error}")))?;
         Ok(Self(Arc::new(Shared { loaded, inbox, _worker: Joined(Some(worker)) })))
     }
@@ -147,18 +127,7 @@ impl Engine {
     }
 
     pub(crate) fn submit(&self, job: Job) -> Result<()> {
-        let Inbox::Generating(inbox) = &self.0.inbox else {
-            return Err(Error::Options(format!(
-                "{} is an embedding model; use embed, or a chat model",
-                self.info().name
-            )));
-        };
-        inbox.send(job).map_err(|_| stopped())
-    }
-
-    pub(crate) fn submit_embedding(&self, job: EmbedJob) -> Result<()> {
-        let Inbox::Embedding(inbox) = &self.0.inbox else { return Err(stopped()) };
-        inbox.send(job).map_err(|_| stopped())
+        self.0.inbox.send(job).map_err(|_| stopped())
     }
 }
 

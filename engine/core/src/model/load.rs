@@ -9,11 +9,14 @@ use qwen_run_models::{ChatTemplate, Fetch, Located, Model, Progress};
 
 use super::Habits;
 use crate::error::{Error, Result};
-use crate::generate::{DraftModel, Embedder, Network, Predictor, Scheduler, Smaller, Vocabulary};
+use crate::generate::{CacheMemory, DraftModel, Network, Predictor, Scheduler, Smaller, Vocabulary};
 use crate::model::device::{self, Placed};
-use crate::model::{Device, Engine, Loaded, ModelInfo, Worker};
+use crate::model::{Device, Engine, Loaded, ModelInfo};
 
 const DEFAULT_PARALLEL: usize = 8;
+
+/// The finished sequences that the cache keeps for later prompts.
+const KEPT_PREFIXES: usize = 16;
 
 /// Roughly the most memory that the tokenizer and the masks' trie take while they are built.
 const TEXT_BYTES_PER_TOKEN: u64 = 600;
@@ -183,12 +186,12 @@ impl EngineBuilder {
             notes,
             load_time: start.elapsed(),
         };
-        let worker = match info.embedding_width {
-            Some(_) => Worker::Embedding(Embedder::new(runner, self.max_cache_bytes).into()),
-            None => Worker::Generating(Scheduler::new(runner, draft, self.parallel, self.max_cache_bytes).into()),
-        };
+        // A text to embed has no reply whose turn it could delay, and it is not continued as a conversation is.
+        let (parallel, prefixes) =
+            if model.config().embeds { (MAX_OUTPUTS, 2) } else { (self.parallel, KEPT_PREFIXES) };
+        let scheduler = Scheduler::new(runner, draft, parallel, CacheMemory::new(self.max_cache_bytes, prefixes));
         let (defaults, sampling) = (located.defaults, model.sampling().or(located.sampling));
-        Engine::start(Loaded { info, vocabulary, template, habits, defaults, sampling, max_context: limit }, worker)
+        Engine::start(Loaded { info, vocabulary, template, habits, defaults, sampling, max_context: limit }, scheduler)
     }
 
     /// Refuses what is wrong for any model, ahead of a download.

@@ -8,7 +8,7 @@ mod load;
 
 pub use device::Device;
 pub use engine::{Engine, ModelInfo};
-pub(crate) use engine::{Loaded, Worker, stopped};
+pub(crate) use engine::{Loaded, stopped};
 pub(crate) use habits::{Ending, Habits};
 pub use load::EngineBuilder;
 pub use qwen_run_models::Defaults;

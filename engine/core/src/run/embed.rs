@@ -1,16 +1,21 @@
 //! Embeddings: a vector for each text, from a model such as Qwen3-Embedding.
 
+use std::collections::VecDeque;
 use std::sync::mpsc;
 
-use qwen_run_kernels::TokenId;
+use qwen_run_kernels::{MAX_OUTPUTS, TokenId};
 
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::generate::EmbedJob;
+use crate::generate::{Goal, Job, Readout, Salt};
 use crate::model::Engine;
 
 /// What Qwen3-Embedding was trained to find at the end of a text.
 const END_OF_TEXT: &str = "<|endoftext|>";
+
+/// A request has enough texts in the scheduler to fill the next step, and no more, so that others get their turn.
+const AHEAD_TEXTS: usize = 2 * MAX_OUTPUTS;
+const AHEAD_TOKENS: usize = 2048;
 
 /// A request for embeddings, made by [`Engine::embed`].
 ///
@@ -31,6 +36,7 @@ pub struct EmbedRequest {
     dimensions: Option<usize>,
     context: usize,
     truncate: bool,
+    salt: Salt,
     cancel: Cancel,
 }
 
@@ -51,7 +57,16 @@ impl Engine {
     pub fn embed(&self, texts: impl IntoIterator<Item = impl Into<String>>) -> EmbedRequest {
         let (texts, context) = (texts.into_iter().map(Into::into).collect(), self.info().context);
         let (instruction, dimensions, truncate, cancel) = Default::default();
-        EmbedRequest { engine: self.clone(), texts, instruction, dimensions, context, truncate, cancel }
+        EmbedRequest {
+            engine: self.clone(),
+            texts,
+            instruction,
+            dimensions,
+            context,
+            truncate,
+            salt: Salt::new(None),
+            cancel,
+        }
     }
 }
 
@@ -77,6 +92,11 @@ impl EmbedRequest {
         Self { truncate, ..self }
     }
 
+    /// See [`Options::cache_salt`](crate::Options::cache_salt).
+    pub fn cache_salt(self, salt: impl AsRef<str>) -> Self {
+        Self { salt: Salt::new(Some(salt.as_ref())), ..self }
+    }
+
     /// Ends the request with [`Error::Cancelled`] once `cancel` is thrown.
     pub fn cancel_on(self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self }
@@ -95,9 +115,29 @@ impl EmbedRequest {
         let mut truncated = Vec::new();
         let texts =
             (0..self.texts.len()).map(|index| self.tokens(index, &mut truncated)).collect::<Result<Vec<_>>>()?;
-        let (tokens, (outlet, result)) = (texts.iter().map(Vec::len).sum(), mpsc::channel());
-        self.engine.submit_embedding(EmbedJob::new(texts, dimensions, self.cancel.clone(), outlet))?;
-        Ok(Embeddings { vectors: result.recv().map_err(|_| crate::model::stopped())??, tokens, truncated })
+        let (tokens, cancel) = (texts.iter().map(Vec::len).sum(), self.cancel.child());
+        let vectors = self.vectors(texts, dimensions, &cancel).inspect_err(|_| cancel.cancel())?;
+        Ok(Embeddings { vectors, tokens, truncated })
+    }
+
+    /// Runs a job for each text.
+    fn vectors(&self, texts: Vec<Vec<TokenId>>, dimensions: usize, cancel: &Cancel) -> Result<Vec<Vec<f32>>> {
+        let (mut texts, mut running, mut running_tokens) = (texts.into_iter(), VecDeque::new(), 0);
+        let mut vectors = Vec::new();
+        loop {
+            while (running.len() < 2 || running.len() < AHEAD_TEXTS && running_tokens < AHEAD_TOKENS)
+                && let Some(tokens) = texts.next()
+            {
+                let (caller, output) = mpsc::channel();
+                running.push_back((tokens.len(), output));
+                running_tokens += tokens.len();
+                let goal = Goal::Readout(Readout::new(tokens, self.salt, caller));
+                self.engine.submit(Job::new(goal, vec![cancel.clone()]))?;
+            }
+            let Some((tokens, output)) = running.pop_front() else { return Ok(vectors) };
+            vectors.push(unit(&output.recv().map_err(|_| crate::model::stopped())??[..dimensions]));
+            running_tokens -= tokens;
+        }
     }
 
     fn tokens(&self, index: usize, truncated: &mut Vec<usize>) -> Result<Vec<TokenId>> {
@@ -119,4 +159,10 @@ impl EmbedRequest {
         tokens.push(tokenizer.added(END_OF_TEXT).unwrap_or(tokenizer.end_of_turn()[0]));
         Ok(tokens)
     }
+}
+
+/// `values`, scaled to length 1 unless they are all 0.
+fn unit(values: &[f32]) -> Vec<f32> {
+    let length = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt().max(f64::MIN_POSITIVE);
+    values.iter().map(|&value| (f64::from(value) / length) as f32).collect()
 }

@@ -11,7 +11,7 @@ use super::calls;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generate::{
-    Basis, Decoding, Guide, Job, JobOptions, Limits, Phase, Reply, Salt, Scoring, Transcript, Update,
+    Basis, Decoding, Goal, Guide, Job, Limits, Phase, Reply, Salt, Scoring, Transcript, Update, Writer, WriterOptions,
 };
 use crate::model::Loaded;
 use crate::options::{Input, OnLimit, Options, Think};
@@ -144,18 +144,17 @@ impl Prepared {
             options.logprobs.unwrap_or(0).max(if options.wants_confidence() { CONFIDENCE_ALTERNATIVES } else { 0 });
         let stops = if answer.is_some() { Vec::new() } else { options.stop };
         let transcript = Transcript::new(caller, streaming, stops, calls.is_some() && answer.is_none() && !continues);
-        let job = JobOptions {
+        let writing = WriterOptions {
             top_logprobs,
             closes: options.on_limit == OnLimit::Close,
             format: answer.as_ref().map(|format| format.digest().to_owned()),
             logit_bias: options.logit_bias,
             salt: Salt::new(options.cache_salt.as_deref()),
-            cancels,
         };
         let grounded = answer.as_ref().and_then(Format::grounding).map(|grounding| grounding.schema.clone());
         let basis = literals.clone().map(|literals| Basis { literals, grounded });
         let reply = Reply::new(prompt.tokens, decoding, model.vocabulary.clone(), guide, transcript, basis);
-        (Job::new(reply, job), resolved)
+        (Job::new(Goal::Reply(Writer::new(reply, writing).into()), cancels), resolved)
     }
 }
 
@@ -190,6 +189,9 @@ fn texts(input: &Input, options: &Options) -> Vec<Named> {
 
 fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
     let name = &model.info.name;
+    if model.info.embedding_width.is_some() {
+        return Err(Error::Options(format!("{name} is an embedding model; use embed, or a chat model")));
+    }
     if matches!(input, Input::Chat(_)) && model.template.is_none() {
         return Err(lacks_template(name));
     }
