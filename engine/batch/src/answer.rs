@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::BatchBuilder;
 use super::identity::Digests;
 use super::line::{Line, Origin, input_digest};
-use super::record::{Question, Record, Speaker, Turn};
+use super::record::{Question, Record};
 use super::settings::{DIGITS, Settings};
 use super::survey::Census;
 use crate::error::{BatchError, Result};
@@ -39,11 +39,15 @@ impl Answerer<'_> {
     /// The record's line and the format of its answer, unless it was cancelled. An error is one that is not this record's
     /// fault, and ends the run.
     pub fn answer(&self, record: &Record) -> Result<Option<(Line, Option<Format>)>> {
-        let request = self.request(record).map(|request| self.completed(request, record));
+        let mut warnings = Vec::new();
+        let request = self.request(record, &mut warnings).map(|request| self.completed(request, record));
         let format = request.as_ref().map_or(&self.plan.options, |request| request.parts().2).format.clone();
         let result = match request.map(|request| request.cancel_on(self.cancel).run()) {
             Ok(Ok(Answer { finish: Finish::Cancelled, .. })) => return Ok(None),
-            Ok(Ok(answer)) => Ok(answer),
+            Ok(Ok(mut answer)) => {
+                answer.warnings.extend(warnings);
+                Ok(answer)
+            }
             Ok(Err(error)) if fails_one_record(&error) => Err(error.to_string()),
             Ok(Err(error)) => return Err(error.into()),
             Err(fault) => Err(fault),
@@ -64,7 +68,7 @@ impl Answerer<'_> {
         record.warnings.iter().fold(seed.into_iter().fold(request, Request::seed), Request::unread)
     }
 
-    fn request(&self, record: &Record) -> Result<Request, String> {
+    fn request(&self, record: &Record, warnings: &mut Vec<String>) -> Result<Request, String> {
         let options = &self.plan.options;
         record.misread.clone().map_or(Ok(()), Err)?;
         match record.question.as_ref()? {
@@ -74,8 +78,12 @@ impl Answerer<'_> {
                 Ok(sources.fold(request, |request, (field, text)| request.ground_in(field.as_deref(), text)))
             }
             _ if self.plan.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
-            Question::Messages(turns) => Ok(self.chat(turns.iter().map(message).collect(), options.clone())),
-            Question::Request(body) => Ok(self.chat(body.turns.iter().map(message).collect(), body.options(options)?)),
+            Question::Messages(messages) => Ok(self.chat(messages.clone(), options.clone())),
+            Question::Request(body) => {
+                let own;
+                (own, *warnings) = body.options(options, self.engine.info()).map_err(|error| error.to_string())?;
+                Ok(self.chat(body.messages.clone(), own))
+            }
         }
     }
 
@@ -104,14 +112,4 @@ pub fn stored_schema(format: &Format) -> Option<(String, Value)> {
 
 fn fails_one_record(error: &Error) -> bool {
     error.is_input() || matches!(error, Error::Rule(_) | Error::OutOfMemory(_))
-}
-
-fn message(turn: &Turn) -> Message {
-    let role = match turn.role {
-        Speaker::System => Role::System,
-        Speaker::User => Role::User,
-        Speaker::Assistant => Role::Assistant,
-        Speaker::Tool => Role::Tool,
-    };
-    Message::new(role, &turn.content)
 }

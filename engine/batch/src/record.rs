@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use qwen_run_core::{Message, Role, wire};
+use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::BatchBuilder;
 use super::corrections::{self, Corrections, Subject};
@@ -47,37 +48,40 @@ impl Record {
     /// The texts that spans count in, by the name of their field.
     pub fn texts(&self) -> Map<String, Value> {
         let turns = match &self.question {
-            Ok(Question::Messages(turns) | Question::Request(Body { turns, .. })) => &turns[..],
+            Ok(Question::Messages(turns) | Question::Request(Body { messages: turns, .. })) => &turns[..],
             _ => &[],
         };
-        let asked = turns.iter().rfind(|turn| matches!(turn.role, Speaker::User)).map(|turn| (PROMPT, &turn.content));
+        let asked = turns.iter().rfind(|turn| turn.role == Role::User).map(|turn| (PROMPT, &turn.content));
         let sources = self.sources.iter().map(|(field, text)| (field.as_deref().unwrap_or(PROMPT), text));
         sources.chain(asked).map(|(field, text)| (field.to_owned(), text.as_str().into())).collect()
     }
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
 pub enum Question {
     Text(String),
-    Messages(Vec<Turn>),
+    Messages(Vec<Message>),
     Request(Body),
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Turn {
-    pub role: Speaker,
-    pub content: String,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Speaker {
-    System,
-    User,
-    Assistant,
-    Tool,
+/// Journals hash these bytes, so they are a stored format.
+impl Serialize for Question {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let turn = |message: &Message| {
+            let mut turn = json!({ "role": message.role.name(), "content": message.content });
+            if !message.tool_calls.is_empty() {
+                turn["tool_calls"] = json!(message.tool_calls);
+            }
+            turn
+        };
+        let turns = |messages: &[Message]| messages.iter().map(turn).collect::<Value>();
+        match self {
+            Self::Text(text) => text.serialize(serializer),
+            Self::Messages(messages) => turns(messages).serialize(serializer),
+            Self::Request(body) => {
+                json!({ "turns": turns(&body.messages), "parameters": body.parameters() }).serialize(serializer)
+            }
+        }
+    }
 }
 
 /// Every Nth record, beginning with the Kth. It is parsed from `K/N`.
@@ -235,8 +239,9 @@ pub fn question(template: Option<&Template>, fields: &Fields, format: InputForma
         (Some(template), ..) => template.fill(|name| fields.text(name))?,
         (None, None, true) => fields.text(PROMPT)?,
         (None, Some(messages), false) => {
-            let turns = serde_json::from_str(messages.get());
-            return turns.map(Question::Messages).map_err(|error| format!("\"messages\" is wrong: {error}"));
+            let list =
+                serde_json::from_str(messages.get()).map_err(|error| format!("\"messages\" is wrong: {error}"))?;
+            return wire::messages::read_strictly(&list).map(Question::Messages).map_err(|error| error.to_string());
         }
         (None, Some(_), true) => return Err("the record has both \"prompt\" and \"messages\"; keep one".into()),
         (None, None, false) => {

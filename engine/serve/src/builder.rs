@@ -92,7 +92,8 @@ impl ServerBuilder {
     }
 
     /// The options that apply where a request is silent. A request always brings its own format and tools.
-    pub fn defaults(mut self, options: Options) -> Self {
+    pub fn defaults(mut self, mut options: Options) -> Self {
+        (options.format, options.tools, options.tool_choice) = Default::default();
         self.defaults.options = options;
         self
     }

@@ -152,14 +152,41 @@ fn requests_in_openais_format_keep_their_ids_and_formats() {
     let requests = [
         request("a1", "Two pens", "response_format", format),
         request("a2", "A lamp", "max_completion_tokens", json!(9)),
-        request("a3", "A lamp", "audio", json!({})),
+        request("a3", "A lamp", "audio", json!({"voice": "ash"})),
+        request("a4", "A lamp", "max_tokens", json!(0)),
+        request("a5", "A lamp", "top_k", json!(-1)),
+        request("a6", "A lamp", "reasoning_effort", json!("none")),
+        request("a7", "A lamp", "reasoning_effort", json!("high")),
+        request("a8", "A lamp", "temprature", json!(1)),
     ];
     model.write("in.jsonl", requests.concat());
     assert_eq!(model.batch("in.jsonl", "out", &[]).code, 3);
-    assert_eq!(model.column("out", "/id"), ["a1", "a2", "a3"]);
+    assert_eq!(model.column("out", "/id")[..3], ["a1", "a2", "a3"]);
     assert_eq!(model.column("out", "/value/count")[0], 2);
     assert_eq!(model.column("out", "/content")[1], "free");
-    assert!(model.column("out", "/error")[2].to_string().contains("audio"));
+    assert_eq!(model.column("out", "/content")[3..6], ["free"; 3]);
+    for (index, cause) in [(2, "audio"), (6, "cannot think"), (7, "temprature")] {
+        assert!(model.column("out", "/error")[index].to_string().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn messages_are_read_as_the_server_reads_them_and_keep_their_digests() {
+    let model = responder(&[("", "a")]);
+    let (system, empty) = (json!({"role": "system", "content": "s"}), json!({"role": "assistant", "content": ""}));
+    let parts = json!({"role": "user", "content": [{"type": "text", "text": "森"}, {"text": "b"}], "name": "n"});
+    let body = json!({"model": "m", "seed": 1, "messages": [{"role": "developer", "content": "s"}, empty, empty, parts], "n": null, "top_p": 0.5});
+    let records = [
+        json!({"id": "a", "messages": [system, {"content": "森", "role": "user"}, {"role": "tool", "content": "t"}]}),
+        json!({"custom_id": "b", "body": body}),
+        json!({"id": "a", "messages": [{"role": "developer", "content": "s"}, {"content": "森", "role": "user"}, {"role": "tool", "content": "t"}]}),
+        json!({"messages": [{"role": "user", "contents": "?"}]}),
+    ];
+    model.write("in.jsonl", records.map(|record| format!("{record}\n")).concat());
+    model.exits(3, "batch in.jsonl -o out");
+    // As journals of the first format have them.
+    assert_eq!(model.column("out", "/batch/input")[..3], ["83c90370fe7b3d7f", "976699772d98062c", "83c90370fe7b3d7f"]);
+    assert!(model.column("out", "/error")[3].to_string().contains("messages[0].contents"));
 }
 
 #[test]

@@ -31,3 +31,12 @@ impl WireError {
         self
     }
 }
+
+impl From<WireError> for Error {
+    fn from(error: WireError) -> Self {
+        match error {
+            WireError::Field { .. } => Self::Options(error.to_string()),
+            WireError::Engine(error) => error,
+        }
+    }
+}

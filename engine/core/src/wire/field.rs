@@ -30,6 +30,11 @@ impl<'a> BodyField<'a> {
         Self { value, path: String::new(), asked: Some(Rc::default()) }
     }
 
+    /// An entry of a list, whose [unread](Self::unread) members are to be known too.
+    pub(super) fn watched(self) -> Self {
+        Self { asked: Some(Rc::default()), ..self }
+    }
+
     /// The member `name`, which then counts as read.
     pub fn get(&self, name: &str) -> Self {
         let path = self.path_of(name);

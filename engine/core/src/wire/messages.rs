@@ -19,6 +19,15 @@ pub fn read(list: &BodyField) -> Result<Vec<Message>> {
     of_items(list.items()?, &Groups::new())
 }
 
+/// The same where no client adds members of its own, so that an unknown one is a slip.
+pub fn read_strictly(list: &Value) -> Result<Vec<Message>> {
+    let body = json!({ "messages": list });
+    let items: Vec<_> = BodyField::root(&body).get("messages").items()?.into_iter().map(BodyField::watched).collect();
+    let messages = of_items(items.clone(), &Groups::new())?;
+    let unknown = items.iter().flat_map(BodyField::unread).find(|member| !member.is_empty());
+    unknown.map_or(Ok(messages), |member| Err(member.fault("a message of this role has no such member")))
+}
+
 /// Messages, or the Responses API's items.
 pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>, groups: &'a Groups) -> Result<Vec<Message>> {
     let mut history = History { groups, messages: Vec::new(), calls: Calls::default(), results: Vec::new() };
@@ -97,7 +106,9 @@ impl<'a> History<'a> {
                 let thinking =
                     of_kind("thinking").map(|block| block.get("thinking")).fold(thinking, BodyField::or).read()?;
                 // Only a thought, which the Responses API sends as an item of its own, leads into a message.
-                if self.messages.last().is_some_and(|last| !last.content.is_empty() || !last.tool_calls.is_empty()) {
+                if self.messages.last().is_some_and(|last| {
+                    last.thinking.is_none() || !last.content.is_empty() || !last.tool_calls.is_empty()
+                }) {
                     self.push(Message::new(Role::Assistant, ""));
                 }
                 let turn = self.open_turn();
@@ -187,9 +198,9 @@ pub fn text(content: &BodyField) -> Result<String> {
 }
 
 fn lines(parts: &[BodyField]) -> Result<String> {
-    let line = |part: &BodyField| match part.value.as_str().map_or_else(|| part.get("type").need(), |_| Ok(""))? {
-        "" => part.need::<String>(),
-        "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need(),
+    let line = |part: &BodyField| match part.get("type").text()? {
+        "" if part.value.is_string() => part.need::<String>(),
+        "" | "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need(),
         "search_result" => text(&part.get("content")),
         "refusal" => part.get("refusal").need(),
         "document" if part.value["source"]["type"] == "text" => part.get("source").get("data").need(),

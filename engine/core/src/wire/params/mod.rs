@@ -141,7 +141,7 @@ impl<'a> Params<'a> {
         let asked =
             if wanted.value.is_number() { wanted.count()? } else { wanted.read()?.unwrap_or(top > 0).then_some(top) };
         options.logprobs = asked.or(options.logprobs);
-        options.format = constraint::read(self)?;
+        options.format = constraint::read(self)?.or(options.format);
         Ok(options)
     }
 

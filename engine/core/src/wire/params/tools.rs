@@ -28,7 +28,9 @@ pub fn read(params: &Params, options: &mut Options, warnings: &mut Vec<String>) 
     functions.sort_by_key(|(group, _)| group.is_some());
 
     let (mut groups, mut names) = (Groups::new(), HashSet::new());
-    options.tools.clear();
+    if !params.body.get("tools").is_absent() {
+        (options.tools, options.tool_choice) = Default::default();
+    }
     for (group, tool) in functions {
         let function = tool.object("function")?.or(tool.clone());
         let (kind, parameters) = (
@@ -92,7 +94,8 @@ fn choose(field: &BodyField, groups: &Groups, options: &mut Options) -> Result<(
     options.parallel_tool_calls &= !field.get("disable_parallel_tool_use").flag()?;
     options.tool_choice = match kind.text()? {
         "" | "function" | "tool" if field.value.is_object() => ToolChoice::Named(name(field)?),
-        "" | "auto" => ToolChoice::Auto,
+        "" => return Ok(()),
+        "auto" => ToolChoice::Auto,
         "none" => ToolChoice::None,
         "required" | "any" => ToolChoice::Required,
         "allowed_tools" => {
