@@ -59,6 +59,11 @@ impl Engine {
     }
 }
 
+/// Calls back, unless the interpreter is shutting down.
+fn called<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> qwen_run::Result<T> {
+    Python::try_attach(|py| call(py).map_err(of_callback)).unwrap_or(Err(qwen_run::Error::Cancelled))
+}
+
 fn request(engine: &qwen_run::Engine, input: &str, options: &Options) -> qwen_run::Result<Request> {
     Ok(engine.request(&parse(input, "the request")?)?.options(options.0.clone()))
 }
@@ -117,11 +122,22 @@ impl Engine {
         let (engine, on_event) = (self.get(py)?, &on_event);
         let give = |event: Event| {
             let json = to_json(&event)?;
-            Python::attach(|py| on_event.call1(py, (json,)).map(drop).map_err(of_callback))
+            called(|py| on_event.call1(py, (json,)).map(drop))
         };
         detached(py, move || {
             request(&engine, input, options)?.cancel_on(&cancel.0).stream()?.try_for_each(|it| give(it?))
         })
+    }
+
+    /// Calls each function that `next` gives, until it gives `None`, on threads of its own. `take` gets their results in order.
+    fn in_order(&self, py: Python<'_>, next: Py<PyAny>, take: Py<PyAny>, cancel: &Cancel) -> PyResult<()> {
+        /// About what the `Result` of an answer with a thought takes.
+        const RESULT_BYTES: usize = 16 << 10;
+        let engine = self.get(py)?;
+        let next = || called(|py| next.call0(py).map(|work| (!work.is_none(py)).then_some(work)));
+        let answer = |work: Py<PyAny>| called(move |py| work.call0(py)).map(|result| Some((result, RESULT_BYTES)));
+        let take = |result| called(|py| take.call1(py, (result,)).map(drop));
+        detached(py, move || engine.in_order(next, &cancel.0, answer, take))
     }
 
     fn embed(&self, py: Python<'_>, json: &str, cancel: &Cancel) -> PyResult<(Vec<Vec<f32>>, Vec<usize>)> {

@@ -1,7 +1,7 @@
 //! `qwen_run._native`: the engine's calls, with JSON going in and out.
 //!
-//! Each call blocks with the interpreter's lock released, and calls back only on its own thread. The Python package runs
-//! them on threads of its own, so that the waiting thread stays open to Ctrl-C.
+//! Each call blocks with the interpreter's lock released. The Python package runs them on
+//! threads of its own, so that the waiting thread stays open to Ctrl-C.
 
 mod batch;
 mod engine;

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import datetime
 import itertools
+import threading
 import pickle
 
 import pandas
@@ -108,6 +109,20 @@ def test_texts_are_read_lazily_and_results_before_a_failure_are_given(clerk):
     assert next(results).usable
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_a_slow_text_holds_up_no_other(clerk):
+    others_done = threading.Event()
+    count = itertools.count(1)
+
+    def rule(payment):
+        if payment.person == "Ann":
+            assert others_done.wait(120)
+        elif next(count) == 100:
+            others_done.set()
+
+    results = clerk.extract_many([ANN] + [BOB] * 100, Payment, rules=[rule])
+    assert [it.value.yen for it in results] == [120] + [75] * 100
 
 
 def test_many_tasks_run_together(clerk):

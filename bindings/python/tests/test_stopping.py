@@ -61,6 +61,8 @@ import os, sys, qwen_run
 engine = qwen_run.Engine(sys.argv[1], device="cpu", threads=2)
 events = engine.stream("?")
 next(events)
+results = engine.extract_many([None, "?"], int, think=True)
+next(results)
 if os.fork() == 0:
     for call in (lambda: engine.generate("?"), lambda: qwen_run.Engine(sys.argv[1])):
         try:

@@ -4,8 +4,8 @@
 
 #![forbid(unsafe_code)]
 
-// `input` and `record` read the input, which `survey` checks first. `run` has `resume` check the `journal` and `workers`
-// ask for each `answer`. `line` is the stored format, and `summary` and `score` count how it came out. `table`, `review`
+// `input` and `record` read the input, which `survey` checks first. `run` has `resume` check the `journal`, and
+// asks for each `answer`. `line` is the stored format, and `summary` and `score` count how it came out. `table`, `review`
 // and `merge` need only the journal's `contents`. `identity` tells records and inputs apart, and `output` opens every
 // file that is written.
 mod answer;
@@ -32,7 +32,6 @@ mod summary;
 mod survey;
 mod table;
 mod template;
-mod workers;
 
 use std::path::PathBuf;
 

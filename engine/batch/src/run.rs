@@ -13,7 +13,7 @@ use super::line::Line;
 use super::record::{Record, Records};
 use super::resume::{Checker, Stored};
 use super::settings::{DIGITS, Settings};
-use super::{Batch, Summary, workers};
+use super::{Batch, Summary};
 use crate::error::{BatchError, Result};
 
 /// A record's line, and what is to become of it.
@@ -153,8 +153,7 @@ fn write_all(
         on_progress(&writer.summary);
         Ok(())
     };
-    // The spare workers have a record ready for a slot while others are busy with their rules.
-    workers::run(next, answerer.engine.info().parallel * 3 / 2, answerer.cancel, answer, write)?;
+    answerer.engine.in_order(next, answerer.cancel, answer, write)?;
     end.try_iter().try_for_each(|lines| writer.journal.go_on_after(&lines))
 }
 

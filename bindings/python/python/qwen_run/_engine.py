@@ -88,7 +88,7 @@ class Engine(Generation):
     def extract_many(
         self, texts: Iterable[str | None], schema: object, *, instruction: str = "", **options: Unpack[Options]
     ) -> Generator[Result[Any], None, None]:
-        """Gives a `Result` for each text, in order. It reads only a few dozen texts ahead, and answers them together.
+        """Gives a `Result` for each text, in order. It reads the texts as there is room for them, and answers them together.
 
         A text that is missing, empty or too long gets the status `error`. Closing or dropping the iterator stops the work.
         """
@@ -111,7 +111,7 @@ class Engine(Generation):
 
             return run
 
-        return _threads.in_order(map(work, texts), self._at_once)
+        return _threads.in_order(self._native, map(work, texts), self._at_once)
 
     def extract_frame(
         self, column: Any, schema: object, *, instruction: str = "", progress: bool = True, **options: Unpack[Options]

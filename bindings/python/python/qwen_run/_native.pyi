@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Self, TypeAlias, final
+from typing import Self, TypeAlias, TypeVar, final
 
 __all__ = [
     "VERSION",
@@ -19,6 +19,7 @@ __all__ = [
 ]
 
 _Path: TypeAlias = str | PathLike[str]
+_T = TypeVar("_T")
 
 VERSION: str
 
@@ -41,6 +42,9 @@ class Engine:
     def render(self, input: str, options: Options) -> str: ...
     def run(self, input: str, options: Options, cancel: Cancel) -> str: ...
     def stream(self, input: str, options: Options, cancel: Cancel, on_event: Callable[[str], object]) -> None: ...
+    def in_order(
+        self, next: Callable[[], Callable[[], _T] | None], take: Callable[[_T], object], cancel: Cancel
+    ) -> None: ...
     def embed(self, json: str, cancel: Cancel) -> tuple[list[list[float]], list[int]]: ...
     def close(self) -> None: ...
 

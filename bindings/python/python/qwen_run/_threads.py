@@ -4,13 +4,13 @@ import asyncio
 import contextvars
 import queue
 import threading
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from concurrent import futures
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Generic, TypeVar
 
-from ._native import Cancel
+from ._native import Cancel, Engine
 
 T = TypeVar("T")
 Work = Callable[[Cancel], T]
@@ -70,38 +70,57 @@ async def await_(work: Work[T]) -> T:
         job.end()
 
 
-def in_order(works: Iterable[Work[T]], at_once: int) -> Generator[T, None, None]:
-    """Takes works only as there is room. If `works` raises, the results before that are still given."""
-    window: deque[Job[T]] = deque()
-    remaining, failure = iter(works), None
+def _attempt(work: Work[T], switch: Cancel) -> T | BaseException:
     try:
-        while True:
-            while failure is None and len(window) < at_once:
-                try:
-                    window.append(Job(next(remaining)))
-                except Exception as error:  # noqa: BLE001 - raised below
-                    failure = error
-                else:
-                    window[-1].start()
-            if not window:
-                break
-            yield window[0].result()
-            window.popleft()
-        if failure is not None and not isinstance(failure, StopIteration):
-            raise failure
+        return work(switch)
+    except BaseException as error:  # noqa: BLE001 - the waiting thread raises it
+        return error
+
+
+def in_order(engine: Engine, works: Iterable[Work[T]], ahead: int) -> Generator[T, None, None]:
+    """Has the engine run `works`, which are taken on this thread, and only as there is room.
+
+    If `works` raises, the results before that are still given.
+    """
+    supply: queue.SimpleQueue[Callable[[], T | BaseException] | None] = queue.SimpleQueue()
+    switch, remaining, supplied = Cancel(), iter(works), iter(supply.get, None)
+    ending: list[Exception] = []
+
+    def feed(ready: int) -> None:
+        try:
+            for _ in range(0 if ending else ahead - supply.qsize() - ready):
+                supply.put(partial(contextvars.copy_context().run, _attempt, next(remaining), switch))
+        except Exception as error:  # noqa: BLE001 - raised below
+            ending.append(error)
+            supply.put(None)
+
+    def produce(_: Cancel, give: Callable[[T | BaseException], object]) -> None:
+        engine.in_order(lambda: next(supplied, None), give, switch)
+
+    try:
+        with closing(iterate(produce, feed)) as results:
+            for result in results:
+                if isinstance(result, BaseException):
+                    raise result
+                yield result
+        if not isinstance(ending[0], StopIteration):
+            raise ending[0]
     finally:
-        for job in window:
-            job.end()
+        # An exception's frames lead back here, and would keep the model.
+        ending, result = [], StopIteration()
+        switch.cancel()
+        supply.put(None)
 
 
-def iterate(produce: Producer[T]) -> Generator[T, None, None]:
-    """`produce` must never give None, which marks the end."""
+def iterate(produce: Producer[T], meanwhile: Callable[[int], object] = lambda _: None) -> Generator[T, None, None]:
+    """`produce` must never give None, which marks the end. `meanwhile` is told often how many items are ready."""
     items: queue.SimpleQueue[T | None] = queue.SimpleQueue()
     job = Job(lambda switch: produce(switch, items.put))
     job.future.add_done_callback(lambda _: items.put(None))
     try:
         job.start()
         while True:
+            meanwhile(items.qsize())
             try:
                 item = items.get(timeout=_PATIENCE)
             except queue.Empty:
