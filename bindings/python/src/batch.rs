@@ -3,64 +3,31 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use qwen_run::batch::{Batch, BatchBuilder, InputFormat, ReviewPage, Summary, Table};
+use qwen_run::batch::{Batch, ReviewPage, Summary, Table};
+use qwen_run_core::wire::apply_settings;
 use qwen_run_core::wire::json::parse;
-use serde::Deserialize;
 use serde_json::json;
 
 use crate::engine::{Cancel, Engine};
 use crate::errors::{detached, to_json};
 use crate::options::Options;
 
-#[derive(Deserialize)]
-struct Plan {
-    input: PathBuf,
-    journal: PathBuf,
-    input_format: Option<InputFormat>,
-    raw: bool,
-    template: Option<String>,
-    examples: Option<PathBuf>,
-    encoding: Option<String>,
-    sheet: Option<String>,
-    id_field: Option<String>,
-    keep: Vec<String>,
-    expect: Vec<String>,
-    expect_corrections: Option<PathBuf>,
-    shard: String,
-    redo_failed: bool,
-    store_texts: bool,
-}
-
-impl Plan {
-    fn builder(self) -> qwen_run::Result<BatchBuilder> {
-        let mut batch = Batch::builder(self.input, self.journal).shard(self.shard.parse()?);
-        batch = self.template.as_deref().map(str::parse).transpose()?.into_iter().fold(batch, BatchBuilder::template);
-        batch = self.encoding.as_deref().map(str::parse).transpose()?.into_iter().fold(batch, BatchBuilder::encoding);
-        batch = self.examples.into_iter().fold(batch, BatchBuilder::examples);
-        batch = self.input_format.into_iter().fold(batch.raw(self.raw), BatchBuilder::input_format);
-        batch = self.sheet.into_iter().fold(batch, BatchBuilder::sheet);
-        batch = self.id_field.into_iter().fold(batch, BatchBuilder::id_field);
-        batch = self.keep.into_iter().fold(batch, BatchBuilder::keep);
-        batch = self.expect.into_iter().fold(batch, BatchBuilder::expect);
-        batch = self.expect_corrections.into_iter().fold(batch, BatchBuilder::expect_corrections);
-        Ok(batch.redo_failed(self.redo_failed).store_texts(self.store_texts))
-    }
-}
-
-/// `on_progress` takes the counts of the records that are done and of all. Gives the summary, and any warnings.
+/// `plan` has the input, the journal and the settings. `on_progress` takes the counts of the records that are done and
+/// of all. Gives the summary, and any warnings.
 #[pyfunction]
 pub fn run_batch(
     py: Python<'_>,
     engine: &Engine,
-    plan: &str,
+    plan: (PathBuf, PathBuf, String),
     options: &Options,
     cancel: &Cancel,
     on_progress: Py<PyAny>,
 ) -> PyResult<(String, Vec<String>)> {
-    let (engine, on_progress) = (engine.get(py)?, &on_progress);
+    let (engine, on_progress, (input, journal, settings)) = (engine.get(py)?, &on_progress, plan);
     detached(py, move || {
-        let batch =
-            parse::<Plan>(plan, "the batch")?.builder()?.options(options.0.clone()).cancel_on(&cancel.0).open()?;
+        let mut batch = Batch::builder(input, journal).options(options.0.clone()).cancel_on(&cancel.0);
+        apply_settings(&mut batch.settings, &parse(&settings, "the settings")?)?;
+        let batch = batch.open()?;
         let warnings = batch.warnings().to_vec();
         // A bar that cannot be drawn is no reason to stop.
         let show = |so_far: &Summary| Python::attach(|py| drop(on_progress.call1(py, (so_far.done, so_far.total))));

@@ -29,9 +29,17 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// The names of a request's options, of an engine's settings and of a batch's.
     #[pyfunction]
-    fn option_names() -> Vec<&'static str> {
-        qwen_run::Options::DECLARATIONS.iter().map(|option| option.name).collect()
+    fn declared_names() -> [Vec<&'static str>; 3] {
+        fn names<T: Declared>() -> Vec<&'static str> {
+            T::DECLARATIONS.iter().map(|declaration| declaration.name).collect()
+        }
+        [
+            names::<qwen_run::Options>(),
+            names::<qwen_run_core::model::EngineSettings>(),
+            names::<qwen_run::batch::BatchSettings>(),
+        ]
     }
 
     #[pyfunction]

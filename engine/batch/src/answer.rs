@@ -8,7 +8,7 @@ use super::BatchBuilder;
 use super::identity::Digests;
 use super::line::{Line, Origin, input_digest};
 use super::record::{Question, Record};
-use super::settings::{DIGITS, Settings};
+use super::stored_settings::{DIGITS, StoredSettings};
 use super::survey::Census;
 use crate::error::{BatchError, Result};
 
@@ -17,7 +17,7 @@ pub struct Answerer<'a> {
     pub engine: &'a Engine,
     pub plan: &'a BatchBuilder,
     pub examples: &'a [Message],
-    pub settings: &'a Settings,
+    pub settings: &'a StoredSettings,
     pub census: Option<&'a Census>,
     pub cancel: &'a Cancel,
     /// The name of this run.
@@ -27,8 +27,12 @@ pub struct Answerer<'a> {
 impl Answerer<'_> {
     /// Refuses once, and not for each record, options that do not suit the model and a prompt that is too long as it is.
     pub fn check(&self) -> Result<()> {
-        let shortest =
-            self.plan.template.as_ref().map_or(Ok("?".into()), |it| it.fill(|_| Ok::<_, BatchError>("?".into())))?;
+        let shortest = self
+            .plan
+            .settings
+            .template
+            .as_ref()
+            .map_or(Ok("?".into()), |it| it.fill(|_| Ok::<_, BatchError>("?".into())))?;
         let request = self.text_request(&shortest);
         // A source that is read in parts need not fit.
         let source = self.plan.options.source.as_ref().filter(|_| self.plan.options.split).map(|_| "?");
@@ -55,7 +59,7 @@ impl Answerer<'_> {
         let mut origin = Origin::new(record, self.settings, self.run);
         origin.records = self.census.map(|census| census.records);
         origin.whole = self.census.and_then(|census| census.digest.clone());
-        match self.plan.stores_texts {
+        match self.plan.settings.store_texts {
             true => origin.texts = record.texts(),
             false => origin.digests = Digests::of(&record.texts()),
         }
@@ -77,7 +81,7 @@ impl Answerer<'_> {
                 let request = self.text_request(text);
                 Ok(sources.fold(request, |request, (field, text)| request.ground_in(field.as_deref(), text)))
             }
-            _ if self.plan.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
+            _ if self.plan.settings.raw => Err("--raw takes a \"prompt\", not \"messages\"".into()),
             Question::Messages(messages) => Ok(self.chat(messages.clone(), options.clone())),
             Question::Request(body) => {
                 let own;
@@ -88,7 +92,7 @@ impl Answerer<'_> {
     }
 
     fn text_request(&self, text: &str) -> Request {
-        match self.plan.raw {
+        match self.plan.settings.raw {
             true => self.engine.raw(text).options(self.plan.options.clone()),
             false => self.chat(vec![Message::new(Role::User, text)], self.plan.options.clone()),
         }

@@ -17,12 +17,12 @@ const MAX_EXAMPLES: usize = 10_000;
 
 /// The turns of the examples in `path`, which is read as a batch's input is.
 pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Result<Vec<Message>> {
-    if plan.raw {
+    if plan.settings.raw {
         return Err(BatchError::Options("a raw prompt has no turns for examples; write them into the template".into()));
     }
-    let fields = plan.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
+    let fields = plan.settings.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
     let is_json = matches!(qwen_run_documents::extension(path).as_str(), "json" | "jsonl");
-    let encoding = plan.encoding.filter(|_| !is_json);
+    let encoding = plan.settings.encoding.filter(|_| !is_json);
     let wanted =
         Wanted { format: None, sheet: None, encoding, columns: [fields, vec![ANSWER]].concat(), ..plan.wanted(&[]) };
     let (mut input, mut turns) = (Input::open(path, &wanted)?, Vec::new());
@@ -38,7 +38,7 @@ pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Res
         let question = row
             .fault
             .or(row.misread)
-            .map_or_else(|| record::question(plan.template.as_ref(), &row.fields, input.format), Err);
+            .map_or_else(|| record::question(plan.settings.template.as_ref(), &row.fields, input.format), Err);
         let prompt = match question.map_err(wrong)? {
             _ if turns.len() == 2 * MAX_EXAMPLES => return Err(wrong("there are too many; a few are enough".into())),
             Question::Text(prompt) => prompt,

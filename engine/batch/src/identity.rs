@@ -12,7 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::input::Row;
-use super::settings::{DIGITS, digest};
+use super::stored_settings::{DIGITS, digest};
 
 /// Every shard looks at every file of a folder, so it reads only this much of either end.
 const END_BYTES: u64 = 64 << 10;

@@ -28,6 +28,7 @@ mod review;
 mod run;
 mod score;
 mod settings;
+mod stored_settings;
 mod summary;
 mod survey;
 mod table;
@@ -49,6 +50,8 @@ use self::record::Records;
 pub use self::record::Shard;
 pub use self::review::ReviewPage;
 pub use self::score::{FieldScore, Review, Score};
+#[doc(hidden)]
+pub use self::settings::BatchSettings;
 pub use self::summary::Summary;
 use self::survey::Census;
 pub use self::table::Table;
@@ -75,7 +78,7 @@ impl Batch {
 
     fn open(plan: BatchBuilder) -> Result<Self> {
         plan.options.check()?;
-        if plan.expect_file.is_some() && !plan.expect.is_empty() {
+        if plan.settings.expect_corrections.is_some() && !plan.settings.expect.is_empty() {
             return Err(BatchError::Options("the right answers come from a file or from fields; give only one".into()));
         }
         let inputs = Inputs::of(plan.files());
@@ -84,13 +87,14 @@ impl Batch {
         let mut warnings = std::mem::take(&mut records.input.warnings);
         let mut census = survey::check(&plan, &mut records, &mut warnings)?;
         let examples = plan
+            .settings
             .examples
             .as_deref()
             .map(|path| examples::read(path, &plan, &mut warnings))
             .transpose()?
             .unwrap_or_default();
         let journal = Journal::open(&plan.journal, inputs.readers.and(records.input.readers), &mut warnings)?;
-        if records.input.format == InputFormat::Documents && plan.shard == Shard::ALL {
+        if records.input.format == InputFormat::Documents && plan.settings.shard == Shard::ALL {
             // Files that have been added to a folder come after those that have their lines, whatever their names.
             let (mut lines, mut ids) = (journal.lines()?, Vec::new());
             while let Some(line) = lines.next()? {
@@ -108,7 +112,9 @@ impl Batch {
 
     /// The records of its shard.
     fn total(&self) -> Option<u64> {
-        self.census.as_ref().map(|all| (1..=all.records).filter(|&record| self.plan.shard.has(record)).count() as u64)
+        self.census
+            .as_ref()
+            .map(|all| (1..=all.records).filter(|&record| self.plan.settings.shard.has(record)).count() as u64)
     }
 
     /// How many rows of a title were passed over above a table's header.

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::identity::Digests;
 use super::output::resolved;
 use super::record::Record;
-use super::settings::{Settings, digest};
+use super::stored_settings::{StoredSettings, digest};
 use crate::error::{BatchError, Result};
 
 const VERSION: u32 = 1;
@@ -33,10 +33,10 @@ pub struct Origin {
     /// In a shard, the digest of the [whole input](super::identity::WholeInput).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<String>,
-    pub settings: Settings,
+    pub settings: StoredSettings,
     /// The settings that the batch began with, if this line has others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub first_settings: Option<Settings>,
+    pub first_settings: Option<StoredSettings>,
     /// The records of the whole input, unless that was a pipe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub records: Option<u64>,
@@ -56,7 +56,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(record: &Record, settings: &Settings, run: &str) -> Self {
+    pub fn new(record: &Record, settings: &StoredSettings, run: &str) -> Self {
         Self {
             version: VERSION,
             record: record.number,
@@ -96,7 +96,7 @@ impl Origin {
     }
 
     /// The settings that resume its batch.
-    pub fn batch_settings(&self) -> &Settings {
+    pub fn batch_settings(&self) -> &StoredSettings {
         self.first_settings.as_ref().unwrap_or(&self.settings)
     }
 }
@@ -247,7 +247,8 @@ impl Line {
 
     /// The key of its format in [`Origin::schemas`].
     pub fn format(&self) -> Option<&str> {
-        let of_answer = self.report.schema.as_ref().and_then(|format| format.digest.get(..super::settings::DIGITS));
+        let of_answer =
+            self.report.schema.as_ref().and_then(|format| format.digest.get(..super::stored_settings::DIGITS));
         of_answer.or(self.origin.settings.text("format"))
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::line::{Line, Origin};
 use super::output::{self, Inputs, Output};
 use super::reader::{Lines, revisions_path};
-use super::settings::Settings;
+use super::stored_settings::StoredSettings;
 use crate::error::{BatchError, Result};
 
 /// The most runs of missing records that are listed.
@@ -64,7 +64,7 @@ pub fn merge(shards: &[impl AsRef<Path>], output: impl AsRef<Path>) -> Result<Me
         let Some(mut line) = heads[shard].take() else { continue };
         line.edit_origin(|origin| {
             origin.settings = origin.settings.clone().without_shard();
-            origin.first_settings = origin.first_settings.take().map(Settings::without_shard);
+            origin.first_settings = origin.first_settings.take().map(StoredSettings::without_shard);
             origin.set_files(origin.files(shards[shard].as_ref()), path);
         });
         batch.check(&line, last.as_ref(), shard).map_err(|fault| readers[shard].refuse(&fault))?;
@@ -113,7 +113,7 @@ type Seen = (u64, usize, Option<u64>);
 
 /// What the lines so far were made from.
 struct OneBatch {
-    settings: Option<Settings>,
+    settings: Option<StoredSettings>,
     whole: Option<String>,
     /// Where each prompt was first seen. Only kept if a shard does not name its input.
     prompts: Option<HashMap<String, Seen>>,

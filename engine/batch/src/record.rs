@@ -87,7 +87,8 @@ impl Serialize for Question {
 /// Every Nth record, beginning with the Kth. It is parsed from `K/N`.
 ///
 /// `0/N` is `N/N`, so job arrays may count from 0 or from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Shard {
     pub(super) remainder: u64,
     pub(super) count: u64,
@@ -98,6 +99,21 @@ impl Shard {
 
     pub(super) fn has(self, record: u64) -> bool {
         record % self.count == self.remainder
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = BatchError;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> Self {
+        let Shard { remainder, count } = shard;
+        format!("{}/{count}", if remainder == 0 { count } else { remainder })
     }
 }
 
@@ -131,9 +147,9 @@ pub struct Records {
 
 impl Records {
     pub fn open(plan: &BatchBuilder, first: Vec<String>) -> Result<Self> {
-        let labels = plan.expect_file.as_deref().map(Corrections::read).transpose()?;
+        let labels = plan.settings.expect_corrections.as_deref().map(Corrections::read).transpose()?;
         let input = Input::open(&plan.input, &plan.wanted(&first))?;
-        let (whole, labelled) = ((plan.shard != Shard::ALL).then(WholeInput::default), HashMap::new());
+        let (whole, labelled) = ((plan.settings.shard != Shard::ALL).then(WholeInput::default), HashMap::new());
         Ok(Self { input, ahead: VecDeque::new(), count: 0, plan: plan.clone(), first, whole, labels, labelled })
     }
 
@@ -158,7 +174,7 @@ impl Records {
     pub fn next(&mut self, run: Option<&str>, with_text: bool) -> Result<Option<Record>> {
         loop {
             self.count += 1;
-            let is_ours = self.plan.shard.has(self.count);
+            let is_ours = self.plan.settings.shard.has(self.count);
             match self.ahead.pop_front().map_or_else(|| self.row(is_ours && with_text), |row| Ok(Some(row)))? {
                 Some(row) if is_ours => return self.record(self.count, &row, run).map(Some),
                 Some(_) => {}
@@ -168,12 +184,12 @@ impl Records {
     }
 
     pub fn record(&mut self, number: u64, row: &Row, run: Option<&str>) -> Result<Record> {
-        let (Row { fields, fault, .. }, template) = (row, self.plan.template.as_ref());
+        let (Row { fields, fault, .. }, template) = (row, self.plan.settings.template.as_ref());
         let wrong = |fault: String| BatchError::Input(format!("record {number}: {fault}"));
         let request = Body::of(fields).filter(|_| template.is_none() && !fields.has(PROMPT));
         let reads_body = template.is_some_and(|it| it.fields().any(|name| name.starts_with("body.")));
         let is_request = request.is_some() || reads_body && fields.has(openai::ID);
-        let id_field = self.plan.id_field.as_deref().unwrap_or(if is_request { openai::ID } else { "id" });
+        let id_field = self.plan.settings.id_field.as_deref().unwrap_or(if is_request { openai::ID } else { "id" });
         let id = fields.get(id_field).filter(|id| id.get() != "\"\"");
         let id =
             id.map_or_else(|| to_raw_value(&number), |id| Ok(id.to_owned())).map_err(|it| wrong(it.to_string()))?;
@@ -184,7 +200,7 @@ impl Records {
         };
         let mut record = Record {
             sources: sources(template, fields),
-            kept: self.plan.keep.iter().map(|name| (name.clone(), fields.as_typed(name))).collect(),
+            kept: self.plan.settings.keep.iter().map(|name| (name.clone(), fields.as_typed(name))).collect(),
             misread: row.misread.clone(),
             warnings: row.warnings.clone(),
             expected: None,
@@ -195,7 +211,7 @@ impl Records {
         // The cells of a row that does not fit its header may stand under the wrong names.
         if fault.is_none() && row.misread.is_none() {
             let label = self.label(&record, run)?.map(|answer| Ok(("answer", answer)));
-            let values = self.plan.expect.iter().map(|name| {
+            let values = self.plan.settings.expect.iter().map(|name| {
                 let value = fields.get(name).map_or(Ok(Value::Null), |json| serde_json::from_str(json.get()));
                 Ok((name.as_str(), value.map_err(|error| format!("the field {name:?} is wrong: {error}"))?))
             });

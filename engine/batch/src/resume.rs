@@ -4,7 +4,7 @@ use super::identity::Digests;
 use super::line::{Line, input_digest};
 use super::reader::Lines;
 use super::record::{Record, Records};
-use super::settings::Settings;
+use super::stored_settings::StoredSettings;
 use crate::error::Result;
 
 const OTHER_OUTPUT: &str = "name another output, or remove this one";
@@ -12,7 +12,7 @@ const OTHER_OUTPUT: &str = "name another output, or remove this one";
 pub struct Checker<'a> {
     pub lines: Lines,
     /// Of this run.
-    pub settings: &'a Settings,
+    pub settings: &'a StoredSettings,
     /// Whether the settings may differ, and a record that has no usable answer may have been mended.
     pub is_redo: bool,
 }

@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::line::Line;
 use super::record::{Record, Records};
 use super::resume::{Checker, Stored};
-use super::settings::{DIGITS, Settings};
+use super::stored_settings::{DIGITS, StoredSettings};
 use super::{Batch, Summary};
 use crate::error::{BatchError, Result};
 
@@ -75,7 +75,7 @@ impl Writer {
 pub fn run(batch: Batch, engine: &Engine, on_progress: impl FnMut(&Summary)) -> Result<Summary> {
     let summary = Summary::new(batch.total(), &batch.plan);
     let Batch { plan, mut records, examples, census, journal, .. } = batch;
-    let (settings, run) = (&Settings::new(&plan, &examples, engine), &format!("{:016x}", fastrand::u64(..)));
+    let (settings, run) = (&StoredSettings::new(&plan, &examples, engine), &format!("{:016x}", fastrand::u64(..)));
     let (census, cancel) = (census.as_ref(), &plan.cancel());
     let answerer = Answerer { engine, plan: &plan, examples: &examples, settings, census, cancel, run };
     answerer.check()?;
@@ -105,9 +105,9 @@ fn write_all(
     mut on_progress: impl FnMut(&Summary),
 ) -> Result<()> {
     let &Answerer { plan, settings, .. } = answerer;
-    let checker = |lines| Checker { lines, settings, is_redo: plan.redo_failed };
+    let checker = |lines| Checker { lines, settings, is_redo: plan.settings.redo_failed };
     // A journal that is refused is left as it is, so what would change it meanwhile waits for the last line's check.
-    if answerer.census.is_some() && (plan.redo_failed || writer.journal.has_revisions()) {
+    if answerer.census.is_some() && (plan.settings.redo_failed || writer.journal.has_revisions()) {
         let (mut stored, mut records) = (checker(writer.journal.lines()?.revised()?), records.again()?);
         while stored.next(&mut records, false)?.is_some() {}
     }
@@ -119,7 +119,7 @@ fn write_all(
     let first_settings = writer.journal.lines()?.next()?.map(|line| line.origin().batch_settings().clone());
     let first_settings = first_settings.filter(|first| first != settings);
     let mut stored = checker(writer.journal.lines()?);
-    if !plan.redo_failed {
+    if !plan.settings.redo_failed {
         while let Some((record, Stored { line, .. })) = stored.next(records, false)? {
             writer.write(Done::stored(line, record))?;
         }
@@ -162,7 +162,7 @@ fn answer_anew(
     answerer: &Answerer,
     record: Record,
     stored: Option<Stored>,
-    first: Option<&Settings>,
+    first: Option<&StoredSettings>,
 ) -> Result<Option<Done>> {
     let Some((mut line, format)) = answerer.answer(&record)? else { return Ok(None) };
     if first.is_some() {

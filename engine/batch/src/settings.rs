@@ -1,84 +1,67 @@
-//! The settings that a journal was made with. This is a stored format: a later release must resume what this one began.
+//! The settings of a batch. Each is declared here, once.
 
-use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use qwen_run_core::model::Defaults;
-use qwen_run_core::options::declaration::{Declaration, Declared, Kind};
-use qwen_run_core::{Engine, KvType, Message, Options, Tool};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use qwen_run_core::options::declaration::{Offer, declare};
+use qwen_run_documents::Encoding;
 
-use super::BatchBuilder;
+use super::{InputFormat, Shard, Template};
 
-/// The hexadecimal digits that are kept of a digest.
-pub const DIGITS: usize = 16;
+const BATCH: &str = "Batch";
+const INPUT: &str = "Input";
 
-/// All that decides the answers, by name. A setting at its default is left out, so that an option that is
-/// added later leaves older files valid. Texts are kept as digests.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Settings(BTreeMap<String, Value>);
+declare! {
+    /// The settings of a batch. [`BatchBuilder`](super::BatchBuilder) has a method for each.
+    #[derive(Clone, Debug)]
+    pub struct BatchSettings {}
+    macro batch_setters;
 
-impl Settings {
-    pub fn new(plan: &BatchBuilder, examples: &[Message], engine: &Engine) -> Self {
-        let BatchBuilder { options, shard, template, raw, own_settings, .. } = plan;
-        let modelfile = Some(engine.defaults()).filter(|&defaults| *defaults != Defaults::default());
-        let of_batch = [
-            ("model", json!(engine.info().digest[..DIGITS])),
-            ("modelfile", json!(modelfile.map(|defaults| digest(&(&defaults.system, &defaults.options))))),
-            ("kv", json!((engine.info().kv == KvType::Q8).then_some("q8"))),
-            ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
-            ("tools", json!(tools(options))),
-            ("raw", json!(raw.then_some(true))),
-            ("template", json!(template.as_ref().map(|template| digest(&template.source)))),
-            (
-                "examples",
-                json!((!examples.is_empty()).then(|| digest(&Vec::from_iter(examples.iter().map(|it| &it.content))))),
-            ),
-            ("shard", json!((shard.count > 1).then(|| format!("{}/{}", shard.remainder, shard.count)))),
-        ];
-        let of_batch = of_batch.into_iter().map(|(name, value)| (name.to_owned(), value));
-        let declared = Options::DECLARATIONS.iter().filter_map(|option| stored_option(option, options));
-        let own = own_settings.iter().map(|(name, digest)| (name.clone(), json!(digest)));
-        Self(own.chain(of_batch).chain(declared).filter(|(_, value)| !value.is_null()).collect())
-    }
+    /// Answers again the records whose line has no usable answer. The model and the options may then differ from
+    /// those that the batch began with.
+    redo_failed(bool): bool = false =>
+        Offer::flag(BATCH, "Answer again the records that have no usable answer, with the model and the options given now");
+    /// Whether the journal holds each record's texts, which a [`ReviewPage`](crate::ReviewPage) shows. It does by default.
+    store_texts(bool): bool = true =>
+        Offer::flag(BATCH, "Leave the records' texts out of the journal, and so out of the review page").named("texts");
+    /// The fields of each record that have its right answer.
+    expect: Vec<String> = Vec::new() =>
+        Offer::flag(BATCH, "Score the answers against this field of each record, against several that are named as in \
+            the answer, or against a .jsonl file of corrections").value("FIELD");
+    /// Scores the answers against the corrections that a [`ReviewPage`](crate::ReviewPage) saved.
+    expect_corrections(impl Into<PathBuf> as PathBuf): Option<PathBuf> = None =>
+        Offer::NO_FLAG;
+    /// Takes only a part of the records.
+    shard(Shard): Shard = Shard::ALL =>
+        Offer::flag(BATCH, "Take only every Nth record, for job K of N; K may count from 0 or from 1").value("K/N");
 
-    pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.as_str()
-    }
+    /// Makes each prompt from a record's fields. Without one, a record has a `prompt` or `messages`.
+    template(Template): Option<Template> = None =>
+        Offer::flag(INPUT, "The prompt, with {field} where a record's field goes; a plain line or a document is {text}")
+            .value("TEXT");
+    /// Shows the model the examples in this file before each record. An example is a record with a field `answer`.
+    examples(impl Into<PathBuf> as PathBuf): Option<PathBuf> = None =>
+        Offer::flag(INPUT, "Records with a field `answer`, or saved corrections, which the model is shown before each record")
+            .value("FILE");
+    /// How to read the input. The default goes by its extension, or else by its first character.
+    input_format(InputFormat): Option<InputFormat> = None =>
+        Offer::flag(INPUT, "How to read the input [default: by its extension, or else by its first character]")
+            .value("FORMAT");
+    /// The sheet of a workbook. The default is the first visible one that has the columns that the batch needs.
+    sheet(impl Into<String> as String): Option<String> = None =>
+        Offer::flag(INPUT, "The sheet of a workbook [default: the first that has the columns]").value("NAME");
+    /// The field that has each record's id. The default is `id`. A record that lacks it goes by its number.
+    id_field(impl Into<String> as String): Option<String> = None =>
+        Offer::flag(INPUT, "The field that has each record's id [default: id]").value("NAME");
+    /// The fields of each record that are carried over.
+    keep: Vec<String> = Vec::new() =>
+        Offer::flag(INPUT, "Fields to carry over to the reports and the table").commas();
 
-    /// The same for the whole input.
-    pub fn without_shard(mut self) -> Self {
-        self.0.remove("shard");
-        self
-    }
-
-    /// Each setting that differs in `earlier`, in words.
-    pub fn differences(&self, earlier: &Self) -> Vec<String> {
-        let names = self.0.keys().chain(earlier.0.keys().filter(|name| !self.0.contains_key(*name)));
-        let shown = |settings: &Self, name| settings.0.get(name).map_or("unset".into(), Value::to_string);
-        let differing = names.filter(|&name| self.0.get(name) != earlier.0.get(name));
-        differing.map(|name| format!("{name} was {} and is now {}", shown(earlier, name), shown(self, name))).collect()
-    }
-}
-
-/// An option under the name of its flag, unless it is at its default or cannot change an answer.
-fn stored_option(option: &Declaration<Options>, options: &Options) -> Option<(String, Value)> {
-    let value = Some(option.get(options)).filter(|value| option.offer.stored && *value != option.default_value())?;
-    let value = match option.kind() {
-        Kind::Switch => true.into(),
-        Kind::Count | Kind::Number | Kind::Word(_) | Kind::Words(_) => value,
-        Kind::Text | Kind::Texts | Kind::Pairs | Kind::Biases => digest(&value).into(),
-    };
-    Some((option.flag_name(), value))
-}
-
-fn tools(Options { tools, tool_choice, .. }: &Options) -> Option<String> {
-    (!tools.is_empty())
-        .then(|| digest(&(tools.iter().map(Tool::definition).collect::<Vec<_>>(), tool_choice.to_json())))
-}
-
-/// The start of the SHA-256 of `value` as compact JSON.
-pub fn digest(value: &impl Serialize) -> String {
-    hex::encode(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default())[..DIGITS / 2])
+    // The command has flags for these two without a batch too.
+    /// The encoding of an input that is text. The default is UTF-8, or UTF-16 with a byte-order mark.
+    encoding(Encoding): Option<Encoding> = None =>
+        Offer::NO_FLAG;
+    /// Asks with [`Engine::raw`](qwen_run_core::Engine::raw), which reads control tokens in the records too. Never use
+    /// it on untrusted text.
+    raw(bool): bool = false =>
+        Offer::NO_FLAG;
 }

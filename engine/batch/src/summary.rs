@@ -34,7 +34,7 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn new(total: Option<u64>, plan: &BatchBuilder) -> Self {
-        let is_scored = !plan.expect.is_empty() || plan.expect_file.is_some();
+        let is_scored = !plan.settings.expect.is_empty() || plan.settings.expect_corrections.is_some();
         let scorer = is_scored.then(|| Scorer::new(plan.answers_are_json()));
         Self { done: 0, usable: 0, total, cancelled: false, doubts: BTreeMap::new(), counts: BTreeMap::new(), scorer }
     }

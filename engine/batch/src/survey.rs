@@ -36,8 +36,8 @@ struct Survey<'a> {
 
 /// Checks the input that `records` will read, and takes its census unless it is a pipe.
 pub fn check(plan: &BatchBuilder, records: &mut Records, warnings: &mut Vec<String>) -> Result<Option<Census>> {
-    let named = plan.id_field.iter().chain(&plan.keep).map(String::as_str);
-    let unseen = plan.template.iter().flat_map(|template| template.fields()).chain(named).collect();
+    let named = plan.settings.id_field.iter().chain(&plan.settings.keep).map(String::as_str);
+    let unseen = plan.settings.template.iter().flat_map(|template| template.fields()).chain(named).collect();
     let mut survey = Survey { plan, unseen, names: Vec::new(), fault: None, is_labelled: false, rows: 0, warnings };
     survey.check_texts(records.input.format)?;
     if plan.input.as_os_str() == "-" || !(plan.input.is_file() || plan.input.is_dir()) {
@@ -62,8 +62,8 @@ pub fn check(plan: &BatchBuilder, records: &mut Records, warnings: &mut Vec<Stri
     if let Some(mistake) = survey.mistake() {
         return Err(mistake);
     }
-    if survey.rows > 0 && !plan.expect.is_empty() && !survey.is_labelled {
-        let (input, names) = (plan.input.display(), &plan.expect);
+    if survey.rows > 0 && !plan.settings.expect.is_empty() && !survey.is_labelled {
+        let (input, names) = (plan.input.display(), &plan.settings.expect);
         return Err(BatchError::Input(format!("no record of {input} has a value for {names:?}; check --expect")));
     }
     Ok(Some(Census { records: survey.rows, digest: whole.whole() }))
@@ -90,7 +90,7 @@ impl Survey<'_> {
             }
             _ => return Ok(()),
         };
-        let mut named = self.unseen.iter().copied().chain(self.plan.expect.iter().map(String::as_str));
+        let mut named = self.unseen.iter().copied().chain(self.plan.settings.expect.iter().map(String::as_str));
         match named.find(|name| !fields.iter().any(|field| same_name(field, name))) {
             Some(name) => Err(BatchError::Input(format!("{what} has no field {{{name}}}; {remedy}"))),
             None => Ok(()),

@@ -2,13 +2,14 @@
 
 use std::str::FromStr;
 
-use crate::error::BatchError;
+use crate::error::{BatchError, Result};
 
 /// A prompt with `{name}` for each field of a record that goes into it, and `{{` and `}}` for braces. Make one with
 /// [`str::parse`].
 ///
 /// A field's value is inserted as it is, and never read as a template again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Template {
     pub(super) source: String,
     pieces: Vec<Piece>,
@@ -35,6 +36,20 @@ impl Template {
             Piece::Field(name) => field(name),
         };
         self.pieces.iter().map(text).collect()
+    }
+}
+
+impl TryFrom<String> for Template {
+    type Error = BatchError;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> Self {
+        template.source
     }
 }
 

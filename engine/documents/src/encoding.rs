@@ -7,8 +7,23 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::error::{DocumentError, Result};
 
 /// A character encoding. It parses from a name such as `cp932`, `shift_jis`, `euc-jp`, `gbk`, `big5` or `windows-1252`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Encoding(&'static encoding_rs::Encoding);
+
+impl TryFrom<String> for Encoding {
+    type Error = DocumentError;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Encoding> for String {
+    fn from(encoding: Encoding) -> Self {
+        encoding.0.name().into()
+    }
+}
 
 impl FromStr for Encoding {
     type Err = DocumentError;

@@ -152,7 +152,7 @@ impl ServerBuilder {
         if max_models == 0 {
             return Err(ServeError::Options("there must be room for at least 1 model".into()));
         }
-        engine.check()?;
+        engine.settings.check()?;
         defaults.options.check()?;
         qwen_run_kernels::heap::fit_process_limits();
         let guard = Guard::new(access, address, &log)?;
@@ -163,7 +163,7 @@ impl ServerBuilder {
             guard,
             catalog: Catalog::new(&models, &engine, &log)?,
             // Models differ in their limits, so the cap on the context is applied to each request.
-            context: engine.context.take(),
+            context: engine.settings.context.take(),
             pool: ModelPool::start(engine, max_models, keep_alive, log.clone())?,
             defaults,
             queue: Arc::new(Semaphore::new(max_queue)),

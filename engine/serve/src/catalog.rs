@@ -54,7 +54,7 @@ impl Catalog {
             log(Level::Note, &format!("offering {} ({})", located.name, located.path.display()));
             given.push(located);
         }
-        Ok(Self { given, offline: loader.offline })
+        Ok(Self { given, offline: loader.settings.offline })
     }
 
     /// The name of the model that the server was started with, if that was just one.

@@ -8,7 +8,7 @@ use qwen_run_core::{Finish, Options};
 use qwen_run_documents::Document;
 
 use crate::command::exit::{self, BadInput, ExitCode};
-use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
+use crate::command::flags::{self, ModelFlags, ReplyFlags};
 use crate::command::{chat, explain, input, interrupt, reply, terminal};
 
 #[derive(clap::Args)]
@@ -50,8 +50,6 @@ struct AskFlags {
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
-    draft: DraftFlag,
-    #[command(flatten)]
     reply: ReplyFlags,
 }
 
@@ -70,7 +68,7 @@ pub fn run(Args { prompt, flags: args }: Args) -> Result<ExitCode> {
     let chatting = prompt.is_none() && io::stdin().is_terminal() && !is_one_reply;
     let prompt = if chatting { None } else { Some(Prompt::read(prompt, &args.reply, &options)?) };
     interrupt::install()?;
-    let engine = args.draft.apply(args.model.builder()).load()?;
+    let engine = args.model.builder().load()?;
     flags::announce(&engine);
     let Some(prompt) = prompt else { return chat::run(&engine, options) };
 

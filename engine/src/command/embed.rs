@@ -5,8 +5,9 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use anyhow::{Context, Result};
 use qwen_run_core::Engine;
 
+use crate::command::declared::{DeclaredFlags, Machine};
 use crate::command::exit::{BadInput, ExitCode};
-use crate::command::flags::MachineFlags;
+use crate::command::flags::configured;
 use crate::command::{input, terminal};
 
 /// The texts in one request, which bounds the vectors in memory.
@@ -28,8 +29,8 @@ pub struct Args {
     /// Cut a text that is longer than the context, with a warning
     #[arg(long)]
     truncate: bool,
-    #[command(flatten, next_help_heading = "Model")]
-    machine: MachineFlags,
+    #[command(flatten)]
+    engine: DeclaredFlags<Machine>,
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -39,7 +40,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if args.texts.is_empty() {
         return Err(BadInput("there is no text; give some as arguments, or pipe in one a line".into()).into());
     }
-    let engine = args.machine.apply(Engine::builder(&args.model)).load()?;
+    let engine = configured(Engine::builder(&args.model), &args.engine.given).load()?;
     let mut out = BufWriter::new(io::stdout().lock());
     for (done, texts) in (0..).step_by(BATCH).zip(args.texts.chunks(BATCH)) {
         let mut request = engine.embed(texts).truncate(args.truncate);

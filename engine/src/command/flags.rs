@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use qwen_run_core::{Device, Engine, EngineBuilder, KvType, Options};
+use qwen_run_core::model::EngineSettings;
+use qwen_run_core::{Device, Engine, EngineBuilder, Options};
 use qwen_run_documents::Encoding;
 use qwen_run_format::{Format, SchemaOptions};
 use qwen_run_kernels::Graph;
 use qwen_run_models::synthetic::Shape;
 use qwen_run_models::{Fetch, Model, locate};
 
+use crate::command::declared::{DeclaredFlags, Selection};
 use crate::command::exit::BadInput;
-use crate::command::option_flags::OptionFlags;
 use crate::command::outcome::OutcomeFlags;
 use crate::command::{input, progress, terminal};
 
@@ -21,68 +22,27 @@ pub const DEFAULT_MODEL: &str = "qwen3:1.7b";
 /// Which model to load, and where.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
-pub struct ModelFlags {
+pub struct ModelFlags<S: Selection<Of = EngineSettings> = EngineSettings> {
     /// A GGUF file, a Hugging Face folder, owner/repo[:QUANT], a short name or a model in Ollama's store
     #[arg(short, long, env = "QWEN_RUN_MODEL", default_value = DEFAULT_MODEL)]
     pub model: String,
     #[command(flatten)]
-    pub machine: MachineFlags,
+    pub engine: DeclaredFlags<S>,
 }
 
-/// How any model is loaded.
-#[derive(clap::Args, Clone)]
-pub struct MachineFlags {
-    /// auto, cpu, vulkan[:N], cuda[:N] or candle[:cpu|cuda|metal]
-    #[arg(long, env = "QWEN_RUN_DEVICE", default_value = "auto")]
-    pub device: Device,
-    /// CPU threads [default: the physical cores]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<usize>,
-    /// The most tokens of prompt and reply together [default: the model's limit]
-    #[arg(long, value_name = "N")]
-    pub ctx: Option<usize>,
-    /// How the KV cache stores keys and values; q8 takes 56% of the memory, and runs on the CPU only
-    #[arg(long, value_name = "TYPE", default_value = "f16", ignore_case = true)]
-    kv: KvName,
-    /// Never use the network, as HF_HUB_OFFLINE=1 does
-    #[arg(long)]
-    pub offline: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum KvName {
-    F16,
-    #[value(alias = "q8_0")]
-    Q8,
-}
-
-impl MachineFlags {
-    pub fn kv(&self) -> KvType {
-        match self.kv {
-            KvName::F16 => KvType::F16,
-            KvName::Q8 => KvType::Q8,
-        }
-    }
-
-    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
-        let mut builder = builder.device(self.device).kv(self.kv()).offline(self.offline).on_progress(progress::bars());
-        if let Some(threads) = self.threads {
-            if self.device == Device::CandleCpu {
-                terminal::warning("--threads does not reach candle; set CANDLE_NUM_THREADS and RAYON_NUM_THREADS");
-            }
-            builder = builder.threads(threads);
-        }
-        if let Some(context) = self.ctx {
-            builder = builder.context(context);
-        }
-        builder
-    }
-}
-
-impl ModelFlags {
+impl<S: Selection<Of = EngineSettings>> ModelFlags<S> {
     pub fn builder(&self) -> EngineBuilder {
-        self.machine.apply(Engine::builder(&self.model))
+        configured(Engine::builder(&self.model), &self.engine.given)
     }
+}
+
+/// `builder` with these settings, and with bars for its downloads.
+pub fn configured(mut builder: EngineBuilder, settings: &EngineSettings) -> EngineBuilder {
+    if settings.threads.is_some() && settings.device == Device::CandleCpu {
+        terminal::warning("--threads does not reach candle; set CANDLE_NUM_THREADS and RAYON_NUM_THREADS");
+    }
+    builder.settings = settings.clone();
+    builder.on_progress(progress::bars())
 }
 
 /// Random weights in place of a model's, for commands that only measure.
@@ -110,22 +70,6 @@ impl SyntheticFlag {
         }
         let located = locate(model, &Fetch { offline, progress: Some(&progress::bars()) })?;
         Ok((located.name, Model::open(&located.path)?.graph()))
-    }
-}
-
-/// The model that drafts, for commands that generate.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Model")]
-pub struct DraftFlag {
-    /// A smaller model with the same vocabulary, which guesses tokens to speed the reply without changing it;
-    /// or mtp for the model's own prediction layer
-    #[arg(long, value_name = "MODEL")]
-    draft: Option<String>,
-}
-
-impl DraftFlag {
-    pub fn apply(&self, builder: EngineBuilder) -> EngineBuilder {
-        self.draft.iter().fold(builder, EngineBuilder::draft)
     }
 }
 
@@ -194,7 +138,7 @@ pub struct ReplyFlags {
     #[command(flatten)]
     format: FormatFlags,
     #[command(flatten)]
-    pub declared: OptionFlags<false>,
+    pub declared: DeclaredFlags<Options>,
     /// Skip the chat template, and read control tokens in the prompt
     #[arg(long, conflicts_with = "system", help_heading = "Generation")]
     pub raw: bool,

@@ -3,11 +3,14 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use anyhow::Result;
+use qwen_run_core::Options;
+use qwen_run_core::model::EngineSettings;
+use qwen_run_core::options::declaration::Declaration;
 use qwen_run_serve::{KeepAlive, Level, Server, Shutdown};
 
+use crate::command::declared::{DeclaredFlags, Selection};
 use crate::command::exit::{BadInput, ExitCode};
-use crate::command::flags::{DraftFlag, MachineFlags};
-use crate::command::option_flags::OptionFlags;
+use crate::command::flags::configured;
 use crate::command::terminal;
 
 /// One above Ollama's, so that the two can run side by side.
@@ -21,9 +24,6 @@ pub struct Args {
     /// Offer this model beside those that are installed; a file's name is its stem; may be repeated
     #[arg(short, long = "model", env = "QWEN_RUN_MODEL", value_name = "MODEL")]
     models: Vec<String>,
-    /// The most requests to one model that share a step, up to 32; more wait
-    #[arg(long, value_name = "N", default_value_t = 8)]
-    parallel: usize,
     /// The most requests that run or wait; more get 503
     #[arg(long, value_name = "N", default_value_t = 512)]
     max_queue: usize,
@@ -41,9 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "MIB", default_value_t = 64)]
     store: u16,
     #[command(flatten)]
-    machine: MachineFlags,
-    #[command(flatten)]
-    draft: DraftFlag,
+    engine: DeclaredFlags<EngineSettings>,
     #[command(flatten)]
     access: AccessFlags,
     #[command(flatten)]
@@ -74,33 +72,31 @@ struct DefaultFlags {
     #[arg(long = "schema-prompt", conflicts_with = "schema_prompt")]
     _shows_schema: bool,
     #[command(flatten)]
-    declared: OptionFlags<true>,
+    declared: DeclaredFlags<RequestDefaults>,
+}
+
+/// The options that the server has a default for.
+struct RequestDefaults;
+
+impl Selection for RequestDefaults {
+    type Of = Options;
+    const HAS_HEADINGS: bool = false;
+
+    fn has(option: &Declaration<Options>) -> bool {
+        option.offer.server_flag
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args {
-        host,
-        models,
-        parallel,
-        max_queue,
-        max_models,
-        keep_alive,
-        idle_timeout,
-        store,
-        machine,
-        draft,
-        access,
-        defaults,
-    } = args;
-    let options = defaults.declared.options(None)?;
+    let Args { host, models, max_queue, max_models, keep_alive, idle_timeout, store, engine, access, defaults } = args;
     let mut builder = Server::builder()
-        .engine(|engine| draft.apply(machine.apply(engine)).parallel(parallel))
+        .engine(|builder| configured(builder, &engine.given))
         .max_queue(max_queue)
         .max_models(max_models)
         .keep_alive(keep_alive)
         .idle_timeout(idle_timeout)
         .store_bytes(usize::from(store) << 20)
-        .defaults(options)
+        .defaults(defaults.declared.given)
         .require_all(defaults.require_all)
         .on_log(log);
     builder = models.into_iter().fold(builder, |builder, model| builder.model(model));

@@ -3,13 +3,15 @@
 use crate::{BLOCK_POSITIONS, BlockKind, Graph, Mixer};
 
 /// How the KV cache stores keys and values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum KvType {
     /// Half-precision floats.
     #[default]
     F16,
     /// Bytes with scales, in 56% of the memory. Only the CPU has it.
+    #[serde(alias = "q8_0")]
     Q8,
 }
 

@@ -26,15 +26,17 @@ from ._errors import (
 )
 from ._files import check, merge, read_document, write_review, write_table
 from ._native import VERSION as __version__
-from ._options import ChatOptions, FormatOptions, Options, Review, Rule
+from ._options import BatchOptions, ChatOptions, EngineSettings, FormatOptions, Options, Review, Rule
 from ._results import DocumentText, Doubt, Event, Result, Span, Summary, ToolCall
 
 __all__ = [
+    "BatchOptions",
     "ChatOptions",
     "DeviceError",
     "DocumentText",
     "Doubt",
     "Engine",
+    "EngineSettings",
     "Error",
     "Event",
     "ForkError",

@@ -4,16 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Iterable
-from os import PathLike
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 from . import _native
 from ._errors import warn
-from ._options import Options
+from ._options import Options, Path
 from ._plan import Plan
 from ._results import DocumentText
-
-Path: TypeAlias = str | PathLike[str]
 
 # Each document is read by a new interpreter, which loads the native module alone. The executable of a frozen or
 # embedded Python is the application, so there they are read in this process.

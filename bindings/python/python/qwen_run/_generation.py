@@ -5,12 +5,11 @@ import json
 import os
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from . import _native, _progress, _threads
 from ._errors import InputError, warn
-from ._files import Path
-from ._options import ChatOptions, FormatOptions, Options
+from ._options import BatchOptions, ChatOptions, EngineSettings, Options, Path
 from ._plan import Plan, to_json
 from ._results import Event, Result, Summary
 
@@ -22,27 +21,12 @@ _AHEAD = 4
 
 
 class Generation:
-    def __init__(
-        self,
-        model: Path = "qwen3:1.7b",
-        *,
-        device: str = "auto",
-        threads: int | None = None,
-        context: int | None = None,
-        parallel: int | None = None,
-        kv: Literal["f16", "q8"] = "f16",
-        max_cache_bytes: int | None = None,
-        draft: Path | None = None,
-        offline: bool = False,
-        progress: bool = True,
-    ) -> None:
+    def __init__(self, model: Path = "qwen3:1.7b", *, progress: bool = True, **settings: Unpack[EngineSettings]) -> None:
         """Loads a model, downloading it if need be.
 
         `model` is a GGUF file, a Hugging Face folder, `owner/repo[:QUANT]`, a short name, or a name in Ollama's store.
-        `device` is `auto`, `cpu`, `vulkan[:N]` or `cuda[:N]`. `parallel` requests share each step, 8 by default.
         """
-        settings = {"device": device, "threads": threads, "context": context, "parallel": parallel, "kv": kv}
-        text = to_json(settings | {"max_cache_bytes": max_cache_bytes, "draft": draft, "offline": offline})
+        text = to_json(settings)
         self._native = _threads.wait(lambda _: _native.Engine(os.fspath(model), text, _progress.Downloads(progress)))
         self.info: dict[str, Any] = json.loads(self._native.info())
         """What was loaded, and where: `name`, `file`, `context`, `device`, `can_think` and more."""
@@ -130,38 +114,14 @@ class Generation:
         warn([f"{len(truncated)} texts were cut to fit the context"] if truncated else [])
         return vectors
 
-    def batch(
-        self,
-        input: Path,
-        journal: Path,
-        *,
-        template: str | None = None,
-        examples: Path | None = None,
-        input_format: Literal["jsonl", "json", "csv", "xlsx", "parquet", "lines", "documents"] | None = None,
-        raw: bool = False,
-        encoding: str | None = None,
-        sheet: str | None = None,
-        id_field: str | None = None,
-        keep: Sequence[str] = (),
-        expect: Sequence[str] = (),
-        expect_corrections: Path | None = None,
-        shard: str = "1/1",
-        redo_failed: bool = False,
-        store_texts: bool = True,
-        progress: bool = True,
-        **options: Unpack[FormatOptions],
-    ) -> Summary:
+    def batch(self, input: Path, journal: Path, *, progress: bool = True, **options: Unpack[BatchOptions]) -> Summary:
         """Answers every record of a file or a folder into `journal`, as `qwen-run batch` does.
 
         If it is interrupted, the same call goes on where it left off. `write_table` and `write_review` read the journal.
         """
-        plan: dict[str, Any] = {"input": input, "journal": journal, "template": template, "examples": examples}
-        plan |= {"encoding": encoding, "sheet": sheet, "id_field": id_field, "shard": shard, "store_texts": store_texts}
-        plan |= {"keep": _listed(keep), "expect": _listed(expect), "expect_corrections": expect_corrections}
-        text, asked = (
-            to_json(plan | {"redo_failed": redo_failed, "input_format": input_format, "raw": raw}),
-            Plan(options),
-        )
+        rest: dict[str, Any] = dict(options)
+        settings = {name: rest.pop(name) for name in _native.declared_names()[2] if name in rest}
+        plan, asked = (input, journal, to_json(settings)), Plan(rest)
         with _progress.bar(progress, unit="record") as bar:
 
             def show(done: int, total: int | None) -> None:
@@ -176,7 +136,7 @@ class Generation:
                     raised.append(error)
                     switch.cancel()
 
-                done = _native.run_batch(self._native, text, asked.begin(on_error=stop)[0], switch, show)
+                done = _native.run_batch(self._native, plan, asked.begin(on_error=stop)[0], switch, show)
                 if raised:
                     raise raised.pop(0)
                 return done
@@ -184,7 +144,3 @@ class Generation:
             summary, warnings = _threads.wait(work, linger=True)
         warn(warnings)
         return Summary(**json.loads(summary))
-
-
-def _listed(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -1,8 +1,11 @@
-"""The keyword arguments of a request."""
+"""The keyword arguments of a request, of an engine and of a batch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -85,3 +88,36 @@ class ChatOptions(FormatOptions, total=False):
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any]
     parallel_tool_calls: bool
     continue_final_message: bool
+
+
+class BatchOptions(FormatOptions, total=False):
+    """The options of each record's request, and the settings of the batch."""
+
+    template: str | None
+    examples: Path | None
+    input_format: Literal["jsonl", "json", "csv", "xlsx", "parquet", "lines", "documents"] | None
+    raw: bool
+    encoding: str | None
+    sheet: str | None
+    id_field: str | None
+    keep: Sequence[str]
+    expect: Sequence[str]
+    expect_corrections: Path | None
+    shard: str
+    redo_failed: bool
+    store_texts: bool
+
+
+class EngineSettings(TypedDict, total=False):
+    """How a model is loaded."""
+
+    device: str
+    """`auto`, `cpu`, `vulkan[:N]` or `cuda[:N]`."""
+    threads: int | None
+    context: int | None
+    parallel: int | None
+    """How many requests share each step, 8 by default."""
+    kv: Literal["f16", "q8"]
+    max_cache_bytes: int | None
+    draft: Path | None
+    offline: bool

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import pydantic
@@ -23,6 +23,8 @@ def to_json(value: object) -> str:
             return other.tolist()
         if isinstance(other, Mapping):
             return dict(other)
+        if isinstance(other, Set):
+            return list(other)
         if hasattr(other, "__fspath__"):
             return other.__fspath__()
         raise TypeError(f"a {type(other).__name__} is not text, a number, a list or a dict")

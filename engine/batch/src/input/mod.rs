@@ -32,7 +32,7 @@ const HEAD_BYTES: u64 = 256 << 10;
 const HEAD_ROWS: usize = 20;
 
 /// How a batch's input is split into records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum InputFormat {

@@ -18,7 +18,7 @@ use super::contents::{Contents, Entry, Sources, Written};
 use super::identity::Digests;
 use super::line::Line;
 use super::summary::Tally;
-use super::{corrections, settings};
+use super::{corrections, stored_settings};
 use crate::error::{BatchError, Result};
 
 const PAGE: &str = include_str!("page.html");
@@ -65,9 +65,14 @@ impl<'a> Keys<'a> {
         let batch = origin.run.as_deref().unwrap_or(first_key);
         let is_blind = origin.run.is_none() && origin.texts.is_empty();
         let content = if is_blind { json!(origin.input) } else { json!(origin.text_digests()) };
-        let key = settings::digest(&(batch, origin.record, &line.id, content));
+        let key = stored_settings::digest(&(batch, origin.record, &line.id, content));
         let may_have_first = origin.run.is_none() || !origin.texts.is_empty();
-        Self(origin.record, origin.mark(), key, may_have_first.then(|| settings::digest(&(&line.id, &origin.texts))))
+        Self(
+            origin.record,
+            origin.mark(),
+            key,
+            may_have_first.then(|| stored_settings::digest(&(&line.id, &origin.texts))),
+        )
     }
 }
 
@@ -185,7 +190,8 @@ impl ReviewPage {
         let mut omitted = String::new();
         put("{\"records\":[")?;
         contents.each(|entry| {
-            let key = key.get_or_insert_with(|| settings::digest(&(&name, entry.line.origin().batch_settings())));
+            let key =
+                key.get_or_insert_with(|| stored_settings::digest(&(&name, entry.line.origin().batch_settings())));
             has_texts |= !entry.line.origin().texts.is_empty();
             let shown = Shown::new(&entry, contents, key);
             let is_shown = !self.only_doubtful || shown.doubtful || shown.saved.is_some();

@@ -5,6 +5,7 @@ pub mod device;
 mod engine;
 mod habits;
 mod load;
+mod settings;
 
 pub use device::Device;
 pub use engine::{Engine, ModelInfo};
@@ -12,3 +13,4 @@ pub(crate) use engine::{Loaded, stopped};
 pub(crate) use habits::{Ending, Habits};
 pub use load::EngineBuilder;
 pub use qwen_run_models::Defaults;
+pub use settings::EngineSettings;

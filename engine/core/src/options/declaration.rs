@@ -110,10 +110,12 @@ impl<T: Default> Declaration<T> {
         self.get(&T::default())
     }
 
-    /// Sets it, or says why `value` does not suit it. The letter case of a word does not matter.
+    /// Sets it, or says why `value` does not suit it. The letter case of a word does not matter, and one text
+    /// may stand for a list.
     pub fn set(&self, options: &mut T, value: &Value) -> Result<(), String> {
         let (Kind::Word(words) | Kind::Words(words)) = self.kind() else {
-            return (self.set)(options, value).map_err(|error| error.to_string());
+            let listed = (self.kind() == Kind::Texts && value.is_string()).then(|| Value::from([value.clone()]));
+            return (self.set)(options, listed.as_ref().unwrap_or(value)).map_err(|error| error.to_string());
         };
         let lower = |value: &Value| {
             value.as_str().map_or_else(|| value.clone(), |word| word.trim().to_ascii_lowercase().into())
@@ -146,6 +148,10 @@ pub struct Offer {
     pub value_name: &'static str,
     /// Whether the flag names a file that holds the value.
     pub from_file: bool,
+    /// The environment variable that stands for its flag.
+    pub variable: Option<&'static str>,
+    /// Whether its flag takes several texts with commas between them.
+    pub has_commas: bool,
     /// Whether a request to the server can set it by its name.
     pub server_field: bool,
     /// Whether `serve` takes its flag, as the default for requests.
@@ -156,11 +162,13 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// As a server field and a batch setting.
+    /// Everywhere but as a flag.
     pub const NO_FLAG: Self = Self {
         help: None,
         value_name: "VALUE",
         from_file: false,
+        variable: None,
+        has_commas: false,
         server_field: true,
         server_flag: true,
         stored: true,
@@ -180,6 +188,16 @@ impl Offer {
     /// See [`Self::from_file`].
     pub const fn file(self) -> Self {
         Self { value_name: "FILE", from_file: true, ..self }
+    }
+
+    /// See [`Self::variable`].
+    pub const fn env(self, variable: &'static str) -> Self {
+        Self { variable: Some(variable), ..self }
+    }
+
+    /// See [`Self::has_commas`].
+    pub const fn commas(self) -> Self {
+        Self { value_name: "A,B", has_commas: true, ..self }
     }
 
     /// For a flag that is not named like its field.

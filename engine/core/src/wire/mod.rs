@@ -10,4 +10,5 @@ mod params;
 
 pub use error::WireError;
 pub use field::BodyField;
+pub use native::apply_settings;
 pub use params::{Demands, Groups, Params, ReplyDefaults, Thinking};

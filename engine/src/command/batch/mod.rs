@@ -1,6 +1,5 @@
 //! `qwen-run batch INPUT -o OUTPUT`: many records, one report a line.
 
-mod input;
 mod progress;
 pub mod results;
 mod score;
@@ -9,16 +8,16 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use qwen_run_batch::{Batch, BatchBuilder, Shard};
+use qwen_run_batch::{Batch, BatchBuilder, BatchSettings};
 use qwen_run_core::{Cancel, Options};
 use qwen_run_format::Format;
 
-use self::input::InputFlags;
 use self::progress::ProgressDisplay;
 use self::results::TableFlags;
+use crate::command::declared::DeclaredFlags;
 use crate::command::exit::{self, BadInput, ExitCode};
-use crate::command::flags::{self, DraftFlag, ModelFlags, ReplyFlags};
-use crate::command::{interrupt, terminal};
+use crate::command::flags::{self, ModelFlags, ReplyFlags};
+use crate::command::{input, interrupt, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,28 +31,13 @@ pub struct Args {
     table: Option<PathBuf>,
     #[command(flatten)]
     table_flags: TableFlags,
-    /// Answer again the records that have no usable answer, with the model and the options given now
-    #[arg(long)]
-    redo_failed: bool,
-    /// Leave the records' texts out of the journal, and so out of the review page
-    #[arg(long)]
-    no_texts: bool,
-    /// Score the answers against this field of each record, against several that are named as in the answer, or
-    /// against a .jsonl file of corrections
-    #[arg(long, value_name = "FIELD")]
-    expect: Vec<String>,
-    /// How many records share each step, up to 32
-    #[arg(long, value_name = "N", default_value_t = 8)]
-    parallel: usize,
-    /// Take only every Nth record, for job K of N; K may count from 0 or from 1
-    #[arg(long, value_name = "K/N", default_value = "1/1")]
-    shard: Shard,
     #[command(flatten)]
-    input_flags: InputFlags,
+    settings: DeclaredFlags<BatchSettings>,
+    /// The template from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "template", help_heading = "Input")]
+    template_file: Option<PathBuf>,
     #[command(flatten)]
     model: ModelFlags,
-    #[command(flatten)]
-    draft: DraftFlag,
     #[command(flatten)]
     reply: ReplyFlags,
 }
@@ -77,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     batch.warnings().iter().for_each(terminal::warning);
     interrupt::install()?;
-    let engine = args.draft.apply(args.model.builder()).parallel(args.parallel).load()?;
+    let engine = args.model.builder().load()?;
     flags::announce(&engine);
 
     let mut display = None;
@@ -109,17 +93,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn plan(args: &Args, mut options: Options, cancel: &Cancel) -> Result<BatchBuilder> {
     // The journal stores the options, and not the settings of the engine.
-    options.context = args.model.machine.ctx;
-    let mut batch = Batch::builder(&args.input, &args.output)
-        .options(options)
-        .raw(args.reply.raw)
-        .shard(args.shard)
-        .redo_failed(args.redo_failed)
-        .store_texts(!args.no_texts)
-        .cancel_on(cancel);
-    batch = args.reply.encoding.into_iter().fold(batch, BatchBuilder::encoding);
+    options.context = args.model.engine.given.context;
+    let mut batch = Batch::builder(&args.input, &args.output).options(options).cancel_on(cancel);
+    let (raw, encoding, given) = (args.reply.raw, args.reply.encoding, &args.settings.given);
+    batch.settings = BatchSettings { raw, encoding, expect: Vec::new(), ..given.clone() };
+    if let Some(file) = &args.template_file {
+        // Editors end a file with a line break.
+        batch = batch.template(input::read_text(file)?.trim_end_matches('\n').parse()?).also_reads(file);
+    }
     batch = args.reply.declared.files().fold(batch, BatchBuilder::also_reads);
-    batch = args.expect.iter().fold(batch, |batch, word| {
+    batch = given.expect.iter().fold(batch, |batch, word| {
         match word.to_lowercase().ends_with(".jsonl") && Path::new(word).exists() {
             true => batch.expect_corrections(word),
             false => word.split(',').map(str::trim).fold(batch, BatchBuilder::expect),
@@ -128,5 +111,5 @@ fn plan(args: &Args, mut options: Options, cancel: &Cancel) -> Result<BatchBuild
     if !args.reply.outcome.validate.is_empty() {
         batch = batch.setting("validate", &args.reply.outcome.validate);
     }
-    args.input_flags.apply(batch)
+    Ok(batch)
 }

@@ -13,6 +13,7 @@ use qwen_run_kernels::speed::Stopwatch;
 use qwen_run_kernels::{MAX_OUTPUTS, StateLayout};
 use serde::Serialize;
 
+use crate::command::declared::Machine;
 use crate::command::exit::{BadInput, ExitCode};
 use crate::command::flags::{ModelFlags, SyntheticFlag};
 use crate::command::{input, terminal};
@@ -46,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    model: ModelFlags,
+    model: ModelFlags<Machine>,
 }
 
 fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
@@ -96,9 +97,9 @@ impl Measurement {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let machine = &args.model.machine;
+    let machine = &args.model.engine.given;
     let longest = args.depth.iter().max().unwrap_or(&0) + args.prompt.max(args.decode);
-    if let Some(context) = machine.ctx.filter(|&context| longest > context) {
+    if let Some(context) = machine.context.filter(|&context| longest > context) {
         return Err(
             BadInput(format!("the measurements reach {longest} tokens, beyond --ctx {context}; raise it")).into()
         );
@@ -108,7 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let schema = args.schema.as_ref().map(|schema| input::read_schema(schema, SchemaOptions::default())).transpose()?;
     let (model, mut graph) = args.synthetic.graph(&args.model.model, machine.offline)?;
-    graph.kv = machine.kv();
+    graph.kv = machine.kv;
     let Placed { mut runner, device, passed_over, notes } = place(&graph, machine.device, machine.threads)?;
     passed_over.iter().for_each(|reason| terminal::note(format_args!("passed over {reason}")));
     notes.iter().for_each(terminal::note);

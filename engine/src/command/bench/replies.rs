@@ -6,6 +6,7 @@ use qwen_run_format::Schema;
 use qwen_run_models::synthetic;
 
 use super::{Args, Measurement};
+use crate::command::flags::configured;
 
 const PROMPT: &str = "Make up a long example.";
 
@@ -19,7 +20,7 @@ pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 2]> {
         synthetic::random(&path, &shape)?;
         model = path.to_string_lossy().into_owned();
     }
-    let engine = args.model.machine.apply(Engine::builder(model)).load()?;
+    let engine = configured(Engine::builder(model), &args.model.engine.given).load()?;
     // Random weights would repeat one token at a low temperature.
     let free = engine.ask(PROMPT).think(Think::Off).temperature(1.5).shortcuts(false).max_tokens(args.decode);
     let held = free.clone().format(schema).schema_prompt(false);

@@ -17,7 +17,8 @@ pub use self::store::Store;
 use crate::error::{Error, Result};
 
 /// Where a model runs. It parses from, and prints as, the value of `--device`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
 #[non_exhaustive]
 pub enum Device {
     /// The best real GPU that fits the model and passes its self-check, or else the CPU.
@@ -35,6 +36,20 @@ pub enum Device {
     CandleCuda,
     /// candle's Metal routines, with the feature `metal`.
     CandleMetal,
+}
+
+impl TryFrom<String> for Device {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Device> for String {
+    fn from(device: Device) -> Self {
+        device.to_string()
+    }
 }
 
 impl FromStr for Device {

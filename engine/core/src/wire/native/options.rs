@@ -4,9 +4,8 @@ use qwen_run_format::{Format, Schema, SchemaOptions};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{members, read, wrong};
+use super::{members, read, set_declared, wrong};
 use crate::error::{Error, Result};
-use crate::options::declaration::Declared;
 use crate::options::{Options, Tool, ToolChoice};
 
 /// The options that are no plain data.
@@ -62,15 +61,7 @@ impl Options {
             ("tools", _) => self.tools = read::<Vec<Value>>(name, value)?.iter().map(tool).collect::<Result<_>>()?,
             ("tool_choice", _) => self.tool_choice = tool_choice(value)?,
             ("think", Value::Bool(thinks)) => self.set(name, &if *thinks { "on" } else { "off" }.into())?,
-            ("stop", Value::String(stop)) => self.stop = vec![stop.clone()],
-            _ => {
-                let names = || {
-                    OWN.into_iter().chain(Options::DECLARATIONS.iter().map(|it| it.name)).collect::<Vec<_>>().join(", ")
-                };
-                let unknown = || Error::Options(format!("there is no option {name:?}; the options are {}", names()));
-                let option = Options::DECLARATIONS.iter().find(|option| option.name == name).ok_or_else(unknown)?;
-                option.set(self, value).map_err(|why| wrong(name, why))?;
-            }
+            _ => set_declared(self, name, value, "option", &OWN)?,
         }
         Ok(())
     }

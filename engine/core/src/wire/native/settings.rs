@@ -1,33 +1,20 @@
-//! An engine's settings as JSON.
+//! Settings as JSON.
 
-use qwen_run_kernels::KvType;
 use serde_json::Value;
 
-use super::{members, read, wrong};
-use crate::error::{Error, Result};
+use super::{members, set_declared};
+use crate::error::Result;
 use crate::model::EngineBuilder;
+use crate::options::declaration::Declared;
+
+/// Applies a JSON object whose members are named like the fields. A null is passed over.
+pub fn apply_settings(settings: &mut impl Declared, object: &Value) -> Result<()> {
+    members(object, "the settings")?.try_for_each(|(name, value)| set_declared(settings, name, value, "setting", &[]))
+}
 
 impl EngineBuilder {
-    /// Applies a JSON object whose members are named like the methods `device`, `threads`, `context`, `parallel`,
-    /// `max_cache_bytes`, `kv`, `draft` and `offline`. A null is passed over.
-    pub fn json(self, settings: &Value) -> Result<Self> {
-        members(settings, "the settings")?.try_fold(self, |builder, (name, value)| {
-            Ok(match name {
-                "device" => builder.device(read::<String>(name, value)?.parse().map_err(|why| wrong(name, why))?),
-                "threads" => builder.threads(read(name, value)?),
-                "context" => builder.context(read(name, value)?),
-                "parallel" => builder.parallel(read(name, value)?),
-                "max_cache_bytes" => builder.max_cache_bytes(read(name, value)?),
-                "kv" if value == "f16" => builder.kv(KvType::F16),
-                "kv" if value == "q8" => builder.kv(KvType::Q8),
-                "kv" => return Err(wrong(name, "it must be \"f16\" or \"q8\"")),
-                "draft" => builder.draft(read::<String>(name, value)?),
-                "offline" => builder.offline(read(name, value)?),
-                _ => {
-                    let names = "device, threads, context, parallel, max_cache_bytes, kv, draft and offline";
-                    return Err(Error::Options(format!("there is no setting {name:?}; the settings are {names}")));
-                }
-            })
-        })
+    /// Applies a JSON object whose members are named like its methods, such as `device`. A null is passed over.
+    pub fn json(mut self, settings: &Value) -> Result<Self> {
+        apply_settings(&mut self.settings, settings).map(|()| self)
     }
 }

@@ -1,57 +1,87 @@
-//! The flags that derive from the library's declarations of its options.
+//! The flags that derive from the library's declarations of its options and settings.
 
 use std::path::Path;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, StringValueParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use qwen_run_batch::BatchSettings;
 use qwen_run_core::Options;
+use qwen_run_core::model::EngineSettings;
 use qwen_run_core::options::declaration::{Declaration, Declared, Kind};
 use qwen_run_documents::Encoding;
 use serde_json::{Value, json};
 
 use crate::command::exit::BadInput;
-use crate::command::input;
+use crate::command::{input, terminal};
 
-/// The options that were given, each with its value. With `SERVER`, only those that the server has a default for.
-pub struct OptionFlags<const SERVER: bool>(Vec<(&'static Declaration<Options>, Value)>);
+/// The declarations that a command has flags for.
+pub trait Selection {
+    type Of: Declared;
+    /// Whether the flags stand under the headings that they declare.
+    const HAS_HEADINGS: bool = true;
 
-impl<const SERVER: bool> OptionFlags<SERVER> {
-    /// The default options with those that were given. Reads the files that they name.
+    fn has(_: &Declaration<Self::Of>) -> bool {
+        true
+    }
+}
+
+impl Selection for Options {
+    type Of = Self;
+}
+
+impl Selection for EngineSettings {
+    type Of = Self;
+}
+
+impl Selection for BatchSettings {
+    type Of = Self;
+}
+
+/// The settings of an engine that writes no replies.
+pub struct Machine;
+
+impl Selection for Machine {
+    type Of = EngineSettings;
+
+    fn has(setting: &Declaration<EngineSettings>) -> bool {
+        !["parallel", "draft", "max_cache_bytes"].contains(&setting.name)
+    }
+}
+
+pub struct DeclaredFlags<S: Selection> {
+    /// The defaults, with what was given but for `files`.
+    pub given: S::Of,
+    files: Vec<(&'static Declaration<S::Of>, String)>,
+}
+
+impl DeclaredFlags<Options> {
+    /// The options, with the texts of the files that they name.
     pub fn options(&self, encoding: Option<Encoding>) -> Result<Options> {
-        let mut options = Options::default();
-        for (option, value) in &self.0 {
-            let value = match value.as_str().filter(|_| option.offer.from_file) {
-                Some(file) => {
-                    let document = input::read_document(Path::new(file), encoding)?;
-                    document.warnings.into_iter().for_each(|reason| options.add_unread(reason));
-                    document.text.into()
-                }
-                None => value.clone(),
-            };
-            option.set(&mut options, &value).map_err(|why| BadInput(format!("--{}: {why}", option.flag_name())))?;
+        let mut options = self.given.clone();
+        for (option, file) in &self.files {
+            let document = input::read_document(Path::new(file), encoding)?;
+            document.warnings.into_iter().for_each(|reason| options.add_unread(reason));
+            option.set(&mut options, &document.text.into()).map_err(BadInput)?;
         }
         Ok(options)
     }
 
     /// The files that [`Self::options`] reads.
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|(option, _)| option.offer.from_file).filter_map(|(_, value)| value.as_str())
-    }
-
-    fn declarations() -> impl Iterator<Item = &'static Declaration<Options>> {
-        Options::DECLARATIONS
-            .iter()
-            .filter(|option| option.offer.help.is_some() && (!SERVER || option.offer.server_flag))
+        self.files.iter().map(|(_, file)| file.as_str())
     }
 }
 
-impl<const SERVER: bool> clap::Args for OptionFlags<SERVER> {
+fn declarations<S: Selection>() -> impl Iterator<Item = &'static Declaration<S::Of>> {
+    S::Of::DECLARATIONS.iter().filter(|option| option.offer.help.is_some() && S::has(option))
+}
+
+impl<S: Selection> clap::Args for DeclaredFlags<S> {
     fn augment_args(command: Command) -> Command {
-        // The server lists them all under one heading of its own.
-        let heading = |option: &Declaration<Options>| option.offer.help.filter(|_| !SERVER).map(|(heading, _)| heading);
-        Self::declarations().fold(command, |command, option| match heading(option) {
-            Some(heading) => command.arg(flag(option).help_heading(heading)),
+        declarations::<S>().fold(command, |command, option| match option.offer.help.filter(|_| S::HAS_HEADINGS) {
+            Some((heading, _)) => command.arg(flag(option).help_heading(heading)),
             None => command.arg(flag(option)),
         })
     }
@@ -61,18 +91,28 @@ impl<const SERVER: bool> clap::Args for OptionFlags<SERVER> {
     }
 }
 
-impl<const SERVER: bool> clap::FromArgMatches for OptionFlags<SERVER> {
+impl<S: Selection> clap::FromArgMatches for DeclaredFlags<S> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(Self::declarations().filter_map(|option| Some((option, given(option, matches)?))).collect()))
+        let mut flags = Self { given: S::Of::default(), files: Vec::new() };
+        flags.update_from_arg_matches(matches).map(|()| flags)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0.extend(Self::from_arg_matches(matches)?.0);
+        for option in declarations::<S>() {
+            match given(option, matches) {
+                Some(Value::String(file)) if option.offer.from_file => self.files.push((option, file)),
+                Some(value) => option.set(&mut self.given, &value).map_err(|why| {
+                    let message = format!("--{}: {}", option.flag_name(), terminal::visible(&why));
+                    clap::Error::raw(ErrorKind::ValueValidation, message)
+                })?,
+                None => {}
+            }
+        }
         Ok(())
     }
 }
 
-fn flag(option: &Declaration<Options>) -> Arg {
+fn flag<T: Declared>(option: &Declaration<T>) -> Arg {
     let (kind, help) = (option.kind(), option.offer.help.map_or("", |(_, help)| help));
     let help = match option.default_value() {
         Value::String(word) => format!("{help} [default: {word}]"),
@@ -81,9 +121,9 @@ fn flag(option: &Declaration<Options>) -> Arg {
     };
     // clap keeps only static names, and the flags are built once in a run.
     let long: &'static str = option.flag_name().leak();
-    let flag = Arg::new(option.name).long(long).help(help);
+    let flag = Arg::new(option.name).long(long).help(help).env(option.offer.variable);
     let with_value = flag.clone().value_name(option.offer.value_name);
-    let text = value_parser!(String);
+    let text = StringValueParser::new();
     match kind {
         Kind::Switch => flag.action(ArgAction::SetTrue),
         Kind::Count => with_value.value_parser(value_parser!(u64).map(Value::from)),
@@ -95,7 +135,13 @@ fn flag(option: &Declaration<Options>) -> Arg {
             let words = PossibleValuesParser::new(words.iter().copied());
             with_value.value_parser(words).ignore_case(true).value_delimiter(',').action(ArgAction::Append)
         }
-        Kind::Text => with_value.value_parser(text).allow_hyphen_values(!option.offer.from_file),
+        Kind::Text => with_value
+            .value_parser(text)
+            .allow_hyphen_values(!matches!(option.offer.value_name, "FILE" | "MODEL" | "DEVICE")),
+        Kind::Texts if option.offer.has_commas => with_value
+            .value_parser(text.map(|text| text.trim().to_owned()))
+            .value_delimiter(',')
+            .action(ArgAction::Append),
         Kind::Texts => with_value.value_parser(text).allow_hyphen_values(true).action(ArgAction::Append),
         Kind::Biases => with_value.value_parser(bias).action(ArgAction::Append),
         Kind::Pairs => with_value.value_parser(pair).action(ArgAction::Append),
@@ -103,7 +149,7 @@ fn flag(option: &Declaration<Options>) -> Arg {
 }
 
 /// The option's value, if its flag was given.
-fn given(option: &Declaration<Options>, matches: &ArgMatches) -> Option<Value> {
+fn given<T: Declared>(option: &Declaration<T>, matches: &ArgMatches) -> Option<Value> {
     let name = option.name;
     match option.kind() {
         Kind::Switch => matches.get_flag(name).then(|| json!(option.default_value() != true)),
