@@ -64,11 +64,6 @@ impl Runner {
         self.backend.widths()
     }
 
-    /// The blocks of the KV cache that sequences hold, counting a shared one once.
-    pub fn blocks_in_use(&self) -> usize {
-        self.blocks[BlockKind::Kv as usize].in_use()
-    }
-
     /// The least bytes of state that a sequence of `tokens` tokens holds.
     pub fn state_bytes(&self, tokens: usize) -> u64 {
         self.bytes([tokens.div_ceil(BLOCK_POSITIONS), tokens.min(1), tokens.min(1)])

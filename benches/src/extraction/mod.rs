@@ -57,7 +57,6 @@ pub struct Score {
     pub model: String,
     pub engine: String,
     pub mode: Mode,
-    #[serde(deserialize_with = "word_or_switch")]
     pub thinking: Thinking,
     pub cases: usize,
     /// Of the first run: the answers that parse, that satisfy the schema, and that are right in every field.
@@ -70,7 +69,6 @@ pub struct Score {
     /// The mean of each run.
     pub seconds_a_call: Vec<f64>,
     /// The mean of the first run. Engines round differently, so their thoughts part ways and differ in length.
-    #[serde(default)]
     pub thought_bytes: usize,
     /// qwen-run alone: forward passes after the prompt for each token, in the replies that were not cut.
     pub steps_a_token: Option<f64>,
@@ -79,14 +77,6 @@ pub struct Score {
     /// Each sentence that the first run got wrong, with its answer.
     #[serde(default)]
     pub mistakes: Vec<(String, String)>,
-}
-
-/// Results that were saved by the first release have a boolean.
-fn word_or_switch<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Thinking, D::Error> {
-    match Value::deserialize(input)? {
-        Value::Bool(is_on) => Ok(if is_on { Thinking::On } else { Thinking::Off }),
-        word => Thinking::deserialize(word).map_err(serde::de::Error::custom),
-    }
 }
 
 impl Score {
@@ -244,12 +234,6 @@ fn score(model: &Path, engine: &str, setting: Setting, cases: &[Case], runs: &[R
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn saved_results_may_have_thinking_as_a_boolean() {
-        assert!(word_or_switch(Value::from(true)).is_ok_and(|it| it == Thinking::On));
-        assert!(word_or_switch(Value::from("when-unsure")).is_ok_and(|it| it == Thinking::WhenUnsure));
-    }
 
     #[test]
     fn parsing_validity_and_exactness_are_told_apart() {

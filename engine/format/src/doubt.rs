@@ -41,6 +41,7 @@ pub enum DoubtKind {
 
 impl Doubt {
     /// A doubt about the value at `pointer`.
+    #[doc(hidden)]
     pub fn new(kind: DoubtKind, pointer: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { kind, pointer: pointer.into(), reason: reason.into() }
     }

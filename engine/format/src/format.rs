@@ -164,6 +164,7 @@ impl Format {
     }
 
     /// This format with another of its schema's masks. Grounding and refusals are added afterwards.
+    #[doc(hidden)]
     pub fn variant(&self, variant: Variant) -> Result<Self, FormatError> {
         self.schema().map_or_else(|| Ok(self.clone()), |schema| Ok(schema.variant(variant)?.into()))
     }
@@ -175,6 +176,7 @@ impl Format {
     }
 
     /// This format with its grounded values held to `texts`, each of which may have a name.
+    #[doc(hidden)]
     pub fn grounded(&self, texts: Vec<Named>, by_default: bool, conventions: Conventions) -> Result<Self, FormatError> {
         let schema = match &self.0.kind {
             Kind::Schema(schema) => schema.clone(),
@@ -188,11 +190,13 @@ impl Format {
     }
 
     /// What its values must come from, once it is [grounded](Self::grounded).
+    #[doc(hidden)]
     pub fn grounding(&self) -> Option<&Grounding> {
         self.0.grounding.as_deref()
     }
 
     /// The texts to choose from, if the format is a choice.
+    #[doc(hidden)]
     pub fn choices(&self) -> Option<&[String]> {
         if let Kind::Choice(choices) = &self.0.kind { Some(choices) } else { None }
     }
@@ -233,6 +237,7 @@ impl Format {
     }
 
     /// The same, without looking in the source.
+    #[doc(hidden)]
     pub fn validate_shape(&self, text: &str) -> Result<(), Violation> {
         let parse = || {
             serde_json::from_str::<Value>(text).map_err(|error| Violation::Parse(format!("it is not JSON: {error}")))
@@ -253,6 +258,7 @@ impl Format {
     }
 
     /// The name and the arguments of the call that `text` makes, if it is a valid one of this format's.
+    #[doc(hidden)]
     pub fn read_call(&self, text: &str) -> Result<(String, Value), Violation> {
         match &self.0.kind {
             Kind::ToolCall(syntax, tools) => syntax.read(tools, text),

@@ -38,9 +38,6 @@ pub struct ShowArgs {
     /// Print the chat template alone
     #[arg(long, conflicts_with = "json")]
     template: bool,
-    /// Showing never uses the network
-    #[arg(long, hide = true)]
-    offline: bool,
 }
 
 #[derive(clap::Args)]

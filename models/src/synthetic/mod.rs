@@ -2,6 +2,7 @@
 //!
 //! Their files have a small byte-level vocabulary with Qwen's added tokens, and ChatML templates.
 
+#[cfg(feature = "scripted")]
 mod script;
 mod shapes;
 mod templates;
@@ -9,8 +10,10 @@ mod vocabulary;
 
 use std::{fs::File, path::Path};
 
-pub use self::{script::Script, shapes::Shape, templates::TemplateKind};
+#[cfg(feature = "scripted")]
+pub use self::script::Script;
 use self::{shapes::RandomWeights, vocabulary::Pieces};
+pub use self::{shapes::Shape, templates::TemplateKind};
 use crate::{Error, Mix, Result, decoder::Weights, export::Export, hyperparameters::Hyperparameters};
 
 /// Writes a model of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].

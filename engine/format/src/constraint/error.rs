@@ -50,6 +50,7 @@ impl FormatError {
     }
 
     /// A fault at this JSON pointer of a schema.
+    #[doc(hidden)]
     pub fn schema(pointer: impl Into<String>, reason: impl Display) -> Self {
         Self::Schema { pointer: pointer.into(), reason: one_line(reason) }
     }

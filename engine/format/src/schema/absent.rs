@@ -34,6 +34,7 @@ impl Settled {
 
 impl Schema {
     /// `grounded` says whether a null may stand for any value, and not only for an optional key.
+    #[doc(hidden)]
     pub fn settle(&self, answer: &str, grounded: bool) -> Settled {
         let mut settler = Settler { forbidden: HashSet::new(), edits: HashMap::new(), grounded };
         let value = serde_json::from_str(answer).unwrap_or(Value::Bool(false));

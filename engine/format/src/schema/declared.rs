@@ -21,6 +21,7 @@ pub struct Declared {
 
 impl Schema {
     /// In the schema's order. A list comes before the fields of its items.
+    #[doc(hidden)]
     pub fn declared(&self) -> Vec<Declared> {
         let mut found = Vec::new();
         let _ = self.walk(&Value::Null, |walk, root| find(walk, root, &mut Vec::new(), &mut Vec::new(), &mut found));

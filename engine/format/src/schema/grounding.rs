@@ -41,6 +41,7 @@ impl GroundedValue {
 
 impl Schema {
     /// Whether `x-grounded` is true anywhere.
+    #[doc(hidden)]
     pub fn grounds(&self) -> bool {
         self.0.grounds
     }
@@ -70,6 +71,7 @@ impl Schema {
     }
 
     /// The values of an answer that must be in the source, in the answer's order.
+    #[doc(hidden)]
     pub fn grounded_values(&self, answer: &Value, by_default: bool) -> Result<Vec<GroundedValue>, FormatError> {
         self.walk(answer, |walk, root| {
             let mut found = Vec::new();

@@ -230,6 +230,7 @@ impl Schema {
     }
 
     /// The schema as the validator reads it.
+    #[doc(hidden)]
     pub fn definition(&self) -> &Value {
         &self.0.document.root
     }

@@ -33,11 +33,13 @@ impl Schema {
     }
 
     /// The place at `pointer`, with a value to try there.
+    #[doc(hidden)]
     pub fn slot(&self, pointer: &str, value: &Value) -> Slot {
         self.slots(&[(pointer, value)])[0]
     }
 
     /// Those of `measures`, which are by pointer, that `x-review` does not exempt.
+    #[doc(hidden)]
     pub fn reviewed<'a>(
         &self,
         measures: impl IntoIterator<Item = (&'a String, &'a f32)>,

@@ -30,6 +30,7 @@ impl Schema {
     }
 
     /// The pointers of the lists in `value` that have equal items, although they may not.
+    #[doc(hidden)]
     pub fn lists_with_repeats(&self, value: &Value) -> Vec<String> {
         let find = || {
             let errors = self.0.validator.iter_errors(value);

@@ -27,6 +27,7 @@ impl Variant {
 
 impl Schema {
     /// This schema, which must be as it was compiled, with another mask.
+    #[doc(hidden)]
     pub fn variant(&self, variant: Variant) -> Result<Self, FormatError> {
         let known = || self.0.variants.lock().unwrap_or_else(PoisonError::into_inner);
         if variant == self.0.variant {
@@ -80,6 +81,7 @@ impl Schema {
     }
 
     /// The warnings about objects that cannot have their keys in any order.
+    #[doc(hidden)]
     pub fn order_warnings(&self) -> &[String] {
         &self.0.order_warnings
     }

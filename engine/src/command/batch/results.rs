@@ -36,7 +36,7 @@ pub struct TableArgs {
     #[command(flatten)]
     source: Journal,
     /// The table: .csv, .xlsx or .parquet
-    #[arg(short = 'o', long = "output", alias = "table", value_name = "FILE")]
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
     table: PathBuf,
     #[command(flatten)]
     flags: TableFlags,
