@@ -27,7 +27,7 @@ mod tokenizer;
 pub use config::{Config, DeltaDims, Dims, ExpertDims};
 pub use error::{Error, Result};
 pub use family::{Chat, Family};
-pub use locate::{Defaults, Fetch, Installed, Located, Origin, Progress, Stores, installed, locate, locate_named};
+pub use locate::{Defaults, Fetch, Installed, Located, Progress, StoreKind, Stores, installed, locate, locate_named};
 pub use locate::{Removed, repository_of};
 pub use mix::Mix;
 pub use model::{Model, Summary};

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::BatchBuilder;
 use super::identity::Digests;
-use super::line::{Line, Origin, input_digest};
+use super::line::{Line, Provenance, input_digest};
 use super::record::{Question, Record};
 use super::stored_settings::{DIGITS, StoredSettings};
 use super::survey::Census;
@@ -56,7 +56,7 @@ impl Answerer<'_> {
             Ok(Err(error)) => return Err(error.into()),
             Err(fault) => Err(fault),
         };
-        let mut origin = Origin::new(record, self.settings, self.run);
+        let mut origin = Provenance::new(record, self.settings, self.run);
         origin.records = self.census.map(|census| census.records);
         origin.whole = self.census.and_then(|census| census.digest.clone());
         match self.plan.settings.store_texts {

@@ -31,7 +31,7 @@ pub struct Correction {
 struct Review {
     record: Option<u64>,
     decision: Option<String>,
-    /// The [mark](super::line::Origin::mark) of the record's line.
+    /// The [mark](super::line::Provenance::mark) of the record's line.
     run: Option<String>,
     /// Of the record's texts, which the correction itself has unless the journal had none.
     #[serde(default)]

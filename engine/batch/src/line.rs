@@ -22,7 +22,7 @@ const MAX_RECORDS: u64 = 1 << 53;
 
 /// A line's `batch` member: what it was made from.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct Provenance {
     version: u32,
     pub record: u64,
     /// The digest of the record's id and prompt, which is the same however the input file is saved.
@@ -55,7 +55,7 @@ pub struct Origin {
     pub schemas: Map<String, Value>,
 }
 
-impl Origin {
+impl Provenance {
     pub fn new(record: &Record, settings: &StoredSettings, run: &str) -> Self {
         Self {
             version: VERSION,
@@ -165,12 +165,12 @@ pub struct Line {
     pub id: Box<RawValue>,
     /// Read back from the bytes, so that a line counts the same in this run and in later ones.
     pub report: Report,
-    origin: Origin,
+    origin: Provenance,
 }
 
 impl Line {
     /// `is_json` says whether an answer is JSON.
-    pub fn new(id: &RawValue, result: &Result<Answer, String>, is_json: bool, origin: Origin) -> Result<Self> {
+    pub fn new(id: &RawValue, result: &Result<Answer, String>, is_json: bool, origin: Provenance) -> Result<Self> {
         #[derive(Serialize)]
         struct Written<'a> {
             id: &'a RawValue,
@@ -178,7 +178,7 @@ impl Line {
             body: Body<'a>,
             #[serde(skip_serializing_if = "Option::is_none")]
             value: Option<Box<RawValue>>,
-            batch: &'a Origin,
+            batch: &'a Provenance,
         }
         #[derive(Serialize)]
         #[serde(untagged)]
@@ -216,7 +216,7 @@ impl Line {
         if version != VERSION {
             return Err(format!("is of format version {version}, and this qwen-run reads only {VERSION}; update it"));
         }
-        let origin: Origin = serde_json::from_str(batch.get()).map_err(foreign)?;
+        let origin: Provenance = serde_json::from_str(batch.get()).map_err(foreign)?;
         let report = serde_json::from_slice(&bytes).map_err(foreign)?;
         if !(1..=MAX_RECORDS).contains(&origin.record) {
             return Err(format!("is for a record {}, which no input has; name another file", origin.record));
@@ -233,19 +233,19 @@ impl Line {
         &self.bytes
     }
 
-    pub fn origin(&self) -> &Origin {
+    pub fn origin(&self) -> &Provenance {
         &self.origin
     }
 
     /// Changes its origin, and leaves the bytes of all else.
-    pub fn edit_origin(&mut self, edit: impl FnOnce(&mut Origin)) {
+    pub fn edit_origin(&mut self, edit: impl FnOnce(&mut Provenance)) {
         edit(&mut self.origin);
         let json = serde_json::to_vec(&self.origin).unwrap_or_default();
         let origin_at = self.origin_at.start..self.origin_at.start + json.len();
         self.bytes.splice(std::mem::replace(&mut self.origin_at, origin_at), json);
     }
 
-    /// The key of its format in [`Origin::schemas`].
+    /// The key of its format in [`Provenance::schemas`].
     pub fn format(&self) -> Option<&str> {
         let of_answer =
             self.report.schema.as_ref().and_then(|format| format.digest.get(..super::stored_settings::DIGITS));

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::line::{Line, Origin};
+use super::line::{Line, Provenance};
 use super::output::{self, Inputs, Output};
 use super::reader::{Lines, revisions_path};
 use super::stored_settings::StoredSettings;
@@ -132,7 +132,7 @@ impl OneBatch {
     /// The error goes on from the line's name. `last` is the line that was written last, with its shard.
     fn check(&mut self, line: &Line, last: Option<&(Line, usize)>, shard: usize) -> Result<(), String> {
         let origin = line.origin();
-        let Origin { record, records, input, whole, .. } = origin;
+        let Provenance { record, records, input, whole, .. } = origin;
         let settings = self.settings.get_or_insert_with(|| origin.batch_settings().clone());
         if origin.batch_settings() != settings {
             let differences = origin.batch_settings().differences(settings).join(", ");

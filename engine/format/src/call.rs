@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::constraint::rules::{Lexeme, Rule, Rules};
-use crate::constraint::tags::{self, FUNCTION, FUNCTION_END, Literals, PARAMETER, PARAMETER_END};
+use crate::constraint::rules::{GrammarRule, Lexeme, Rules};
+use crate::constraint::tags::{self, Dialect, FUNCTION, FUNCTION_END, PARAMETER, PARAMETER_END};
 use crate::constraint::{FormatError, Language};
 use crate::format::Violation;
 use crate::schema::Schema;
@@ -16,7 +16,7 @@ pub enum CallSyntax {
     /// An object with a `name` and `arguments`.
     Json,
     /// A [tag](tags) for the function, and one for each parameter.
-    Xml(Literals),
+    Xml(Dialect),
 }
 
 impl CallSyntax {
@@ -28,8 +28,8 @@ impl CallSyntax {
     /// The syntax of a prompt that has the [sample](Self::sample) among its turns, or else of a template's source.
     pub fn shown_by(text: &str) -> Self {
         match text.contains(FUNCTION) && text.contains(PARAMETER) {
-            true if text.contains(&(tags::opening(PARAMETER, "flag") + "True")) => Self::Xml(Literals::Python),
-            true => Self::Xml(Literals::Json),
+            true if text.contains(&(tags::opening(PARAMETER, "flag") + "True")) => Self::Xml(Dialect::Python),
+            true => Self::Xml(Dialect::Json),
             false => Self::Json,
         }
     }
@@ -37,7 +37,7 @@ impl CallSyntax {
     /// A call of one of `tools`, by name, with arguments that fit its schema.
     pub(crate) fn language(self, tools: &[(String, Schema)]) -> Result<Language, FormatError> {
         let mut rules = Rules::default();
-        let literal = |rules: &mut Rules, text: String| rules.add(Rule::Lexeme(Lexeme::literal(text)));
+        let literal = |rules: &mut Rules, text: String| rules.add(GrammarRule::Lexeme(Lexeme::literal(text)));
         let end = (self == Self::Json).then(|| literal(&mut rules, "}\n".into()));
         let mut calls = Vec::new();
         for (index, (name, arguments)) in tools.iter().enumerate() {
@@ -61,7 +61,7 @@ impl CallSyntax {
         }
         // A function fails on an argument that it does not know, which is mostly a wrong name for one that it needs.
         for rule in rules.iter_mut() {
-            if let Rule::Members(members) = rule {
+            if let GrammarRule::Members(members) = rule {
                 members.defers_additional = true;
             }
         }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::call::CallSyntax;
 use crate::constraint::gbnf::{self, Gbnf, Lexemes};
-use crate::constraint::rules::{Grammar, Lexeme, Role};
+use crate::constraint::rules::{Grammar, Lexeme, LexemeRole};
 use crate::constraint::{Compiled, FormatError, Language, Program, REFUSAL_START, on_deep_stack, rehearse};
-use crate::ground::{Conventions, Grounding, Located, Named, Source};
+use crate::ground::{Conventions, Findings, Grounding, Named, Source};
 use crate::schema::{self, Schema, Variant};
 
 /// The limit on a pattern, a grammar, or all choices together.
@@ -83,7 +83,10 @@ impl Format {
         }
         Self::compile(Kind::Choice(choices.as_slice().into()), json!(["choice", choices]), || {
             let regex = RegexAst::Or(choices.into_iter().map(RegexAst::Literal).collect());
-            Ok(Language::Text(Arc::new(Grammar::of_lexeme(Lexeme { role: Role::Listed, ..Lexeme::narrow(regex, 1) }))))
+            Ok(Language::Text(Arc::new(Grammar::of_lexeme(Lexeme {
+                role: LexemeRole::Listed,
+                ..Lexeme::narrow(regex, 1)
+            }))))
         })
     }
 
@@ -232,7 +235,7 @@ impl Format {
     /// Checks a finished answer against the whole format, including what the mask leaves out. A refusal fails.
     pub fn validate(&self, text: &str) -> Result<(), Violation> {
         self.validate_shape(text)?;
-        let located = self.grounding().map(|grounding| grounding.locate(text).and_then(Located::whole));
+        let located = self.grounding().map(|grounding| grounding.locate(text).and_then(Findings::whole));
         located.transpose().map(drop).map_err(Violation::Source)
     }
 

@@ -9,7 +9,7 @@ use qwen_run_core::{Engine, EngineBuilder, Options};
 use tokio::sync::{Semaphore, watch};
 
 use super::catalog::Catalog;
-use super::connections::Limits;
+use super::connections::ConnectionLimits;
 use super::guard::{Access, Guard};
 use super::metrics::Metrics;
 use super::openai::responses::Store;
@@ -174,7 +174,7 @@ impl ServerBuilder {
             metrics: Metrics::new(),
             log,
         };
-        let limits = Limits { connections: max_queue as u32 + SPARE_CONNECTIONS, idle: idle_timeout };
+        let limits = ConnectionLimits { connections: max_queue as u32 + SPARE_CONNECTIONS, idle: idle_timeout };
         Ok(Server { address: listener.local_addr().map_err(taken)?, listener, limits, shared: Arc::new(shared) })
     }
 }

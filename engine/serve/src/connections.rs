@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(10);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct ConnectionLimits {
     /// More wait in the system's backlog.
     pub connections: u32,
     /// From the opening, or the last reply, to the end of a request's headers. Also how long a reply may wait for
@@ -34,7 +34,7 @@ pub async fn serve(
     listener: std::net::TcpListener,
     routes: Router,
     server: Arc<Shared>,
-    limits: Limits,
+    limits: ConnectionLimits,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let (mut listener, places) =

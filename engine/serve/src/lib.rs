@@ -55,7 +55,7 @@ const THREAD_LINGERS: Duration = Duration::from_millis(100);
 pub struct Server {
     listener: std::net::TcpListener,
     address: SocketAddr,
-    limits: connections::Limits,
+    limits: connections::ConnectionLimits,
     shared: Arc<Shared>,
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indicatif::DecimalBytes;
 use qwen_run_core::model::card::{self, ModelCard};
-use qwen_run_models::{Fetch, Installed, Model, Origin, Removed, Stores};
+use qwen_run_models::{Fetch, Installed, Model, Removed, StoreKind, Stores};
 use serde_json::{Value, json};
 
 use crate::command::exit::ExitCode;
@@ -73,7 +73,7 @@ pub fn list(args: ListArgs) -> Result<ExitCode> {
 }
 
 fn listed(model: &Installed) -> Result<Value> {
-    let store = if model.origin == Origin::Ollama { "ollama" } else { "huggingface" };
+    let store = if model.origin == StoreKind::Ollama { "ollama" } else { "huggingface" };
     let weights = if model.path.is_dir() { "safetensors" } else { Model::open(&model.path)?.summary().quantization };
     let path = model.path.display().to_string();
     Ok(json!({ "name": model.name, "size": model.size, "quantization": weights, "store": store, "path": path }))

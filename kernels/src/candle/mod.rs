@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A matrix, or one expert's rows of it: to look rows up in, and to multiply by.
-type Part = (Arc<QTensor>, QMatMul);
+type Sublayer = (Arc<QTensor>, QMatMul);
 
 /// One of candle's devices.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Candle {
     }
 
     /// Each matrix of a graph: as one part, or as a part for each expert.
-    fn matrices(&self, graph: &Graph) -> Result<Vec<Vec<Part>>> {
+    fn matrices(&self, graph: &Graph) -> Result<Vec<Vec<Sublayer>>> {
         let mut parts = vec![1; graph.matrices.len()];
         for experts in graph.layers.iter().filter_map(Layer::experts) {
             [experts.stacked.gate, experts.stacked.up, experts.stacked.down]
@@ -58,7 +58,7 @@ impl Candle {
         graph.matrices.iter().zip(parts).map(split).collect()
     }
 
-    fn matrix(&self, matrix: &Matrix) -> Result<Part> {
+    fn matrix(&self, matrix: &Matrix) -> Result<Sublayer> {
         let mut bytes = Vec::new();
         let kind = multiplied_as(matrix.kind);
         if kind == matrix.kind {
@@ -129,7 +129,7 @@ impl Device for Candle {
 struct CandleBackend {
     device: candle_core::Device,
     graph: Graph,
-    matrices: Vec<Vec<Part>>,
+    matrices: Vec<Vec<Sublayer>>,
     vectors: Vec<Tensor>,
     /// By kind, block and layer. The KV cache is f16 `[position, keys then values]`.
     blocks: [Vec<Vec<Tensor>>; 3],

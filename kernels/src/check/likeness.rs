@@ -12,21 +12,21 @@ use crate::{Dense, FeedForward, Graph, Layer, Matrix, MatrixId, Mixer, Result, T
 const VOCAB: usize = 333;
 
 /// The embedding and the head, or one half of a layer.
-pub struct Part {
+pub struct Specimen {
     pub name: String,
     layer: Option<Layer>,
 }
 
 /// The parts of `graph`, without those that have the sizes and types of an earlier one.
-pub fn parts(graph: &Graph) -> Vec<Part> {
+pub fn parts(graph: &Graph) -> Vec<Specimen> {
     let halves = graph.layers.iter().zip(0..).flat_map(|(&Layer { mixer, ffn }, index)| {
-        let part = |what, layer| Part { name: format!("the {what} of layer {index}"), layer: Some(layer) };
+        let part = |what, layer| Specimen { name: format!("the {what} of layer {index}"), layer: Some(layer) };
         let mixer_name = if let Some(Mixer::DeltaNet(_)) = mixer { "delta net" } else { "attention" };
         let ffn_name = if let Some(FeedForward::Experts(_)) = ffn { "experts" } else { "feed-forward network" };
         let first = mixer.map(|_| part(mixer_name, Layer { mixer, ffn: None }));
         first.into_iter().chain(ffn.map(|_| part(ffn_name, Layer { mixer: None, ffn })))
     });
-    let (ends, mut seen) = (Part { name: "the embedding and the head".into(), layer: None }, HashSet::new());
+    let (ends, mut seen) = (Specimen { name: "the embedding and the head".into(), layer: None }, HashSet::new());
     halves.chain([ends]).filter(|part| seen.insert(part.shape(graph))).collect()
 }
 
@@ -35,7 +35,7 @@ pub fn shapes(graph: &Graph) -> String {
     parts(graph).iter().map(|part| part.shape(graph) + "\n").collect()
 }
 
-impl Part {
+impl Specimen {
     /// Whether rows depend on those before them.
     pub fn mixer(&self) -> Option<Mixer> {
         self.layer?.mixer

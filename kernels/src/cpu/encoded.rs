@@ -18,13 +18,13 @@ const ENCODE_VALUES: usize = 8 << 10;
 
 /// A type of [`Input`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum InputFormat {
+pub enum Rounding {
     Float32,
     Int32,
     Int256,
 }
 
-impl InputFormat {
+impl Rounding {
     pub fn of<I: Input>() -> Self {
         match TypeId::of::<I>() {
             id if id == TypeId::of::<Int256>() => Self::Int256,
@@ -34,8 +34,8 @@ impl InputFormat {
     }
 }
 
-/// By [`InputFormat`], whether a product takes it.
-pub type Formats = [bool; 3];
+/// By [`Rounding`], whether a product takes it.
+pub type Roundings = [bool; 3];
 
 /// The weights of an RMS norm, and what it adds to the mean square.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ pub struct Norm<'a> {
     pub eps: f32,
 }
 
-/// The inputs of a product, in each [`InputFormat`] that its matrices take.
+/// The inputs of a product, in each [`Rounding`] that its matrices take.
 ///
 /// Rows that are multiplied together are a group, which lies in one piece: the first block of each of its rows, then
 /// the second, and so on.
@@ -77,7 +77,7 @@ impl Group<'_> {
     pub fn rows<I: Input>(&self) -> Rows<'_, I> {
         let Self { encoded, stored, count } = self;
         let row_bytes = encoded.width / I::COLS * size_of::<I>();
-        let bytes = &encoded.forms[InputFormat::of::<I>() as usize][stored.start * row_bytes..stored.end * row_bytes];
+        let bytes = &encoded.forms[Rounding::of::<I>() as usize][stored.start * row_bytes..stored.end * row_bytes];
         Rows { blocks: cast_slice(bytes), count: *count, stride: stored.len() }
     }
 }
@@ -105,7 +105,7 @@ impl Encoded {
         pool: &mut ThreadPool,
         scratch: &mut [MappedBuffer<Floats>],
         Plain { values, width, norm, groups }: Plain<'_>,
-        wanted: Formats,
+        wanted: Roundings,
     ) {
         let (rows, size) = (values.len() / width, ENCODE_VALUES.div_ceil(width));
         (self.rows, self.width) = (rows, width);
@@ -141,7 +141,7 @@ impl Encoded {
         from: &Self,
         sources: &[usize],
         groups: &[Range<usize>],
-        wanted: Formats,
+        wanted: Roundings,
     ) {
         (self.rows, self.width) = (sources.len(), from.width);
         let forms = self.forms.each_mut().map(|form| SharedSlice::new(form));
@@ -168,11 +168,11 @@ unsafe fn encode_row<S: Simd, I: Input>(
     s: S,
     values: &[f32],
     forms: &[SharedSlice<'_, u8>; 3],
-    wanted: Formats,
+    wanted: Roundings,
     row: usize,
     group: &Range<usize>,
 ) {
-    let form = InputFormat::of::<I>() as usize;
+    let form = Rounding::of::<I>() as usize;
     if wanted[form] {
         let first = group.start * (values.len() / I::COLS) + row - group.start;
         for (block, values) in values.chunks_exact(I::COLS).enumerate() {
@@ -191,10 +191,10 @@ unsafe fn copy_group<I: Input>(
     from: &Encoded,
     sources: &[usize],
     forms: &[SharedSlice<'_, u8>; 3],
-    wanted: Formats,
+    wanted: Roundings,
     group: &Range<usize>,
 ) {
-    let (form, row_bytes) = (InputFormat::of::<I>() as usize, from.width / I::COLS * size_of::<I>());
+    let (form, row_bytes) = (Rounding::of::<I>() as usize, from.width / I::COLS * size_of::<I>());
     if wanted[form] {
         // SAFETY: these are the bytes of the caller's group.
         let bytes = unsafe { forms[form].part(group.start * row_bytes, group.len() * row_bytes) };

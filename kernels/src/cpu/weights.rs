@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffer::{MappedBuffer, SharedSlice, piece};
-use super::encoded::{Formats, Group, InputFormat};
+use super::encoded::{Group, Rounding, Roundings};
 use super::math::inputs::Input;
 use super::math::product::{Block, Factor, STRIP_TILES, Sums, Tiles, are_few};
 use super::math::{LANES, Simd};
@@ -115,10 +115,10 @@ impl PackedWeights {
     }
 
     /// The forms of activations that `matrices` take.
-    pub fn forms(&self, matrices: &[MatrixId]) -> Formats {
-        let mut wanted = Formats::default();
+    pub fn forms(&self, matrices: &[MatrixId]) -> Roundings {
+        let mut wanted = Roundings::default();
         for id in matrices {
-            wanted[with_block!(self.places[id.0].kind, B => InputFormat::of::<<B as Factor>::Input>()) as usize] = true;
+            wanted[with_block!(self.places[id.0].kind, B => Rounding::of::<<B as Factor>::Input>()) as usize] = true;
         }
         wanted
     }

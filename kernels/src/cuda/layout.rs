@@ -12,7 +12,7 @@ pub const GROUP: usize = 32;
 
 /// The types of [`NATIVE_TYPES`](crate::gpu::NATIVE_TYPES), numbered as the kernels' `Kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum Packing {
     Q4K,
     Q5K,
     Q6K,
@@ -25,7 +25,7 @@ pub enum Format {
 /// The shape of a matrix on the card.
 #[derive(Clone, Copy, Debug)]
 pub struct MatrixLayout {
-    pub format: Format,
+    pub format: Packing,
     pub groups: usize,
     /// The chunks of a tile. The last is padded with zeros.
     pub chunks_across: usize,
@@ -35,12 +35,12 @@ impl MatrixLayout {
     /// For a matrix of a [converted](crate::gpu::convert) graph.
     pub fn of(matrix: &Matrix) -> Self {
         let (format, chunk_cols) = match matrix.kind {
-            TensorType::Q4K => (Format::Q4K, 256),
-            TensorType::Q5K => (Format::Q5K, 256),
-            TensorType::Q6K => (Format::Q6K, 128),
-            TensorType::Q8_0 => (Format::Q8_0, 128),
-            TensorType::F16 => (Format::F16, 64),
-            TensorType::F32 => (Format::F32, 32),
+            TensorType::Q4K => (Packing::Q4K, 256),
+            TensorType::Q5K => (Packing::Q5K, 256),
+            TensorType::Q6K => (Packing::Q6K, 128),
+            TensorType::Q8_0 => (Packing::Q8_0, 128),
+            TensorType::F16 => (Packing::F16, 64),
+            TensorType::F32 => (Packing::F32, 32),
             kind => unreachable!("{kind:?} is converted before it is loaded"),
         };
         Self { format, groups: matrix.rows.div_ceil(GROUP), chunks_across: matrix.cols.div_ceil(chunk_cols) }
@@ -48,11 +48,11 @@ impl MatrixLayout {
 
     pub fn group_bytes(&self) -> usize {
         let chunk_bytes = match self.format {
-            Format::Q4K => 2304,
-            Format::Q5K => 2816,
-            Format::Q6K => 1696,
-            Format::Q8_0 => 2176,
-            Format::F16 | Format::F32 => 2048,
+            Packing::Q4K => 2304,
+            Packing::Q5K => 2816,
+            Packing::Q6K => 1696,
+            Packing::Q8_0 => 2176,
+            Packing::F16 | Packing::F32 => 2048,
         };
         self.chunks_across * chunk_bytes * (GROUP / TILE_ROWS)
     }
@@ -63,7 +63,7 @@ impl MatrixLayout {
 
     /// Appends the group of `rows`, which are as GGML stores them. Padding rows are empty.
     pub fn append_group(&self, rows: [&[u8]; GROUP], to: &mut Vec<u8>) {
-        if self.format == Format::F32 {
+        if self.format == Packing::F32 {
             let end = to.len() + self.group_bytes();
             rows.iter().for_each(|row| to.extend_from_slice(row));
             return to.resize(end, 0);
@@ -72,12 +72,12 @@ impl MatrixLayout {
         for (chunk, rows) in (0..self.chunks_across).flat_map(|chunk| tiles.iter().map(move |rows| (chunk, rows))) {
             let mut tile = Tile { rows, to };
             match self.format {
-                Format::Q4K => tile.with_minima(144 * chunk, &[16, 48, 80, 112]),
-                Format::Q5K => tile.with_minima(176 * chunk, &[48, 80, 112, 144, 16]),
-                Format::Q6K => tile.half_of_q6_k(210 * (chunk / 2), chunk % 2),
-                Format::Q8_0 => tile.q8_0([0, 1, 2, 3].map(|i| 34 * (4 * chunk + i))),
-                Format::F16 => (0..4).for_each(|i| tile.run(32 * (4 * chunk + i), |t| [2 * t, 2 * t + 1])),
-                Format::F32 => unreachable!("it has no tiles"),
+                Packing::Q4K => tile.with_minima(144 * chunk, &[16, 48, 80, 112]),
+                Packing::Q5K => tile.with_minima(176 * chunk, &[48, 80, 112, 144, 16]),
+                Packing::Q6K => tile.half_of_q6_k(210 * (chunk / 2), chunk % 2),
+                Packing::Q8_0 => tile.q8_0([0, 1, 2, 3].map(|i| 34 * (4 * chunk + i))),
+                Packing::F16 => (0..4).for_each(|i| tile.run(32 * (4 * chunk + i), |t| [2 * t, 2 * t + 1])),
+                Packing::F32 => unreachable!("it has no tiles"),
             }
         }
     }

@@ -5,12 +5,12 @@ use std::{ffi::CStr, sync::Arc};
 use ash::{ext::memory_budget, khr::cooperative_matrix, vk};
 
 use super::instance::{Instance, no_driver};
-use super::{Options, failed};
+use super::{VulkanOptions, failed};
 use crate::{DeviceInfo, DeviceKind, Error, Result};
 
 /// The limits that kernels are shaped by.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
+pub struct DeviceLimits {
     /// The subgroup size of every pipeline.
     pub subgroup: usize,
     /// The most threads in a workgroup.
@@ -27,7 +27,7 @@ pub struct Adapter {
     pub info: DeviceInfo,
     /// The driver's name and version.
     pub driver: String,
-    pub limits: Limits,
+    pub limits: DeviceLimits,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     /// The largest buffer. Kernels index one with 32 bits.
     pub max_buffer: u64,
@@ -42,7 +42,7 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn all(instance: &Arc<Instance>, options: Options) -> Result<Vec<Self>> {
+    pub fn all(instance: &Arc<Instance>, options: VulkanOptions) -> Result<Vec<Self>> {
         // SAFETY: the instance is alive.
         match unsafe { instance.raw.enumerate_physical_devices() } {
             Ok(found) if found.is_empty() => Err(no_driver()),
@@ -52,7 +52,7 @@ impl Adapter {
         }
     }
 
-    fn new(instance: &Arc<Instance>, raw: vk::PhysicalDevice, index: usize, options: Options) -> Result<Self> {
+    fn new(instance: &Arc<Instance>, raw: vk::PhysicalDevice, index: usize, options: VulkanOptions) -> Result<Self> {
         // SAFETY: `raw` is a device of this instance.
         let (properties, memory, extensions) = unsafe {
             (
@@ -72,7 +72,7 @@ impl Adapter {
             raw,
             info: DeviceInfo { id: format!("vulkan:{index}"), name, kind, memory: 0 },
             driver: format!("{:#x}", properties.driver_version),
-            limits: Limits::default(),
+            limits: DeviceLimits::default(),
             memory,
             max_buffer: 0,
             max_allocations: properties.limits.max_memory_allocation_count,
@@ -90,7 +90,7 @@ impl Adapter {
 
     /// Vulkan 1.3 guarantees buffer addresses, integer dot products, timeline semaphores and full subgroups. This
     /// looks up the rest.
-    fn inspect(&mut self, limits: &vk::PhysicalDeviceLimits, options: Options) -> Result<()> {
+    fn inspect(&mut self, limits: &vk::PhysicalDeviceLimits, options: VulkanOptions) -> Result<()> {
         let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
         let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
         let mut v13 = vk::PhysicalDeviceVulkan13Properties::default();
@@ -123,7 +123,7 @@ impl Adapter {
             threads = threads.min(subgroup.saturating_mul(v13.max_compute_workgroup_subgroups));
         }
         let matrices = has_matrices.cooperative_matrix == vk::TRUE && has12.shader_float16 == vk::TRUE;
-        self.limits = Limits {
+        self.limits = DeviceLimits {
             subgroup: subgroup as usize,
             threads: threads as usize,
             shared_bytes: limits.max_compute_shared_memory_size as usize,

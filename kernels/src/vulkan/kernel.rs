@@ -61,7 +61,7 @@ pub struct Tiling {
     pub depth: usize,
 }
 
-/// A shader and its constants, which its source explains. `kinds` is a union of `Format::bit`s.
+/// A shader and its constants, which its source explains. `kinds` is a union of `TileType::bit`s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Embed { kinds: usize },

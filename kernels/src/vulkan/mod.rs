@@ -34,12 +34,12 @@ use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result, gpu};
 
 /// How to use Vulkan devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Options {
+pub struct VulkanOptions {
     /// Whether prompts run on cooperative matrices where the device has them.
     pub cooperative_matrices: bool,
 }
 
-impl Options {
+impl VulkanOptions {
     /// The defaults, with `QWEN_RUN_VULKAN_COOPMAT=0` turning cooperative matrices off.
     pub fn from_env() -> Result<Self> {
         const NAME: &str = "QWEN_RUN_VULKAN_COOPMAT";
@@ -51,14 +51,14 @@ impl Options {
     }
 }
 
-/// Every Vulkan device, `vulkan:0` onward, with [`Options::from_env`]. One that lacks a feature is listed too, and
+/// Every Vulkan device, `vulkan:0` onward, with [`VulkanOptions::from_env`]. One that lacks a feature is listed too, and
 /// says what it lacks when it is used.
 pub fn devices() -> Result<Vec<Box<dyn Device>>> {
-    devices_with(Options::from_env()?)
+    devices_with(VulkanOptions::from_env()?)
 }
 
 /// As [`devices`], with the given options.
-pub fn devices_with(options: Options) -> Result<Vec<Box<dyn Device>>> {
+pub fn devices_with(options: VulkanOptions) -> Result<Vec<Box<dyn Device>>> {
     let adapters = Adapter::all(&Instance::open(None)?, options)?;
     Ok(adapters
         .into_iter()

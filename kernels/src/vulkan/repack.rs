@@ -3,7 +3,7 @@
 //! A matrix is tiles of 32 rows, the last padded with zeros. A tile has a group for each GGML block of a row (for F16,
 //! each 32 columns), and a group is planes: 16 bytes of every row. Some end with an f16 scale of every row.
 //!
-//! | Format | Planes of a group |
+//! | Type | Planes of a group |
 //! |---|---|
 //! | Q4_K | GGML's header; 8 of nibbles |
 //! | Q5_K | the same; 2 of fifth bits, a word for each 32 columns |
@@ -29,7 +29,7 @@ const NIBBLES: u32 = 0x0f0f_0f0f;
 
 /// A tensor type that has kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum TileType {
     Q4K,
     Q5K,
     Q6K,
@@ -38,7 +38,7 @@ pub enum Format {
     F32,
 }
 
-impl Format {
+impl TileType {
     pub fn of(kind: TensorType) -> Result<Self> {
         Ok(match kind {
             TensorType::Q4K => Self::Q4K,

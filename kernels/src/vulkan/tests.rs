@@ -1,6 +1,6 @@
 //! Runs on the first Vulkan device, under the validation layer.
 
-use super::adapter::Limits;
+use super::adapter::DeviceLimits;
 use super::instance::ValidationMessages;
 use super::plan::Planner;
 use super::weights::{TiledMatrix, VulkanWeights};
@@ -11,15 +11,15 @@ use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert
 use crate::tune::{Settings, Sizes, tune};
 use crate::{DeltaHeads, Feed, HeadRows, MAX_TOP_K, Matrix, Pick, RopePairs, Runner, Sequence, TokenId, random};
 
-const PLAIN: Options = Options { cooperative_matrices: false };
-const COOPERATIVE: Options = Options { cooperative_matrices: true };
+const PLAIN: VulkanOptions = VulkanOptions { cooperative_matrices: false };
+const COOPERATIVE: VulkanOptions = VulkanOptions { cooperative_matrices: true };
 
-fn with_gpu(options: Options, test: impl FnOnce(VulkanDevice)) {
+fn with_gpu(options: VulkanOptions, test: impl FnOnce(VulkanDevice)) {
     with_listener(options, |gpu, _| test(gpu));
 }
 
 /// Runs `test`, and fails if the validation layer has anything to say, even while everything is destroyed.
-fn with_listener(options: Options, test: impl FnOnce(VulkanDevice, &ValidationMessages)) {
+fn with_listener(options: VulkanOptions, test: impl FnOnce(VulkanDevice, &ValidationMessages)) {
     let complaints = ValidationMessages::default();
     let found = Instance::open(Some(complaints.clone())).and_then(|instance| Adapter::all(&instance, options));
     let missing = match found.map(|mut adapters| adapters.swap_remove(0)) {
@@ -191,7 +191,7 @@ fn tuning_checks_and_times_every_variant() {
 
 #[test]
 fn a_kernels_variant_depends_on_the_rows_alone() {
-    let limits = Limits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
+    let limits = DeviceLimits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
     let graph = large(1);
     let planner = planner(&graph, DeviceKind::Discrete, limits);
     for rows in [1, 6, 32, 512] {
@@ -248,7 +248,7 @@ fn what_does_not_fit_is_refused_and_the_device_goes_on() {
     });
 }
 
-fn planner(graph: &Graph, kind: DeviceKind, limits: Limits) -> Planner {
+fn planner(graph: &Graph, kind: DeviceKind, limits: DeviceLimits) -> Planner {
     let matrices = graph.matrices.iter().map(|matrix| TiledMatrix::new(matrix, 0).unwrap()).collect();
     let weights = VulkanWeights { matrices, vectors: vec![0; graph.vectors.len()] };
     let mut planner = Planner::new(graph, weights, Tuning::for_kind(kind, limits));
@@ -271,7 +271,7 @@ fn large(layers: usize) -> Graph {
 
 #[test]
 fn a_decoded_token_takes_seven_dispatches_a_layer() {
-    let limits = Limits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
+    let limits = DeviceLimits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
     let graphs = [2, 3].map(large);
     for context in [256, 32768] {
         let count = |graph| forward(graph, &planner(graph, DeviceKind::Discrete, limits), 1, context).len();
@@ -289,7 +289,7 @@ fn assert_suits(graph: &Graph) {
     for (subgroup, matrix_side) in
         shapes.into_iter().flatten().filter(|&(lanes, side)| side.is_none_or(|side| (1..=4).contains(&(lanes / side))))
     {
-        let limits = Limits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
+        let limits = DeviceLimits { subgroup, threads: 256, shared_bytes: 32 << 10, matrix_side };
         for kind in [DeviceKind::Integrated, DeviceKind::Discrete] {
             let mut planner = planner(graph, kind, limits);
             let (untuned, mut plans) = (planner.tuning, Vec::new());

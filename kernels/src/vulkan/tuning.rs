@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::adapter::{Adapter, Limits};
+use super::adapter::{Adapter, DeviceLimits};
 use super::kernel::{Kernel, Tiling};
 use crate::tune::{Knob, Settings, Workload};
 use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
@@ -14,7 +14,7 @@ const GROUPS: &[usize] = &[32, 64, 128, 256, 512, 1024, 2048];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    pub limits: Limits,
+    pub limits: DeviceLimits,
     row_cost: f32,
     /// Roughly how many workgroups of 256 threads keep the device busy with an integer product. Vulkan does not tell.
     product_groups: usize,
@@ -38,7 +38,7 @@ impl Tuning {
         Self::for_kind(adapter.info.kind, adapter.limits)
     }
 
-    pub fn for_kind(kind: DeviceKind, limits: Limits) -> Self {
+    pub fn for_kind(kind: DeviceKind, limits: DeviceLimits) -> Self {
         let (groups, depth, row_cost) = match kind {
             DeviceKind::Discrete => (256, 8, 0.1),
             DeviceKind::Integrated => (128, 8, 0.1),
@@ -115,7 +115,7 @@ impl Tuning {
 
     /// The threads and the tiling of a cooperative product of `rows` by `outputs`.
     pub fn tiling(&self, rows: usize, outputs: usize, blocks: usize) -> (usize, Tiling) {
-        let Limits { subgroup, shared_bytes, .. } = self.limits;
+        let DeviceLimits { subgroup, shared_bytes, .. } = self.limits;
         let large = rows.is_multiple_of(128) && rows / 128 * outputs / 128 >= self.large_tile_groups;
         let depth = self.tile_depth;
         let (threads, mut tiling) = match self.limits.matrix_side {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::memory::{Arena, Buffer, MemoryKind, Region};
-use super::repack::{Format, TILE_ROWS};
+use super::repack::{TILE_ROWS, TileType};
 use super::{commands::Commands, context::Context};
 use crate::{Graph, Matrix, Result};
 
@@ -16,7 +16,7 @@ const STAGING_BYTES: usize = 32 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct TiledMatrix {
     pub address: u64,
-    pub format: Format,
+    pub format: TileType,
     /// Tiles of 32 rows.
     pub count: usize,
     /// Blocks of 32 columns.
@@ -26,7 +26,7 @@ pub struct TiledMatrix {
 impl TiledMatrix {
     pub fn new(matrix: &Matrix, address: u64) -> Result<Self> {
         let (count, blocks) = (matrix.rows.div_ceil(TILE_ROWS), matrix.cols / 32);
-        Ok(Self { address, format: Format::of(matrix.kind)?, count, blocks })
+        Ok(Self { address, format: TileType::of(matrix.kind)?, count, blocks })
     }
 }
 

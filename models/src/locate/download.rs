@@ -58,7 +58,7 @@ impl Hub<'_> {
     fn fetch_blob(&self, listing: &Listing, entry: &Entry, blob: &Path, report: &dyn Fn(u64)) -> Result<()> {
         let path = blob.with_extension("incomplete");
         files::create_parent(&path)?;
-        let mut part = Part::open(&path, entry).map_err(Error::io("write", &path))?;
+        let mut part = Unfinished::open(&path, entry).map_err(Error::io("write", &path))?;
         let mut resumed = part.len > 0;
         loop {
             self.complete(listing, &mut part, report)?;
@@ -77,7 +77,7 @@ impl Hub<'_> {
         fs::rename(&path, blob).map_err(Error::io("write", blob))
     }
 
-    fn complete(&self, listing: &Listing, part: &mut Part, report: &dyn Fn(u64)) -> Result<()> {
+    fn complete(&self, listing: &Listing, part: &mut Unfinished, report: &dyn Fn(u64)) -> Result<()> {
         let (mut furthest, mut attempts) = (part.len, Attempts::default());
         report(part.len);
         while part.len < part.entry.size {
@@ -95,7 +95,7 @@ impl Hub<'_> {
         Ok(())
     }
 
-    fn attempt(&self, listing: &Listing, part: &mut Part, report: &dyn Fn(u64)) -> Result<(), Fault> {
+    fn attempt(&self, listing: &Listing, part: &mut Unfinished, report: &dyn Fn(u64)) -> Result<(), Fault> {
         let (Entry { path: name, size, .. }, Listing { id, commit, .. }) = (part.entry, listing);
         let mut reply = self.client.get(id, &format!("{id}/resolve/{commit}/{name}"), part.len)?;
         let start = match reply.status() {
@@ -126,7 +126,7 @@ impl Hub<'_> {
 }
 
 /// The start of a blob, with the hash of it so far.
-struct Part<'a> {
+struct Unfinished<'a> {
     entry: &'a Entry,
     path: &'a Path,
     file: File,
@@ -134,7 +134,7 @@ struct Part<'a> {
     hasher: Hasher,
 }
 
-impl<'a> Part<'a> {
+impl<'a> Unfinished<'a> {
     fn open(path: &'a Path, entry: &'a Entry) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         let mut part = Self { entry, path, file, len: 0, hasher: Hasher::new(entry) };

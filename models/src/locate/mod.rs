@@ -83,7 +83,7 @@ pub struct Defaults {
 /// Where an installed model lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Origin {
+pub enum StoreKind {
     /// Ollama's store.
     Ollama,
     /// The Hugging Face cache.
@@ -102,7 +102,7 @@ pub struct Installed {
     /// When it was stored.
     pub modified: SystemTime,
     /// Where it lies.
-    pub origin: Origin,
+    pub origin: StoreKind,
 }
 
 /// [`Stores::locate`] in the stores that the environment names.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Defaults, Fetch, Installed, Located, Origin,
+    Defaults, Fetch, Installed, Located, StoreKind,
     hf_cache::{self, Cached, Repo},
     name::{self, Quant, Wanted},
     ollama, parts,
@@ -114,7 +114,7 @@ impl Stores {
     pub fn installed(&self) -> Vec<Installed> {
         let mut found = Vec::new();
         for manifest in self.ollama.iter().flat_map(|store| ollama::manifests(store)) {
-            let model = manifest.read().ok().and_then(|model| describe(model.name, &model.path, Origin::Ollama));
+            let model = manifest.read().ok().and_then(|model| describe(model.name, &model.path, StoreKind::Ollama));
             found.extend(model);
         }
         for repo in Repo::all(&self.hub_cache) {
@@ -126,7 +126,7 @@ impl Stores {
                 let mut free = names.filter(|name| self.ollama.iter().all(|store| ollama::find(store, name).is_none()));
                 found.extend(free.find_map(|name| match self.cached(&Wanted::parse(&name)?)? {
                     Cached::Gguf(path) if path.starts_with(&repo.path) && path.ends_with(&file) => {
-                        describe(name, &path, Origin::HuggingFace)
+                        describe(name, &path, StoreKind::HuggingFace)
                     }
                     _ => None,
                 }));
@@ -142,7 +142,7 @@ impl Stores {
     fn convertible(&self, repo: &Repo, mix: Mix) -> Option<Installed> {
         let Cached::Safetensors(folder, _) = repo.find(&Quant(mix.name().into()))? else { return None };
         let name = if mix == Mix::Q4KM { repo.id.clone() } else { format!("{}:{}", repo.id, mix.name()) };
-        let origin = Origin::HuggingFace;
+        let origin = StoreKind::HuggingFace;
         describe(name.clone(), &folder.converted_path(mix, &self.converted).ok()?, origin).or_else(|| {
             Folder::check_supported(&folder.path).ok().filter(|()| mix == Mix::Q4KM)?;
             let modified = folder.path.metadata().ok()?.modified().ok()?;
@@ -171,7 +171,7 @@ impl Stores {
 }
 
 /// A GGUF file, if it holds a model that can run.
-fn describe(name: String, path: &Path, origin: Origin) -> Option<Installed> {
+fn describe(name: String, path: &Path, origin: StoreKind) -> Option<Installed> {
     Model::open(path).ok()?;
     let parts = parts::all(path.file_name()?.to_str()?);
     let size = parts.iter().map(|part| Some(path.with_file_name(part).metadata().ok()?.len())).sum::<Option<u64>>()?;

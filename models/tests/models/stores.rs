@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use qwen_run_models::{Fetch, Origin, repository_of};
+use qwen_run_models::{Fetch, StoreKind, repository_of};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -58,7 +58,7 @@ fn ollama_comes_before_the_cache_and_every_listed_name_resolves() {
     let names: Vec<_> = installed.iter().map(|model| model.name.as_str()).collect();
     let cached = ["Qwen/Qwen3-4B-GGUF:Q4_K_M", "qwen3:1.7b", "unsloth/Qwen3-1.7B-GGUF:Q8_0", "qwen3:4b-instruct"];
     assert_eq!(names, [&["qwen3:4b", "me/Mine:latest"][..], &cached].concat());
-    assert_eq!((installed[1].origin, installed[2].origin), (Origin::Ollama, Origin::HuggingFace));
+    assert_eq!((installed[1].origin, installed[2].origin), (StoreKind::Ollama, StoreKind::HuggingFace));
     for model in installed {
         assert_eq!(stores.locate_named(&model.name, &fetch).unwrap().path, model.path);
     }

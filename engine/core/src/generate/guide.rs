@@ -59,7 +59,7 @@ pub enum Scoring {
 
 /// Limits in tokens. The tags and line breaks around a thought count only towards `room`.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct TokenLimits {
     pub thinking: usize,
     pub thinking_and_answer: usize,
     /// What is left of the context.
@@ -100,7 +100,7 @@ impl Checkpoint {
 pub struct Guide {
     pub scoring: Scoring,
     vocabulary: Arc<Vocabulary>,
-    limits: Limits,
+    limits: TokenLimits,
     calls: Option<Calls>,
     /// Whether free text may hold added tokens, as the continuation of a raw prompt may.
     raw: bool,
@@ -116,7 +116,7 @@ impl Guide {
         first: Phase,
         format: Option<&Format>,
         calls: Option<Calls>,
-        limits: Limits,
+        limits: TokenLimits,
         raw: bool,
         scoring: Scoring,
     ) -> Result<Self> {

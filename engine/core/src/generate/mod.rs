@@ -27,7 +27,7 @@ mod vocabulary;
 mod writer;
 
 pub use draft::{DraftModel, Network, Predictor, Smaller};
-pub use guide::{Calls, Guide, Limits, Phase, Scoring};
+pub use guide::{Calls, Guide, Phase, Scoring, TokenLimits};
 pub use job::{Goal, Job};
 pub use memory::CacheMemory;
 pub use readout::Readout;

@@ -25,7 +25,7 @@ const CHOSEN_BYTES: usize = 8;
 const REPORTED_MARGIN: f32 = 6.9;
 
 /// How far a search goes.
-pub struct Effort {
+pub struct Thoroughness {
     /// The branches at each position.
     pub breadth: usize,
     /// The branches that are followed, each of which costs at least one step.
@@ -34,7 +34,7 @@ pub struct Effort {
     tokens: usize,
 }
 
-impl Effort {
+impl Thoroughness {
     pub fn of(kind: ValueKind) -> Self {
         match kind {
             ValueKind::Listed => Self { breadth: MAX_TOP_K, jumps: 64, tokens: usize::MAX },
@@ -162,7 +162,7 @@ impl Search {
 
     /// Whether the held tokens are too many to go on with.
     pub fn is_full(&self) -> bool {
-        self.current.tokens.len() >= Effort::of(self.kind).tokens
+        self.current.tokens.len() >= Thoroughness::of(self.kind).tokens
     }
 
     /// The held tokens are a whole value.
@@ -191,7 +191,7 @@ impl Search {
 
     fn next(&mut self) -> Move {
         let mut open = std::mem::take(&mut self.open);
-        open.retain(|branch| self.jumps < Effort::of(self.kind).jumps && self.is_promising(branch));
+        open.retain(|branch| self.jumps < Thoroughness::of(self.kind).jumps && self.is_promising(branch));
         let best = (0..open.len()).max_by(|&a, &b| open[a].score.total_cmp(&open[b].score).then(b.cmp(&a)));
         if let Some(best) = best {
             (self.current, self.has_jumped) = (open.remove(best), true);

@@ -11,7 +11,8 @@ use super::calls;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generate::{
-    Basis, Decoding, Goal, Guide, Job, Limits, Phase, Reply, Salt, Scoring, Transcript, Update, Writer, WriterOptions,
+    Basis, Decoding, Goal, Guide, Job, Phase, Reply, Salt, Scoring, TokenLimits, Transcript, Update, Writer,
+    WriterOptions,
 };
 use crate::model::Loaded;
 use crate::options::{Input, OnLimit, Options, Think};
@@ -94,7 +95,7 @@ impl Prepared {
         let markers = if thinking { 1 + model.vocabulary.thought_ending.len() } else { 0 };
         let total = options.max_tokens.unwrap_or(usize::MAX).min(room.saturating_sub(markers).max(1));
         let in_time = total - total.div_ceil(2).min(ANSWER_RESERVE);
-        let limits = Limits {
+        let limits = TokenLimits {
             thinking: options.think_budget.unwrap_or(usize::MAX).min(in_time),
             thinking_and_answer: total,
             room,

@@ -11,7 +11,7 @@ use llguidance::earley::regexvec::{LexemeSet, RegexVec, StateID};
 use super::FormatError;
 use super::cursor::Cursor;
 use super::program::{Program, limits};
-use super::rules::{Cheapest, Distinct, Grammar, Members, Rule, RuleId};
+use super::rules::{Cheapest, Distinct, Grammar, GrammarRule, Members, RuleId};
 
 const MAX_COMPLETION_BYTES: u64 = 1 << 20;
 const MAX_PARSE_STEPS: usize = 2_000_000;
@@ -111,14 +111,16 @@ impl<'a> Closer<'a> {
         let mut pending: Vec<RuleId> = suffix.rules.into_iter().rev().collect();
         while let Some(rule) = pending.pop() {
             match self.grammar.rules.get(rule) {
-                Rule::Lexeme(_) => {
+                GrammarRule::Lexeme(_) => {
                     let state = self.start(rule)?;
                     self.write(state, cursor)?;
                 }
-                Rule::Choice(options) => pending.extend(options[self.cheapest[rule.index()]?.alternative].iter().rev()),
-                Rule::Star(_) => {}
-                Rule::Distinct(list) => pending.extend(list.missing(0).skip(1).collect::<Vec<_>>().iter().rev()),
-                Rule::Members(members) => {
+                GrammarRule::Choice(options) => {
+                    pending.extend(options[self.cheapest[rule.index()]?.alternative].iter().rev())
+                }
+                GrammarRule::Star(_) => {}
+                GrammarRule::Distinct(list) => pending.extend(list.missing(0).skip(1).collect::<Vec<_>>().iter().rev()),
+                GrammarRule::Members(members) => {
                     pending.extend(members.ending(members.missing(&[], &self.cheapest))[1..].iter().rev());
                 }
             }
@@ -184,15 +186,15 @@ impl<'a> Closer<'a> {
             _ if at == self.text.len() => {
                 self.offer(&mut reach, &Suffix { cost: 0, cut: None, rules: vec![] }, &[rule])
             }
-            Rule::Lexeme(_) => reach = self.reach_lexeme(rule, at)?,
-            Rule::Choice(alternatives) => {
+            GrammarRule::Lexeme(_) => reach = self.reach_lexeme(rule, at)?,
+            GrammarRule::Choice(alternatives) => {
                 for parts in alternatives {
                     self.reach_sequence(parts, at, depth, &mut reach)?;
                 }
             }
-            Rule::Distinct(list) => self.reach_distinct(list, at, depth, &mut reach)?,
-            Rule::Members(members) => self.reach_members(members, at, depth, &mut reach)?,
-            Rule::Star(item) => {
+            GrammarRule::Distinct(list) => self.reach_distinct(list, at, depth, &mut reach)?,
+            GrammarRule::Members(members) => self.reach_members(members, at, depth, &mut reach)?,
+            GrammarRule::Star(item) => {
                 let mut pending = vec![at];
                 while let Some(at) = pending.pop() {
                     if reach.ends.insert(at) {

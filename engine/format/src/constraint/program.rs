@@ -13,7 +13,7 @@ use llguidance::toktrie::{ApproximateTokEnv, INVALID_TOKEN, TokEnv, TokRxInfo, T
 use super::FormatError;
 use super::cursor::Cursor;
 use super::error::contain;
-use super::rules::{Breadth, Distinct, Grammar, Keys, Members, Role, Rule, RuleId};
+use super::rules::{Breadth, Distinct, Grammar, GrammarRule, Keys, LexemeRole, Members, RuleId};
 
 pub(crate) const REFUSAL_START: &str = "REFUSED: ";
 const REFUSAL_REASON: &str = r"[^\x00-\x20\x7F][^\x00-\x1F\x7F]{0,199}";
@@ -80,7 +80,7 @@ pub(crate) struct Program {
     pub(super) lexemes: Vec<Option<LexemeIdx>>,
     /// By lexeme.
     pub(super) breadths: Vec<Breadth>,
-    pub(super) roles: Vec<Role>,
+    pub(super) roles: Vec<LexemeRole>,
     unquoted: Vec<bool>,
 }
 
@@ -106,11 +106,11 @@ impl Program {
         lexer.add_extra_lexemes(&[PLAIN_TEXT.into()]);
 
         let mut breadths = vec![Breadth::Narrow; lexer.lexemes.len()];
-        let mut roles = vec![Role::Syntax; lexer.lexemes.len()];
+        let mut roles = vec![LexemeRole::Syntax; lexer.lexemes.len()];
         let mut unquoted = vec![false; lexer.lexemes.len()];
         if let Some(grammar) = language.grammar() {
             for (rule, index) in grammar.rules.iter().zip(&lexemes) {
-                if let (Rule::Lexeme(lexeme), Some(index)) = (rule, index) {
+                if let (GrammarRule::Lexeme(lexeme), Some(index)) = (rule, index) {
                     breadths[index.as_usize()] = lexeme.breadth;
                     roles[index.as_usize()] = roles[index.as_usize()].max(lexeme.role);
                     unquoted[index.as_usize()] = lexeme.is_unquoted;
@@ -205,21 +205,21 @@ impl Lowered {
         for id in reachable {
             let symbol = symbols[id.index()];
             match rules.get(id) {
-                Rule::Lexeme(lexeme) => {
+                GrammarRule::Lexeme(lexeme) => {
                     lowered.lexemes[id.index()] = Some(lowered.make_lexeme(symbol, lexeme.regex.clone())?);
                 }
-                Rule::Choice(alternatives) => {
+                GrammarRule::Choice(alternatives) => {
                     for parts in alternatives {
                         lowered.add_rule(symbol, parts.iter().map(|part| symbols[part.index()]).collect())?;
                     }
                 }
                 // Earley parsers take left recursion in constant space.
-                Rule::Star(item) => {
+                GrammarRule::Star(item) => {
                     lowered.add_rule(symbol, vec![])?;
                     lowered.add_rule(symbol, vec![symbol, symbols[item.index()]])?;
                 }
-                Rule::Distinct(list) => lowered.add_distinct(symbol, list, &symbols)?,
-                Rule::Members(members) => lowered.add_members(symbol, members, &symbols)?,
+                GrammarRule::Distinct(list) => lowered.add_distinct(symbol, list, &symbols)?,
+                GrammarRule::Members(members) => lowered.add_members(symbol, members, &symbols)?,
             }
         }
         // Lists and members add symbols of their own.

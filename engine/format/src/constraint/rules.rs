@@ -29,7 +29,7 @@ pub(crate) enum Breadth {
 
 /// What a lexeme stands for. Where one text has several roles, the last counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
+pub(crate) enum LexemeRole {
     /// Punctuation, a key, `true`, `false` or `null`.
     Syntax,
     /// One of the values that an `enum`, a `const` or a choice lists.
@@ -42,7 +42,7 @@ pub(crate) enum Role {
     Grounded(Shape),
 }
 
-impl Role {
+impl LexemeRole {
     pub fn is_grounded(self) -> bool {
         matches!(self, Self::Grounded(_))
     }
@@ -68,14 +68,14 @@ pub(crate) struct Lexeme {
     pub breadth: Breadth,
     /// About the length of its shortest text.
     pub cost: u64,
-    pub role: Role,
+    pub role: LexemeRole,
     /// Whether it is a parameter's value up to the end of its closing [tag](super::tags).
     pub is_unquoted: bool,
 }
 
 impl Lexeme {
     pub fn narrow(regex: RegexAst, cost: u64) -> Self {
-        Self { regex, breadth: Breadth::Narrow, cost, role: Role::Syntax, is_unquoted: false }
+        Self { regex, breadth: Breadth::Narrow, cost, role: LexemeRole::Syntax, is_unquoted: false }
     }
 
     pub fn literal(text: String) -> Self {
@@ -85,7 +85,7 @@ impl Lexeme {
 }
 
 #[derive(Clone)]
-pub(crate) enum Rule {
+pub(crate) enum GrammarRule {
     Lexeme(Lexeme),
     /// Any one of these sequences. No rule may start with itself.
     Choice(Vec<Vec<RuleId>>),
@@ -187,7 +187,7 @@ pub(crate) enum Keys {
 
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
-    rules: Vec<Rule>,
+    rules: Vec<GrammarRule>,
     pub keys: Keys,
     /// For each quoted key, those declared right after it; the first keys of objects are under the empty text.
     pub next_keys: HashMap<Vec<u8>, Vec<Vec<u8>>>,
@@ -200,19 +200,19 @@ impl Rules {
         self.rules.len()
     }
 
-    pub fn get(&self, id: RuleId) -> &Rule {
+    pub fn get(&self, id: RuleId) -> &GrammarRule {
         &self.rules[id.index()]
     }
 
-    pub fn get_mut(&mut self, id: RuleId) -> &mut Rule {
+    pub fn get_mut(&mut self, id: RuleId) -> &mut GrammarRule {
         &mut self.rules[id.index()]
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+    pub fn iter(&self) -> impl Iterator<Item = &GrammarRule> {
         self.rules.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Rule> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut GrammarRule> {
         self.rules.iter_mut()
     }
 
@@ -225,28 +225,28 @@ impl Rules {
             }
             found.push(id);
             match self.get(id) {
-                Rule::Lexeme(_) => {}
-                Rule::Choice(alternatives) => pending.extend(alternatives.iter().flatten()),
-                Rule::Star(item) => pending.push(*item),
-                Rule::Distinct(list) => pending.extend(list.items.iter().chain([&list.separator])),
-                Rule::Members(members) => pending.extend(members.all().chain([members.comma, members.close])),
+                GrammarRule::Lexeme(_) => {}
+                GrammarRule::Choice(alternatives) => pending.extend(alternatives.iter().flatten()),
+                GrammarRule::Star(item) => pending.push(*item),
+                GrammarRule::Distinct(list) => pending.extend(list.items.iter().chain([&list.separator])),
+                GrammarRule::Members(members) => pending.extend(members.all().chain([members.comma, members.close])),
             }
         }
         found
     }
 
-    pub fn add(&mut self, rule: Rule) -> RuleId {
+    pub fn add(&mut self, rule: GrammarRule) -> RuleId {
         self.rules.push(rule);
         RuleId(self.rules.len() as u32 - 1)
     }
 
     pub fn choice(&mut self, alternatives: Vec<Vec<RuleId>>) -> RuleId {
-        self.add(Rule::Choice(alternatives))
+        self.add(GrammarRule::Choice(alternatives))
     }
 
     /// Gives a rule its body, once the rules that refer back to it exist.
     pub fn define(&mut self, id: RuleId, alternatives: Vec<Vec<RuleId>>) {
-        self.rules[id.index()] = Rule::Choice(alternatives);
+        self.rules[id.index()] = GrammarRule::Choice(alternatives);
     }
 
     /// From `min` to `max` of `item`, in a number of rules that is logarithmic in both.
@@ -254,7 +254,7 @@ impl Rules {
         let tail = match max {
             Some(max) if max < min => return self.choice(vec![]),
             Some(max) => self.at_most(item, max - min),
-            None => self.add(Rule::Star(item)),
+            None => self.add(GrammarRule::Star(item)),
         };
         let mut sequence = self.exactly(item, min);
         sequence.push(tail);
@@ -299,18 +299,20 @@ impl Rules {
         let offset = self.rules.len() as u32;
         let moved = |id: &RuleId| RuleId(id.0 + offset);
         self.rules.extend(other.rules.rules.iter().map(|rule| match rule {
-            Rule::Lexeme(lexeme) => Rule::Lexeme(lexeme.clone()),
-            Rule::Choice(options) => Rule::Choice(options.iter().map(|ids| ids.iter().map(moved).collect()).collect()),
-            Rule::Star(item) => Rule::Star(moved(item)),
-            Rule::Distinct(list) => {
-                let items = list.items.iter().map(moved).collect();
-                Rule::Distinct(Distinct { items, separator: moved(&list.separator), ..*list })
+            GrammarRule::Lexeme(lexeme) => GrammarRule::Lexeme(lexeme.clone()),
+            GrammarRule::Choice(options) => {
+                GrammarRule::Choice(options.iter().map(|ids| ids.iter().map(moved).collect()).collect())
             }
-            Rule::Members(members) => {
+            GrammarRule::Star(item) => GrammarRule::Star(moved(item)),
+            GrammarRule::Distinct(list) => {
+                let items = list.items.iter().map(moved).collect();
+                GrammarRule::Distinct(Distinct { items, separator: moved(&list.separator), ..*list })
+            }
+            GrammarRule::Members(members) => {
                 let [required, optional, additional] = [&members.required, &members.optional, &members.additional]
                     .map(|ids| ids.iter().map(moved).collect());
                 let (comma, close) = (moved(&members.comma), moved(&members.close));
-                Rule::Members(Members { required, optional, additional, comma, close, ..*members })
+                GrammarRule::Members(Members { required, optional, additional, comma, close, ..*members })
             }
         }));
         self.unordered_keys.extend_from_slice(&other.rules.unordered_keys);
@@ -327,26 +329,27 @@ impl Rules {
         let mut users = vec![Vec::new(); self.rules.len()];
         let mut waiting = Vec::new();
         for (index, rule) in self.rules.iter().enumerate() {
-            let mut wait = |alternative, needed, others, parts: &[(&[RuleId], Part)]| {
+            let mut wait = |alternative, needed, others, parts: &[(&[RuleId], Operand)]| {
                 for &(ids, part) in parts {
                     ids.iter().for_each(|id| users[id.index()].push((waiting.len(), part)));
                 }
                 waiting.push(Waiting { rule: index, alternative, needed, others, cost: 0 });
             };
             match rule {
-                Rule::Lexeme(lexeme) => queue.push(Reverse((lexeme.cost, index, 0))),
-                Rule::Star(_) => queue.push(Reverse((0, index, 0))),
-                Rule::Distinct(list) => queue.push(Reverse((4 * u64::from(list.min), index, 0))),
-                Rule::Choice(alternatives) => {
+                GrammarRule::Lexeme(lexeme) => queue.push(Reverse((lexeme.cost, index, 0))),
+                GrammarRule::Star(_) => queue.push(Reverse((0, index, 0))),
+                GrammarRule::Distinct(list) => queue.push(Reverse((4 * u64::from(list.min), index, 0))),
+                GrammarRule::Choice(alternatives) => {
                     for (alternative, parts) in alternatives.iter().enumerate() {
                         queue.extend(parts.is_empty().then_some(Reverse((0, index, alternative))));
-                        wait(alternative, parts.len(), 0, &[(parts, Part::Needed)]);
+                        wait(alternative, parts.len(), 0, &[(parts, Operand::Needed)]);
                     }
                 }
-                Rule::Members(members) => {
+                GrammarRule::Members(members) => {
                     let Some((others, _)) = members.others() else { continue };
                     let Members { required, optional, additional, .. } = members;
-                    let parts = [(&required[..], Part::Needed), (optional, Part::Once), (additional, Part::Repeated)];
+                    let parts =
+                        [(&required[..], Operand::Needed), (optional, Operand::Once), (additional, Operand::Repeated)];
                     wait(0, required.len(), others, &parts);
                 }
             }
@@ -371,9 +374,9 @@ impl Rules {
         let ends = |id: &RuleId| cheapest[id.index()].is_some();
         for rule in &mut self.rules {
             match rule {
-                Rule::Choice(alternatives) => alternatives.retain(|parts| parts.iter().all(ends)),
-                Rule::Star(item) if !ends(item) => *rule = Rule::Choice(vec![vec![]]),
-                Rule::Members(members) => {
+                GrammarRule::Choice(alternatives) => alternatives.retain(|parts| parts.iter().all(ends)),
+                GrammarRule::Star(item) if !ends(item) => *rule = GrammarRule::Choice(vec![vec![]]),
+                GrammarRule::Members(members) => {
                     members.optional.retain(ends);
                     members.additional.retain(ends);
                 }
@@ -402,7 +405,7 @@ struct Waiting {
 }
 
 #[derive(Clone, Copy)]
-enum Part {
+enum Operand {
     Needed,
     Once,
     Repeated,
@@ -410,11 +413,11 @@ enum Part {
 
 impl Waiting {
     /// Takes the cost of one part. Returns whether that was the last one missing.
-    fn price(&mut self, part: Part, cost: u64) -> bool {
+    fn price(&mut self, part: Operand, cost: u64) -> bool {
         let (left, times) = match part {
-            Part::Needed => (&mut self.needed, 1),
-            Part::Once => (&mut self.others, 1),
-            Part::Repeated => (&mut self.others, usize::MAX),
+            Operand::Needed => (&mut self.needed, 1),
+            Operand::Once => (&mut self.others, 1),
+            Operand::Repeated => (&mut self.others, usize::MAX),
         };
         let times = times.min(*left);
         *left -= times;
@@ -434,7 +437,7 @@ pub(crate) struct Grammar {
 impl Grammar {
     pub fn of_lexeme(lexeme: Lexeme) -> Self {
         let mut rules = Rules::default();
-        let start = rules.add(Rule::Lexeme(lexeme));
+        let start = rules.add(GrammarRule::Lexeme(lexeme));
         Self { rules, start, expressions: None }
     }
 }

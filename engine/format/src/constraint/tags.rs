@@ -35,14 +35,14 @@ pub(crate) fn can_be_value(text: &str) -> bool {
 
 /// How a parameter's value may spell a boolean or null. Inside an array or an object it is always as in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Literals {
+pub enum Dialect {
     /// As JSON does.
     Json,
     /// As Python prints them, or as in JSON.
     Python,
 }
 
-impl Literals {
+impl Dialect {
     /// The ways to write a boolean, or null for `None`.
     pub fn spellings(self, value: Option<bool>) -> &'static [&'static str] {
         let both: &[&str] = match value {

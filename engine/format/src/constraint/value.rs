@@ -3,7 +3,7 @@
 use llguidance::toktrie::Recognizer;
 
 use super::error::contain;
-use super::rules::{Role, Shape};
+use super::rules::{LexemeRole, Shape};
 use super::scanner::Place;
 use super::{Constraint, Language, REFUSAL_START};
 use crate::pointer;
@@ -81,7 +81,8 @@ impl Constraint {
 
     /// Whether this is inside a string that is neither listed nor grounded.
     pub fn is_in_free_string(&mut self) -> bool {
-        matches!(self.place(), Place::InString(_)) && matches!(self.role_after(b""), Some(Role::Literal | Role::Free))
+        matches!(self.place(), Place::InString(_))
+            && matches!(self.role_after(b""), Some(LexemeRole::Literal | LexemeRole::Free))
     }
 
     /// The JSON pointer of the innermost value that holds the last `bytes` bytes, if the answer is JSON.
@@ -102,11 +103,11 @@ impl Constraint {
     pub fn region(&mut self, bytes: &[u8]) -> Region {
         let is_text = match self.place() {
             Place::InKey(_) | Place::InTag => return Region::Key,
-            Place::Unquoted => self.role_after(b"") >= Some(Role::Literal),
-            Place::InString(_) | Place::Prose => self.role_after(b"") != Some(Role::Listed),
+            Place::Unquoted => self.role_after(b"") >= Some(LexemeRole::Literal),
+            Place::InString(_) | Place::Prose => self.role_after(b"") != Some(LexemeRole::Listed),
             _ => {
                 let opening = memchr::memchr(b'"', bytes).filter(|&quote| quote + 1 < bytes.len());
-                opening.is_some_and(|quote| self.role_after(&bytes[..=quote]) >= Some(Role::Literal))
+                opening.is_some_and(|quote| self.role_after(&bytes[..=quote]) >= Some(LexemeRole::Literal))
             }
         };
         if is_text { Region::Text } else { Region::Data }
@@ -129,7 +130,7 @@ impl Constraint {
         if let Some(last) = last.filter(goes_on) {
             return Some(last);
         }
-        let compares = |role: &Role| *role > Role::Syntax && *role != Role::Free;
+        let compares = |role: &LexemeRole| *role > LexemeRole::Syntax && *role != LexemeRole::Free;
         if !self.forced.is_empty() || !self.cursor.program.roles.iter().any(compares) {
             return None;
         }
@@ -137,19 +138,20 @@ impl Constraint {
         let role = match place {
             Place::BeforeValue => self.role_before_value(),
             Place::InString(_) | Place::Unquoted => {
-                let is_literal =
-                    |role: &Role| !matches!(role, Role::Listed | Role::Grounded(Shape::AnyText | Shape::LimitedText));
+                let is_literal = |role: &LexemeRole| {
+                    !matches!(role, LexemeRole::Listed | LexemeRole::Grounded(Shape::AnyText | Shape::LimitedText))
+                };
                 self.role_after(b"").filter(|role| compares(role) && (is_literal(role) || !self.is_settled()))
             }
             Place::Prose if !is_json => self.role_after(b""),
             _ => None,
         };
         let kind = match role? {
-            Role::Listed => ValueKind::Listed,
-            Role::Grounded(Shape::AnyText | Shape::LimitedText) => ValueKind::Copied,
-            Role::Grounded(_) => ValueKind::Literal { grounded: true },
-            Role::Literal => ValueKind::Literal { grounded: false },
-            Role::Syntax | Role::Free => return None,
+            LexemeRole::Listed => ValueKind::Listed,
+            LexemeRole::Grounded(Shape::AnyText | Shape::LimitedText) => ValueKind::Copied,
+            LexemeRole::Grounded(_) => ValueKind::Literal { grounded: true },
+            LexemeRole::Literal => ValueKind::Literal { grounded: false },
+            LexemeRole::Syntax | LexemeRole::Free => return None,
         };
         let (start, scanner) = (self.text().len(), &self.cursor.scanner);
         let is_bare = scanner.is_in_parameter() && scanner.bracket().is_none();
@@ -162,12 +164,12 @@ impl Constraint {
     }
 
     /// A string is opened here only if null or a number is among its rivals, and otherwise after its quote.
-    fn role_before_value(&mut self) -> Option<Role> {
+    fn role_before_value(&mut self) -> Option<LexemeRole> {
         let is_grounded = self.cursor.program.roles.iter().any(|role| role.is_grounded());
         let number = b"-0123456789".iter().filter_map(|digit| self.role_after(std::slice::from_ref(digit))).max();
         // The lexer has left a number that can have only one digit.
-        let short = if is_grounded { Role::Grounded(Shape::Number) } else { Role::Literal };
-        let number = number.map(|role| if role == Role::Syntax { short } else { role });
+        let short = if is_grounded { LexemeRole::Grounded(Shape::Number) } else { LexemeRole::Literal };
+        let number = number.map(|role| if role == LexemeRole::Syntax { short } else { role });
         let string = self.role_after(b"\"");
         number.max(string.filter(|_| number.is_some() || self.cursor.admits(b"null")))
     }
@@ -230,7 +232,7 @@ impl Constraint {
     }
 
     /// The role of what is being written after `bytes`, if those may come next.
-    fn role_after(&mut self, bytes: &[u8]) -> Option<Role> {
+    fn role_after(&mut self, bytes: &[u8]) -> Option<LexemeRole> {
         let roles = &self.cursor.program.roles;
         let role = contain(|| {
             Ok(self.cursor.parser.with_recognizer(|parser| {

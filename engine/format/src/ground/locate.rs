@@ -14,7 +14,7 @@ use crate::schema::GroundedValue;
 
 /// What the source has of an answer.
 #[derive(Default)]
-pub struct Located {
+pub struct Findings {
     pub spans: BTreeMap<String, Span>,
     /// The pointers of the values that it lacks.
     pub absent: Vec<String>,
@@ -77,7 +77,7 @@ impl<'a> Ruler<'a> {
 
 impl Source {
     /// `values` are those of `answer` that are grounded, in its order.
-    pub fn locate(&self, answer: &str, values: &[GroundedValue]) -> Located {
+    pub fn locate(&self, answer: &str, values: &[GroundedValue]) -> Findings {
         let written = pointer::values(answer).unwrap_or_default().into_iter();
         let written: HashMap<String, &str> = written.map(|value| (value.pointer, &answer[value.bytes])).collect();
         let json = |value: &GroundedValue| written.get(&value.pointer).copied().unwrap_or_default();
@@ -105,7 +105,7 @@ impl Source {
         });
         let cells: Vec<Cell> = cells.collect();
 
-        let mut located = Located::default();
+        let mut located = Findings::default();
         for (cell, choice) in cells.iter().zip(rows::choose(&cells)) {
             let doubt = match choice {
                 Choice::At(Candidate { occurrence, assumed, .. }) => {

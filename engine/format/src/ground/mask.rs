@@ -7,9 +7,9 @@ use llguidance::derivre::{ExprRef, RegexAst, RegexBuilder};
 
 use super::units::Fold;
 use super::{Source, spans};
-use crate::constraint::rules::{Grammar, Lexeme, Role, Rule, Shape};
+use crate::constraint::rules::{Grammar, GrammarRule, Lexeme, LexemeRole, Shape};
 use crate::constraint::{Automaton, FormatError};
-use crate::schema::{GroundedValue, Template};
+use crate::schema::{GroundedValue, SourceGrammar};
 
 /// For trying a whole source against one lexeme: some seconds.
 const FUEL: u64 = 30_000_000;
@@ -18,18 +18,18 @@ const PROSE: [&str; 3] = ["\"Some words\"", "\"言葉\"", "\"Some words that go 
 
 impl Source {
     /// Recursive, and may panic: call it on a stack of its own.
-    pub(crate) fn grammar(&self, template: &Template) -> Result<Grammar, FormatError> {
+    pub(crate) fn grammar(&self, template: &SourceGrammar) -> Result<Grammar, FormatError> {
         let mut grounder = Grounder { source: self, builder: RegexBuilder::new(), spans: HashMap::new() };
         let mut rules = template.rules.clone();
         for rule in rules.iter_mut() {
-            if let Rule::Lexeme(lexeme) = rule
-                && let Role::Grounded(shape) = lexeme.role
+            if let GrammarRule::Lexeme(lexeme) = rule
+                && let LexemeRole::Grounded(shape) = lexeme.role
             {
                 let cost = lexeme.cost;
                 *rule = match grounder.lexeme(&lexeme.regex, shape)? {
-                    (texts, _) if texts.is_empty() => Rule::Choice(Vec::new()),
-                    (texts, shape) => Rule::Lexeme(Lexeme {
-                        role: Role::Grounded(shape),
+                    (texts, _) if texts.is_empty() => GrammarRule::Choice(Vec::new()),
+                    (texts, shape) => GrammarRule::Lexeme(Lexeme {
+                        role: LexemeRole::Grounded(shape),
                         ..Lexeme::narrow(RegexAst::Or(texts), cost)
                     }),
                 };

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use self::forms::Forms;
 pub use self::literals::{Conventions, Literals, Named};
-pub(crate) use self::locate::Located;
+pub(crate) use self::locate::Findings;
 pub use self::respell::{Respelled, Spelling};
 use self::units::Units;
 use crate::constraint::{FormatError, Program, on_stack};
@@ -78,14 +78,14 @@ impl Grounding {
     }
 
     /// Finds the grounded values of an answer.
-    pub fn locate(&self, answer: &str) -> Result<Located, String> {
+    pub fn locate(&self, answer: &str) -> Result<Findings, String> {
         let value = serde_json::from_str(answer).map_err(|error| error.to_string())?;
         let values = self.schema.grounded_values(&value, self.by_default).map_err(|error| error.to_string())?;
         Ok(self.source.locate(answer, &values))
     }
 }
 
-impl Located {
+impl Findings {
     /// Fails with the values that the source lacks.
     pub fn whole(self) -> Result<Self, String> {
         match self.absent.is_empty() {

@@ -6,11 +6,11 @@
 use llguidance::HashMap;
 
 use super::build::{Builder, Occupancy};
-use super::object::{Field, ObjectPlan, quoted};
+use super::object::{ObjectPlan, Property, quoted};
 use super::require::{Omission, Way};
 use super::step::Next;
 use super::term::{Kind, Name, TRUE, Term, TermArena, TermId};
-use crate::constraint::rules::{Keys, Members, Rule, RuleId};
+use crate::constraint::rules::{GrammarRule, Keys, Members, RuleId};
 
 const MAX_CASES: usize = 64;
 /// Of all of an object's cases together, if it has several. The parser holds each of them before every key.
@@ -82,7 +82,8 @@ impl TermArena {
     fn extends(&mut self, fuller: &ObjectPlan, case: &ObjectPlan) -> bool {
         let values: HashMap<&Name, TermId> = fuller.fields().map(|field| (&field.name, field.value)).collect();
         let declared = |plan: &ObjectPlan| plan.fields().filter(|field| field.declared).count();
-        let mut allows = |field: &Field| values.get(&field.name).is_some_and(|&value| self.implies(field.value, value));
+        let mut allows =
+            |field: &Property| values.get(&field.name).is_some_and(|&value| self.implies(field.value, value));
         declared(fuller) > declared(case) && case.fields().all(&mut allows)
     }
 }
@@ -150,8 +151,16 @@ impl Builder<'_> {
         let may_be_empty = required.is_empty() && min == 0;
         let (min, max) = (min.max(1) as usize, max.map_or(usize::MAX, |max| max as usize));
         let (comma, close) = (self.braces.comma, self.braces.close(Occupancy::Begun));
-        *self.rules.get_mut(rule) =
-            Rule::Members(Members { required, optional, additional, defers_additional: false, comma, close, min, max });
+        *self.rules.get_mut(rule) = GrammarRule::Members(Members {
+            required,
+            optional,
+            additional,
+            defers_additional: false,
+            comma,
+            close,
+            min,
+            max,
+        });
         if !may_be_empty {
             return rule;
         }

@@ -3,7 +3,7 @@
 use super::build::{Builder, Occupancy, States};
 use super::step::{Next, Transition};
 use super::term::{Kind, Term, TermId};
-use crate::constraint::rules::{Distinct, Lexeme, Role, Rule, RuleId};
+use crate::constraint::rules::{Distinct, GrammarRule, Lexeme, LexemeRole, RuleId};
 
 impl Builder<'_> {
     pub fn array(&mut self, formula: TermId) -> RuleId {
@@ -68,10 +68,12 @@ impl Builder<'_> {
         let max = max.unwrap_or(u64::MAX).min(spellings.len() as u64);
         let mut alternatives = Vec::from_iter((min == 0).then(|| vec![delimiters.close(occupancy)]));
         if min.max(1) <= max {
-            let listed = |text| self.rules.add(Rule::Lexeme(Lexeme { role: Role::Listed, ..Lexeme::literal(text) }));
+            let listed = |text| {
+                self.rules.add(GrammarRule::Lexeme(Lexeme { role: LexemeRole::Listed, ..Lexeme::literal(text) }))
+            };
             let items = spellings.into_iter().map(listed).collect();
             let list = Distinct { items, separator: delimiters.comma, min: min.max(1) as u8, max: max as u8 };
-            let list = self.rules.add(Rule::Distinct(list));
+            let list = self.rules.add(GrammarRule::Distinct(list));
             alternatives.push(delimiters.then(occupancy, &[list, delimiters.close(Occupancy::Begun)]));
         }
         alternatives

@@ -8,7 +8,7 @@ use llguidance::{HashMap, HashSet};
 use super::Variant;
 use super::require::Omission;
 use super::term::{Kind, Name, TRUE, TermArena, TermId};
-use crate::constraint::rules::{Lexeme, Role, Rule, RuleId, Rules, Shape};
+use crate::constraint::rules::{GrammarRule, Lexeme, LexemeRole, RuleId, Rules, Shape};
 
 /// Between JSON tokens: nothing, one space, or one line break with an indent. Longer runs would only waste tokens.
 const GAP: &str = r"( |\n( {0,64}|\t{1,16}))?";
@@ -77,7 +77,7 @@ impl<'a> Builder<'a> {
         let gap = || RegexAst::Regex(GAP.into());
         let mut mark = |gap_before: bool, mark: u8, gap_after: bool| {
             let parts = [gap_before.then(gap), Some(RegexAst::Byte(mark)), gap_after.then(gap)];
-            rules.add(Rule::Lexeme(Lexeme::narrow(RegexAst::Concat(parts.into_iter().flatten().collect()), 1)))
+            rules.add(GrammarRule::Lexeme(Lexeme::narrow(RegexAst::Concat(parts.into_iter().flatten().collect()), 1)))
         };
         let (comma, colon) = (mark(true, b',', true), mark(true, b':', true));
         let [braces, brackets] = [b"{}", b"[]"].map(|&[open, close]| Delimiters {
@@ -130,7 +130,8 @@ impl<'a> Builder<'a> {
             }
         }
         // Null is how the model says that the source lacks a value, whatever the schema thinks of that.
-        let is_grounded = |&rule: &RuleId| matches!(self.rules.get(rule), Rule::Lexeme(it) if it.role.is_grounded());
+        let is_grounded =
+            |&rule: &RuleId| matches!(self.rules.get(rule), GrammarRule::Lexeme(it) if it.role.is_grounded());
         if rules.iter().any(is_grounded) {
             rules.push(self.null());
         }
@@ -187,22 +188,25 @@ impl<'a> Builder<'a> {
     }
 
     /// For a formula that is narrowed to numbers or to strings.
-    pub fn role(&mut self, formula: TermId, kind: Kind, grounded: bool) -> Role {
+    pub fn role(&mut self, formula: TermId, kind: Kind, grounded: bool) -> LexemeRole {
         match self.terms.shape(formula, kind) {
-            _ if self.terms.candidates(formula).is_some() => Role::Listed,
-            shape if grounded => Role::Grounded(shape),
-            Shape::Number | Shape::PatternedText => Role::Literal,
-            _ => Role::Free,
+            _ if self.terms.candidates(formula).is_some() => LexemeRole::Listed,
+            shape if grounded => LexemeRole::Grounded(shape),
+            Shape::Number | Shape::PatternedText => LexemeRole::Literal,
+            _ => LexemeRole::Free,
         }
     }
 
     pub fn lexeme(&mut self, lexeme: Option<Lexeme>) -> Option<RuleId> {
-        Some(self.rules.add(Rule::Lexeme(lexeme?)))
+        Some(self.rules.add(GrammarRule::Lexeme(lexeme?)))
     }
 
     pub fn literal(&mut self, text: String) -> RuleId {
         let rules = &mut self.rules;
-        *self.literals.entry(text).or_insert_with_key(|text| rules.add(Rule::Lexeme(Lexeme::literal(text.clone()))))
+        *self
+            .literals
+            .entry(text)
+            .or_insert_with_key(|text| rules.add(GrammarRule::Lexeme(Lexeme::literal(text.clone()))))
     }
 
     /// The alternatives for the rest of an object or array when only the number of `entry`s matters.
@@ -229,7 +233,7 @@ impl<'a> Builder<'a> {
             return self.rules.define(state, exits);
         }
         let (again, exit) = (self.rules.choice(loops), self.rules.choice(exits));
-        let repeated = self.rules.add(Rule::Star(again));
+        let repeated = self.rules.add(GrammarRule::Star(again));
         self.rules.define(state, vec![vec![repeated, exit]]);
     }
 }

@@ -1,12 +1,12 @@
 //! From a document to a program, with as much of the schema enforced as the work limits allow.
 
 use super::build::Builder;
-use super::document::Document;
+use super::document::SchemaDocument;
 use super::read::Reader;
 use super::references::Targets;
 use super::term::{Enforcement, FALSE};
 use super::{SchemaOptions, Unenforced, Variant, require, warnings};
-use crate::constraint::tags::Literals;
+use crate::constraint::tags::Dialect;
 use crate::constraint::{FormatError, Language, Program};
 
 pub(super) struct Compilation {
@@ -23,15 +23,15 @@ pub(super) struct Compilation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Json,
-    /// A [`Template`](super::Template), and whether values are grounded where `x-grounded` does not say.
-    Template(bool),
+    /// A [`SourceGrammar`](super::SourceGrammar), and whether values are grounded where `x-grounded` does not say.
+    SourceGrammar(bool),
     /// A tool call in tags, from its first parameter on.
-    Parameters(Literals),
+    Parameters(Dialect),
 }
 
 /// Recursive: call it on the deep stack.
 pub(super) fn compile(
-    document: &Document,
+    document: &SchemaDocument,
     targets: &Targets,
     options: SchemaOptions,
     variant: Variant,
@@ -39,7 +39,7 @@ pub(super) fn compile(
 ) -> Result<Compilation, FormatError> {
     let levels = [Enforcement::Everything, Enforcement::NoNegation, Enforcement::StructureOnly];
     let reader = |enforcement| {
-        Reader::new(document, targets, enforcement, matches!(purpose, Purpose::Template(_)), variant.extra_keys)
+        Reader::new(document, targets, enforcement, matches!(purpose, Purpose::SourceGrammar(_)), variant.extra_keys)
     };
     let mut attempts = levels.into_iter().map(|enforcement| attempt(reader(enforcement), options, variant, purpose));
     let too_large = || Err(FormatError::schema("", "it is too large to compile; split it, or drop what is not needed"));
@@ -54,11 +54,11 @@ fn attempt(
     purpose: Purpose,
 ) -> Result<Option<Compilation>, FormatError> {
     let root = reader.read_all()?;
-    let grounded = purpose == Purpose::Template(true);
+    let grounded = purpose == Purpose::SourceGrammar(true);
     let mut builder = Builder::new(&mut reader.terms, variant, options.require_all, grounded);
     let start = match purpose {
         Purpose::Parameters(literals) => builder.parameters(root, literals),
-        Purpose::Json | Purpose::Template(_) => builder.value(root),
+        Purpose::Json | Purpose::SourceGrammar(_) => builder.value(root),
     };
     if let Some(key) = &builder.unwritable_key {
         return Err(FormatError::schema("", format!("this model cannot write the line break in {key:?}; rename it")));

@@ -21,7 +21,7 @@ const NAMED: [&str; 6] =
 /// Keywords that could reject null whatever the `type` says.
 const TYPELESS: [&str; 9] = ["$ref", "allOf", "anyOf", "const", "else", "if", "not", "oneOf", "then"];
 
-pub(super) struct Document {
+pub(super) struct SchemaDocument {
     pub root: Value,
     pub draft: Draft,
 }
@@ -48,7 +48,7 @@ pub(super) fn check_limits(schema: &Value) -> Result<(), FormatError> {
     Ok(())
 }
 
-impl Document {
+impl SchemaDocument {
     /// A schema that names no known draft is read in the latest one in which it is well formed.
     pub fn new(schema: &Value) -> Result<(Self, Validator), FormatError> {
         if !schema.is_object() && !schema.is_boolean() {

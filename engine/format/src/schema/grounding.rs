@@ -14,7 +14,7 @@ use crate::constraint::{FormatError, on_deep_stack};
 pub(super) const KEYWORD: &str = "x-grounded";
 
 /// A schema's grammar with its grounded lexemes marked, which all sources share.
-pub(crate) struct Template {
+pub(crate) struct SourceGrammar {
     pub rules: Rules,
     pub start: RuleId,
     /// What the mask does only without grounding.
@@ -47,11 +47,11 @@ impl Schema {
     }
 
     /// `by_default` says whether values are grounded where `x-grounded` does not say.
-    pub(crate) fn template(&self, by_default: bool) -> Result<&Template, FormatError> {
+    pub(crate) fn template(&self, by_default: bool) -> Result<&SourceGrammar, FormatError> {
         let Inner { document, targets, options, variant, templates, .. } = &*self.0;
         let compile = || {
             let Compilation { program, mut unenforced, mut order_warnings, .. } =
-                compile::compile(document, targets, *options, *variant, compile::Purpose::Template(by_default))?;
+                compile::compile(document, targets, *options, *variant, compile::Purpose::SourceGrammar(by_default))?;
             unenforced.retain(|keyword| !self.unenforced().contains(keyword));
             let warnings = unenforced.iter().map(|it| {
                 format!(
@@ -63,7 +63,7 @@ impl Schema {
             order_warnings.retain(|warning| !self.order_warnings().contains(warning));
             let warnings = warnings.chain(order_warnings.iter().map(|warning| format!("with grounding, {warning}")));
             let grammar = program.language.grammar().expect("a schema compiles to rules");
-            Ok(Template { rules: grammar.rules.clone(), start: grammar.start, warnings: warnings.collect() })
+            Ok(SourceGrammar { rules: grammar.rules.clone(), start: grammar.start, warnings: warnings.collect() })
         };
         let template = &templates[usize::from(by_default)];
         let template = template.get().map_or_else(|| on_deep_stack(|| template.get_or_init(compile)), Ok)?;

@@ -55,9 +55,9 @@ use sha2::{Digest, Sha256};
 
 pub use self::absent::Settled;
 use self::compile::{Compilation, Purpose};
-use self::document::Document;
+use self::document::SchemaDocument;
 pub use self::fields::filled_fields;
-pub(crate) use self::grounding::{GroundedValue, Template};
+pub(crate) use self::grounding::{GroundedValue, SourceGrammar};
 pub(crate) use self::pattern::whole_match;
 use self::references::Targets;
 pub use self::steady::Steady;
@@ -125,7 +125,7 @@ pub struct Unenforced {
 pub struct Schema(Arc<Inner>);
 
 struct Inner {
-    document: Arc<Document>,
+    document: Arc<SchemaDocument>,
     targets: Arc<Targets>,
     validator: Arc<Validator>,
     /// For telling which branch of a union an answer took.
@@ -139,7 +139,7 @@ struct Inner {
     /// Whether `x-grounded` is true anywhere.
     grounds: bool,
     /// Without and with grounding for the values that `x-grounded` says nothing of.
-    templates: [OnceLock<Result<Template, FormatError>>; 2],
+    templates: [OnceLock<Result<SourceGrammar, FormatError>>; 2],
     /// As a call's parameters in tags, for each way to spell literals.
     parameters: [OnceLock<Result<Arc<Program>, FormatError>>; 2],
     unenforced: Vec<Unenforced>,
@@ -193,7 +193,7 @@ impl Schema {
     }
 
     fn compile(schema: &Value, options: SchemaOptions, digest: &str) -> Result<Self, FormatError> {
-        let (document, validator) = Document::new(schema)?;
+        let (document, validator) = SchemaDocument::new(schema)?;
         let targets = references::resolve(&document);
         let Compilation { program, unenforced, warnings, grounds, order_warnings } =
             compile::compile(&document, &targets, options, Variant::WHOLE, Purpose::Json)?;
@@ -270,7 +270,7 @@ fn check_size(bytes: usize) -> Result<(), FormatError> {
 
 /// Skips the validator, which takes longer to set up than this grammar.
 pub(crate) fn any_object() -> Result<Program, FormatError> {
-    let document = Document { root: json!({ "type": "object" }), draft: jsonschema::Draft::Draft202012 };
+    let document = SchemaDocument { root: json!({ "type": "object" }), draft: jsonschema::Draft::Draft202012 };
     Ok(compile::compile(&document, &Targets::new(), SchemaOptions::default(), Variant::WHOLE, Purpose::Json)?.program)
 }
 

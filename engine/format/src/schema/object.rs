@@ -22,7 +22,7 @@ const MAX_ORDERS: usize = 512;
 /// Keys that are mentioned but not declared have no order, if they are this few. Each doubles the states.
 const MAX_UNORDERED: usize = 4;
 
-pub(super) struct Field {
+pub(super) struct Property {
     pub name: Name,
     pub value: TermId,
     pub required: bool,
@@ -30,15 +30,15 @@ pub(super) struct Field {
 }
 
 pub(super) struct ObjectPlan {
-    pub ordered: Vec<Field>,
-    unordered: Vec<Field>,
+    pub ordered: Vec<Property>,
+    unordered: Vec<Property>,
     /// The kinds of member that are none of the fields.
     pub extras: Vec<Transition>,
     pub formula: TermId,
 }
 
 impl ObjectPlan {
-    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+    pub fn fields(&self) -> impl Iterator<Item = &Property> {
         self.ordered.iter().chain(&self.unordered)
     }
 }
@@ -95,13 +95,13 @@ impl TermArena {
         let names =
             declared.into_iter().map(|name| (name, true)).chain(mentioned.into_iter().map(|name| (name, false)));
         let mut seen = HashSet::default();
-        let field = |(name, declared): (Name, bool)| Field {
+        let field = |(name, declared): (Name, bool)| Property {
             value: self.value_of(&facts, &name),
             required: required.contains(&name),
             name,
             declared,
         };
-        let fields: Vec<Field> = names.filter(|(name, _)| seen.insert(name.clone())).map(field).collect();
+        let fields: Vec<Property> = names.filter(|(name, _)| seen.insert(name.clone())).map(field).collect();
 
         let named = self.texts(fields.iter().map(|field| field.name.clone()));
         let welcome = if extra_keys { TRUE } else { self.welcome_keys(conjuncts, formula, &fields) };
@@ -114,7 +114,7 @@ impl TermArena {
         let extras = extras.into_iter().map(|step| Transition { rest: TRUE, ..step }).collect();
 
         let possible = fields.into_iter().filter(|field| field.value != FALSE || field.required);
-        let (mut ordered, mut unordered): (Vec<Field>, Vec<Field>) = possible.partition(|field| field.declared);
+        let (mut ordered, mut unordered): (Vec<Property>, Vec<Property>) = possible.partition(|field| field.declared);
         if unordered.len() > MAX_UNORDERED {
             ordered.append(&mut unordered);
         }
@@ -122,7 +122,7 @@ impl TermArena {
     }
 
     /// The keys that an object may have beside its `fields`. `formula` is what it must still satisfy.
-    fn welcome_keys(&mut self, conjuncts: &[TermId], formula: TermId, fields: &[Field]) -> TermId {
+    fn welcome_keys(&mut self, conjuncts: &[TermId], formula: TermId, fields: &[Property]) -> TermId {
         let possible = fields.iter().filter(|field| field.value != FALSE).count() as u64;
         let needs_more =
             |term: &Term| matches!(*term, Term::Some(..)) || matches!(*term, Term::MinSize(_, size) if size > possible);
@@ -249,12 +249,12 @@ impl Builder<'_> {
     }
 
     /// Whether `field` is an optional one that the model must write all the same.
-    pub fn asks(&self, field: &Field) -> bool {
+    pub fn asks(&self, field: &Property) -> bool {
         self.variant.asks && !self.require_all && field.declared && !field.required
     }
 
     /// The ways to write `field` and get to `onward`, which still has the formula and the occupancy from before it.
-    fn write(&mut self, field: &Field, onward: State, states: &mut States<State>) -> Vec<Vec<RuleId>> {
+    fn write(&mut self, field: &Property, onward: State, states: &mut States<State>) -> Vec<Vec<RuleId>> {
         let known = Transition { value: field.value, ..Transition::FREE };
         let steps = self.terms.steps(onward.formula, Next::Named(&field.name), vec![known]);
         let key = self.key(&field.name);

@@ -13,8 +13,8 @@ use super::build::{Builder, Delimiters};
 use super::compile::{self, Purpose};
 use super::term::{FALSE, Kind, TRUE, TermId};
 use super::{Inner, Schema, child, number};
-use crate::constraint::rules::{Lexeme, Role, Rule, RuleId};
-use crate::constraint::tags::{FUNCTION_END, Literals, PARAMETER, PARAMETER_END};
+use crate::constraint::rules::{GrammarRule, Lexeme, LexemeRole, RuleId};
+use crate::constraint::tags::{Dialect, FUNCTION_END, PARAMETER, PARAMETER_END};
 use crate::constraint::{FormatError, Program, on_deep_stack, on_stack};
 
 /// Where the values' types depend on each other, every combination is tried for this many of them.
@@ -22,7 +22,7 @@ const MAX_COMBINED_VALUES: usize = 10;
 
 impl Schema {
     /// The program for the parameters and the function's closing tag.
-    pub(crate) fn parameters_program(&self, literals: Literals) -> Result<Arc<Program>, FormatError> {
+    pub(crate) fn parameters_program(&self, literals: Dialect) -> Result<Arc<Program>, FormatError> {
         let Inner { document, targets, options, variant, parameters, .. } = &*self.0;
         let compile = || {
             let compiled = compile::compile(document, targets, *options, *variant, Purpose::Parameters(literals))?;
@@ -34,7 +34,7 @@ impl Schema {
 
     /// The object that parameters with distinct keys stand for. A text is a string only if it is nothing else, or if
     /// the schema wants a string there. The object may still be invalid.
-    pub(crate) fn read_parameters(&self, texts: &[(&str, &str)], literals: Literals) -> Result<Value, FormatError> {
+    pub(crate) fn read_parameters(&self, texts: &[(&str, &str)], literals: Dialect) -> Result<Value, FormatError> {
         let typed = |&(key, text): &(&str, &str)| Some((key.to_owned(), typed_value(text, literals)?));
         let as_strings: Value = texts.iter().copied().collect();
         let typed: Vec<(String, Value)> = texts.iter().filter_map(typed).collect();
@@ -68,7 +68,7 @@ impl Schema {
 }
 
 /// What a text is, if it can be anything but a string.
-fn typed_value(text: &str, literals: Literals) -> Option<Value> {
+fn typed_value(text: &str, literals: Dialect) -> Option<Value> {
     let literal = [None, Some(false), Some(true)].into_iter().find(|&it| literals.spellings(it).contains(&text));
     let json = || serde_json::from_str(text).ok().filter(|value: &Value| !value.is_string() && text.trim() == text);
     literal.map(Value::from).or_else(json)
@@ -76,7 +76,7 @@ fn typed_value(text: &str, literals: Literals) -> Option<Value> {
 
 impl Builder<'_> {
     /// The rule for the parameters that fit `root`, and the function's closing tag.
-    pub fn parameters(&mut self, root: TermId, literals: Literals) -> RuleId {
+    pub fn parameters(&mut self, root: TermId, literals: Dialect) -> RuleId {
         let nothing = self.rules.choice(vec![vec![]]);
         let close = self.literal(format!("{FUNCTION_END}\n"));
         let json = (self.braces, self.colon);
@@ -105,7 +105,7 @@ impl Builder<'_> {
     }
 
     /// A value of one kind that fits `id`, and its closing tag.
-    fn parameter_as(&mut self, id: TermId, kind: Kind, literals: Literals) -> Option<Vec<RuleId>> {
+    fn parameter_as(&mut self, id: TermId, kind: Kind, literals: Dialect) -> Option<Vec<RuleId>> {
         let formula = Some(self.terms.narrow(id, kind)).filter(|&formula| formula != FALSE && self.may_go_on())?;
         let ending = format!("\n{PARAMETER_END}\n");
         let closed = |value| RegexAst::Concat(vec![value, RegexAst::Literal(ending.clone())]);
@@ -132,10 +132,10 @@ impl Builder<'_> {
         };
         let role = match kind {
             Kind::Number | Kind::String => self.role(formula, kind, false),
-            _ => Role::Syntax,
+            _ => LexemeRole::Syntax,
         };
         let cost = lexeme.cost.saturating_add(ending.len() as u64);
-        Some(vec![self.rules.add(Rule::Lexeme(Lexeme { role, cost, is_unquoted: true, ..lexeme }))])
+        Some(vec![self.rules.add(GrammarRule::Lexeme(Lexeme { role, cost, is_unquoted: true, ..lexeme }))])
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use super::document::Document;
+use super::document::SchemaDocument;
 use super::read::Node;
 use super::references::Targets;
 use super::{SchemaOptions, Variant, child};
@@ -62,7 +62,7 @@ impl Optional {
     }
 }
 
-pub(super) fn write(document: &Document, targets: &Targets, optional: Optional) -> String {
+pub(super) fn write(document: &SchemaDocument, targets: &Targets, optional: Optional) -> String {
     let mut uses = HashMap::from([("", 1)]);
     targets.values().for_each(|target| *uses.entry(target.as_str()).or_default() += 1);
     let mut outline = Outline { document, targets, optional, uses, named: Vec::new(), inlined: 0, has_null: false };
@@ -86,7 +86,7 @@ pub(super) fn write(document: &Document, targets: &Targets, optional: Optional) 
 }
 
 struct Outline<'a> {
-    document: &'a Document,
+    document: &'a SchemaDocument,
     targets: &'a Targets,
     optional: Optional,
     /// How often each definition is referred to. One that is used once is written in place.

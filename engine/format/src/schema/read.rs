@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use jsonschema::Draft;
 use serde_json::{Map, Value};
 
-use super::document::Document;
+use super::document::SchemaDocument;
 use super::references::{self, Targets};
 use super::term::{Enforcement, FALSE, Kind, TRUE, Term, TermArena, TermId};
 use super::warnings::Warnings;
@@ -24,7 +24,7 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn at(document: &'a Document, pointer: &str) -> Option<Self> {
+    pub fn at(document: &'a SchemaDocument, pointer: &str) -> Option<Self> {
         Some(Self { value: document.root.pointer(pointer)?, pointer: pointer.into() })
     }
 
@@ -58,7 +58,7 @@ impl<'a> Node<'a> {
 }
 
 pub(super) struct Reader<'a> {
-    pub document: &'a Document,
+    pub document: &'a SchemaDocument,
     pub targets: &'a Targets,
     pub terms: TermArena,
     pub warnings: Warnings,
@@ -78,7 +78,7 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(
-        document: &'a Document,
+        document: &'a SchemaDocument,
         targets: &'a Targets,
         enforcement: Enforcement,
         marks_grounding: bool,

@@ -6,7 +6,7 @@ use referencing::{Registry, Resolver};
 use serde_json::Value;
 
 use super::child;
-use super::document::Document;
+use super::document::SchemaDocument;
 use crate::constraint::FormatError;
 
 pub(super) const KEYWORDS: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
@@ -14,7 +14,7 @@ pub(super) const KEYWORDS: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 /// From the pointer of each reference to that of its target. A reference that leads nowhere in the document is absent.
 pub(super) type Targets = HashMap<String, String>;
 
-pub(super) fn resolve(document: &Document) -> Targets {
+pub(super) fn resolve(document: &SchemaDocument) -> Targets {
     let mut schemas = Vec::new();
     document.for_each_schema(&mut |pointer, schema| {
         schemas.extend((schema.is_object() || schema.is_boolean()).then(|| (pointer.to_owned(), schema)));
@@ -27,7 +27,7 @@ pub(super) fn resolve(document: &Document) -> Targets {
     }
 }
 
-fn targets(document: &Document, schemas: &[(String, &Value)]) -> Option<Targets> {
+fn targets(document: &SchemaDocument, schemas: &[(String, &Value)]) -> Option<Targets> {
     const BASE: &str = "json-schema:///";
     let pointers: HashMap<*const Value, &str> = schemas.iter().map(|(at, it)| (*it as *const Value, &**at)).collect();
     let resource = |schema| document.draft.create_resource_ref(schema);
@@ -60,7 +60,7 @@ pub(super) fn broken(pointer: &str, reference: &Value) -> FormatError {
 }
 
 /// The validator says that a reference is broken, but not where. One to another document spoils them all, so goes first.
-pub(super) fn find_broken(document: &Document) -> Option<FormatError> {
+pub(super) fn find_broken(document: &SchemaDocument) -> Option<FormatError> {
     let targets = resolve(document);
     let mut suspects = Vec::new();
     document.for_each_schema(&mut |pointer, schema| {

@@ -2,7 +2,7 @@
 
 use llguidance::HashMap;
 
-use crate::constraint::rules::{Cheapest, Members, Rule, RuleId, Rules};
+use crate::constraint::rules::{Cheapest, GrammarRule, Members, RuleId, Rules};
 
 /// A rule that lets a declared key be left out.
 pub(super) struct Omission {
@@ -60,7 +60,7 @@ impl Omission {
     fn forbid(&self, rules: &mut Rules) {
         match (&self.way, rules.get_mut(self.rule)) {
             (Way::Skip { writes, .. }, _) => rules.define(self.rule, writes.clone()),
-            (&Way::Optional(member), Rule::Members(Members { required, optional, max, .. }))
+            (&Way::Optional(member), GrammarRule::Members(Members { required, optional, max, .. }))
                 if required.len() < *max =>
             {
                 transfer(member, optional, required);
@@ -72,7 +72,7 @@ impl Omission {
     fn restore(&self, rules: &mut Rules) {
         match (&self.way, rules.get_mut(self.rule)) {
             (Way::Skip { skip, writes }, _) => rules.define(self.rule, [&writes[..], &[vec![*skip]]].concat()),
-            (&Way::Optional(member), Rule::Members(Members { required, optional, .. })) => {
+            (&Way::Optional(member), GrammarRule::Members(Members { required, optional, .. })) => {
                 transfer(member, required, optional);
             }
             _ => {}
@@ -82,7 +82,7 @@ impl Omission {
     /// An object may be empty as long as none of its members is required.
     fn follow_members(&self, rules: &mut Rules) {
         if let Way::Empty { members, skip } = self.way {
-            let may_be_empty = matches!(rules.get(members), Rule::Members(it) if it.required.is_empty());
+            let may_be_empty = matches!(rules.get(members), GrammarRule::Members(it) if it.required.is_empty());
             rules.define(self.rule, [vec![members]].into_iter().chain(may_be_empty.then(|| vec![skip])).collect());
         }
     }

@@ -5,12 +5,12 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::child;
-use super::document::Document;
+use super::document::SchemaDocument;
 use super::read::Node;
 use super::references::{self, Targets};
 
 pub(super) struct Walk<'a> {
-    pub document: &'a Document,
+    pub document: &'a SchemaDocument,
     pub targets: &'a Targets,
     /// Whether a value fits the schema at a pointer.
     pub fits: &'a dyn Fn(&str, &Value) -> bool,

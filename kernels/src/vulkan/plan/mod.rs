@@ -6,7 +6,7 @@ mod experts;
 mod products;
 
 use super::kernel::{Dispatch, Kernel, Operand};
-use super::repack::{Format, TILE_ROWS};
+use super::repack::{TILE_ROWS, TileType};
 use super::{tuning::Tuning, weights::VulkanWeights};
 use crate::gpu::{Activations, Bucket, Op, PickLayout, Round, Target};
 use crate::{Graph, Heads, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, TensorType, VectorId};
@@ -80,7 +80,7 @@ impl Planner {
             activations: Activations::new(graph, MAX_ROWS),
             tuning,
             scratch: Vec::new(),
-            floats: weights.matrices.iter().any(|matrix| matrix.format == Format::F16),
+            floats: weights.matrices.iter().any(|matrix| matrix.format == TileType::F16),
             weights,
             pairs: graph.rope.pairs,
             epsilon: graph.norm_eps.to_bits() as usize,

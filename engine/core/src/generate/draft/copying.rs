@@ -3,7 +3,7 @@
 use qwen_run_kernels::TokenId;
 use qwen_run_models::Tokenizer;
 
-use super::history::{DraftHistory, Evidence, Origin};
+use super::history::{DraftHistory, Evidence, Guesser};
 use super::lookup;
 use crate::generate::guide::Guide;
 
@@ -85,16 +85,16 @@ fn continuations(texts: Texts, guide: &mut Guide, tokenizer: &Tokenizer) -> Vec<
         guesses.extend((!bytes.is_empty()).then(guess));
     };
     if let Some((matched, bytes)) = lookup::continuation(texts.all, texts.all) {
-        offer(Origin::Text, matched, bytes);
+        offer(Guesser::Text, matched, bytes);
     }
     let likely = guide.constraint().map(|constraint| constraint.likely(texts.answer)).unwrap_or_default();
     offer(
-        Origin::Grammar,
+        Guesser::Grammar,
         0,
         &likely.iter().flat_map(|&token| tokenizer.bytes(TokenId(token))).copied().collect::<Vec<_>>(),
     );
     if let Some((agreed, bytes)) = lookup::in_answers(texts.earlier, texts.answer) {
-        offer(if agreed { Origin::TwoAnswers } else { Origin::OneAnswer }, 0, bytes);
+        offer(if agreed { Guesser::TwoAnswers } else { Guesser::OneAnswer }, 0, bytes);
     }
     guesses
 }

@@ -16,7 +16,7 @@ const MAX_ANSWER_BYTES: usize = 8 << 10;
 
 /// Where a guess comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Origin {
+pub enum Guesser {
     /// The grammar's likely continuation.
     Grammar,
     /// Two earlier answers that agree.
@@ -31,14 +31,14 @@ pub enum Origin {
 /// The reason for a guess.
 #[derive(Clone, Copy, Debug)]
 pub struct Evidence {
-    pub origin: Origin,
+    pub origin: Guesser,
     /// The bytes of the origin that have matched so far, or the draft model's lead in quarters of a logit.
     pub strength: usize,
 }
 
 impl Evidence {
     /// Guesses share a record when their strengths have the same number of binary digits.
-    fn class(self) -> (Origin, u32) {
+    fn class(self) -> (Guesser, u32) {
         (self.origin, (usize::BITS - self.strength.leading_zeros()).min(5))
     }
 
@@ -46,18 +46,18 @@ impl Evidence {
     fn prior(self) -> f32 {
         let (origin, digits) = self.class();
         let by_strength = match origin {
-            Origin::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
-            Origin::TwoAnswers => [0.9; 6],
-            Origin::OneAnswer => [0.6; 6],
-            Origin::Text => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
-            Origin::Model => [0.35, 0.45, 0.55, 0.7, 0.85, 0.97],
+            Guesser::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
+            Guesser::TwoAnswers => [0.9; 6],
+            Guesser::OneAnswer => [0.6; 6],
+            Guesser::Text => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
+            Guesser::Model => [0.35, 0.45, 0.55, 0.7, 0.85, 0.97],
         };
         by_strength[digits as usize]
     }
 }
 
 pub struct DraftHistory {
-    records: HashMap<(Origin, u32), f32>,
+    records: HashMap<(Guesser, u32), f32>,
     /// By the digest of a format, its latest answers, each after a [`SEPARATOR`].
     answers: LruCache<(Salt, String), Vec<u8>>,
 }

@@ -6,7 +6,7 @@
 use qwen_run_kernels::{self as kernels, HeadRows, Pick, Runner, TokenId};
 
 use super::DraftBudget;
-use super::history::{Evidence, Origin};
+use super::history::{Evidence, Guesser};
 use super::predictor::{Predictor, Residuals};
 use super::smaller::{Backlog, Smaller};
 use crate::report::Sampling;
@@ -155,5 +155,5 @@ fn draw(runner: &mut Runner, question: &Question) -> kernels::Result<Option<(Tok
         let score = candidate.logit + sampling.temperature * noise.of(candidate.token);
         if candidate.token == token { own = score } else { next = next.max(score) }
     }
-    Ok(Some((token, Evidence { origin: Origin::Model, strength: (4.0 * (own - next)) as usize })))
+    Ok(Some((token, Evidence { origin: Guesser::Model, strength: (4.0 * (own - next)) as usize })))
 }

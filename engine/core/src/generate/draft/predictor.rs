@@ -22,7 +22,7 @@ pub struct Predictor {
 }
 
 /// The residual stream at a position of a job, after the last norm.
-type Stream = (usize, Vec<f32>);
+type Trail = (usize, Vec<f32>);
 
 /// What the layer knows of one job.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Residuals {
     exact: usize,
     /// The model's streams, before its last norm.
     unread: Vec<(usize, Vec<f32>)>,
-    guessed: Option<Stream>,
+    guessed: Option<Trail>,
 }
 
 impl Residuals {
@@ -72,7 +72,7 @@ impl Predictor {
     }
 
     /// Reads some streams, each with the token after it, and gives the position that it has guessed.
-    fn step(&mut self, job: &mut Residuals, streams: &[Stream], tokens: &[TokenId]) -> Result<usize> {
+    fn step(&mut self, job: &mut Residuals, streams: &[Trail], tokens: &[TokenId]) -> Result<usize> {
         let (mut rows, mut next) = (Vec::new(), 0);
         for (position, stream) in streams {
             next = position + 1;

@@ -7,7 +7,7 @@ use super::{Decoding, Held, Hold, Reply};
 use crate::error::Result;
 use crate::generate::guide::Next;
 use crate::generate::logprobs::Distribution;
-use crate::generate::search::{Effort, Move, Search, Step};
+use crate::generate::search::{Move, Search, Step, Thoroughness};
 use crate::report::Finish;
 
 /// A span that the model finds less likely than this (as a logarithm) may not be what it meant.
@@ -79,7 +79,7 @@ impl Reply {
         if candidates.is_empty() {
             return vec![step(sampled, None)];
         }
-        let breadth = Effort::of(value.kind).breadth;
+        let breadth = Thoroughness::of(value.kind).breadth;
         let kept = candidates.iter().enumerate().filter(|(rank, it)| *rank < breadth || it.token == sampled);
         let kept = kept.filter(|(_, it)| !self.vocabulary.opens_part(it.token));
         kept.map(|(_, it)| step(it.token, Some(distribution.logprob(it.logit)))).collect()

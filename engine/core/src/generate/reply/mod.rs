@@ -19,7 +19,7 @@ use super::guide::{Checkpoint, Guide, Next, Scoring};
 use super::logprobs::{self, Distribution, Scored};
 use super::loops::{Context, LoopCheck};
 use super::penalties::{Penalized, Tally};
-use super::search::{Effort, Search};
+use super::search::{Search, Thoroughness};
 use super::transcript::Transcript;
 use super::vocabulary::{Vocabulary, allows};
 use crate::error::Result;
@@ -140,7 +140,9 @@ impl Reply {
 
     /// How many of the best allowed tokens [`Self::accept`] needs.
     pub fn candidates(&self) -> usize {
-        self.sampling().candidates().max(self.guide.open_value().map_or(0, |value| Effort::of(value.kind).breadth))
+        self.sampling()
+            .candidates()
+            .max(self.guide.open_value().map_or(0, |value| Thoroughness::of(value.kind).breadth))
     }
 
     /// Takes the sampler's choice among `candidates`. `distribution` is there if the guide needs a survey.

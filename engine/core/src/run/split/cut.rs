@@ -15,7 +15,7 @@ const BOUNDARIES: [&[&str]; 4] =
     [&["\n\n", "\r\n\r\n"], &["\n"], &["。", ". ", "！", "？", "! ", "? "], &["、", " ", "\t"]];
 
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct Excerpt {
     pub bytes: Range<usize>,
     /// The same in code points.
     pub chars: Range<usize>,
@@ -35,14 +35,14 @@ impl Cutter<'_> {
 
     /// Parts of about `tokens` tokens at most, which cover all of `bytes` that is not blank. `first_char` is where
     /// those begin.
-    pub fn parts(&self, bytes: Range<usize>, first_char: usize, tokens: usize) -> Result<Vec<Part>> {
+    pub fn parts(&self, bytes: Range<usize>, first_char: usize, tokens: usize) -> Result<Vec<Excerpt>> {
         let (mut parts, mut start, mut chars) = (Vec::new(), bytes.start, first_char);
         loop {
             let reach = self.reach(start..bytes.end, tokens)?;
             let end = if reach == bytes.end { reach } else { self.boundary(reach - (reach - start) / 4..reach) };
             let text = &self.text[start..end];
             if !text.trim().is_empty() {
-                parts.push(Part { bytes: start..end, chars: chars..chars + text.chars().count(), tokens });
+                parts.push(Excerpt { bytes: start..end, chars: chars..chars + text.chars().count(), tokens });
             }
             if end == bytes.end {
                 return Ok(parts);

@@ -15,7 +15,7 @@ use qwen_run_format::{Doubt, Format};
 use qwen_run_models::Role;
 use serde_json::Value;
 
-use self::cut::{Cutter, Part};
+use self::cut::{Cutter, Excerpt};
 use self::tree::{Tree, Written};
 use crate::error::{Error, Result};
 use crate::options::{Input, OnLimit, Options};
@@ -133,7 +133,7 @@ impl Split {
         // One seed repeats the whole.
         self.request.options.seed.get_or_insert_with(|| fastrand::u32(..).into());
         let mut waiting: VecDeque<_> = self.cutter().parts(0..self.text.len(), 0, self.tokens)?.into();
-        let mut running = VecDeque::<(Part, Result<Stream>)>::new();
+        let mut running = VecDeque::<(Excerpt, Result<Stream>)>::new();
         let (mut total, mut read) = (None::<Answer>, Vec::new());
         loop {
             while running.len() < self.at_once
@@ -183,13 +183,13 @@ impl Split {
     }
 
     /// `total` has the cost of all parts.
-    fn conclude(&self, total: Answer, read: Vec<(Part, Answer)>) -> Result<Answer> {
+    fn conclude(&self, total: Answer, read: Vec<(Excerpt, Answer)>) -> Result<Answer> {
         let Request { options, cancel, .. } = &self.request;
         let is_refusal = |answer: &Answer| answer.fault().is_some_and(|fault| fault.failure == Failure::Refusal);
         let all_refuse = read.iter().all(|(_, answer)| is_refusal(answer));
         let failed = read.iter().find(|(_, answer)| !answer.usable && (all_refuse || !is_refusal(answer)));
         let Answer { usage, timings, .. } = total;
-        if let Some((Part { chars: Range { start, end }, .. }, answer)) = failed {
+        if let Some((Excerpt { chars: Range { start, end }, .. }, answer)) = failed {
             let mut answer = Answer { usage, timings, parts: Some(read.len()), ..answer.clone() };
             let last = answer.attempts.iter_mut().flatten().last();
             last.into_iter().for_each(|it| it.reason = format!("in characters {start} to {end}, {}", it.reason));
@@ -197,7 +197,7 @@ impl Split {
         }
 
         let tree =
-            |(part, answer): &(Part, Answer)| Tree::read(answer, self.format.is_json(), self.field(), &part.chars);
+            |(part, answer): &(Excerpt, Answer)| Tree::read(answer, self.format.is_json(), self.field(), &part.chars);
         let trees = read.iter().filter(|(_, answer)| answer.usable).filter_map(tree).collect();
         let written = self.write(join::join(trees));
 
@@ -225,7 +225,7 @@ impl Split {
         if tree.remove_repeats_at("", &schema.lists_with_repeats(&value)) { tree.write(true) } else { written }
     }
 
-    fn warnings(&self, read: &[(Part, Answer)]) -> Vec<String> {
+    fn warnings(&self, read: &[(Excerpt, Answer)]) -> Vec<String> {
         let options = &self.request.options;
         let has_unused = options.retries > 0 || options.logprobs.is_some() || options.on_limit == OnLimit::Close;
         let own = [
@@ -241,7 +241,7 @@ impl Split {
 }
 
 /// The doubts of a part that are about no single value, and so have no place in the joined answer.
-fn loose_doubts(Part { chars: Range { start, end }, .. }: &Part, answer: &Answer) -> Vec<Doubt> {
+fn loose_doubts(Excerpt { chars: Range { start, end }, .. }: &Excerpt, answer: &Answer) -> Vec<Doubt> {
     let value: Value = serde_json::from_str(&answer.content).unwrap_or_default();
     let is_placed = |at: &str| !at.is_empty() && value.pointer(at).is_some_and(|it| !it.is_array() && !it.is_object());
     let loose = answer.doubts.iter().filter(|doubt| !is_placed(&doubt.pointer));

@@ -77,7 +77,7 @@ impl Gbnf {
                     ranges.iter().map(|&(first, last)| format!("{}-{}", code(first), code(last))).collect();
                 format!("/[{}{ranges}]/", if *is_negated { "^" } else { "" })
             }
-            Term::Rule(index) => self.name(*index, lexemes),
+            Term::GrammarRule(index) => self.name(*index, lexemes),
             Term::Sequence(terms) if terms.is_empty() => "\"\"".into(),
             Term::Sequence(terms) => joined(terms, " "),
             Term::Choice(terms) => format!("({})", joined(terms, " | ")),
@@ -123,7 +123,7 @@ impl Gbnf {
                 out.push(random.choice((' '..='~').chain(['\n', '森']).filter(is_outside).collect::<Vec<_>>())?);
                 return Some(());
             }
-            Term::Rule(index) => vec![&self.rules[*index]],
+            Term::GrammarRule(index) => vec![&self.rules[*index]],
             Term::Sequence(terms) => terms.iter().collect(),
             Term::Choice(terms) => vec![random.choice(terms)?],
             Term::Repeat(term, least, most) => {
@@ -136,7 +136,7 @@ impl Gbnf {
 
 fn each_rule(term: &Term, visit: &mut impl FnMut(usize)) {
     match term {
-        Term::Rule(index) => visit(*index),
+        Term::GrammarRule(index) => visit(*index),
         Term::Sequence(terms) | Term::Choice(terms) => terms.iter().for_each(|term| each_rule(term, visit)),
         Term::Repeat(term, ..) => each_rule(term, visit),
         Term::Text(_) | Term::Class { .. } => {}

@@ -16,7 +16,7 @@ pub enum Term {
         ranges: Vec<(char, char)>,
     },
     /// By its index.
-    Rule(usize),
+    GrammarRule(usize),
     Sequence(Vec<Term>),
     Choice(Vec<Term>),
     Repeat(Box<Term>, u32, Option<u32>),
@@ -29,7 +29,7 @@ impl Term {
             Self::Sequence(terms) => terms.iter().map(Self::height).max().unwrap_or(0),
             Self::Choice(terms) => 1 + terms.iter().map(Self::height).max().unwrap_or(0),
             Self::Repeat(term, ..) => 1 + term.height(),
-            Self::Text(_) | Self::Class { .. } | Self::Rule(_) => 0,
+            Self::Text(_) | Self::Class { .. } | Self::GrammarRule(_) => 0,
         }
     }
 }
@@ -180,7 +180,7 @@ impl<'a> Parser<'a> {
             if self.take(")") { Ok(group) } else { Err(self.fault("a group lacks its )")) }
         } else if self.rest.starts_with(is_in_name) {
             let name = self.name();
-            Ok(Term::Rule(self.index(name)))
+            Ok(Term::GrammarRule(self.index(name)))
         } else if self.rest.starts_with(['<', '!']) {
             Err(self.fault("a token is named; write only the answer's text, since the thought is free anyway"))
         } else {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::random;
 use super::walks::{Walk, seeds};
 use crate::call::CallSyntax;
-use crate::constraint::tags::Literals;
+use crate::constraint::tags::Dialect;
 use crate::constraint::tests::{after, closed, decode};
 use crate::constraint::{FormatError, ValueKind};
 use crate::format::{Format, Violation};
@@ -16,12 +16,12 @@ use crate::schema::formats::DEFINED;
 
 const HEAD: &str = "\n<function=f>\n";
 
-fn calling(schema: Value, order: KeyOrder, literals: Literals) -> Result<Format, FormatError> {
+fn calling(schema: Value, order: KeyOrder, literals: Dialect) -> Result<Format, FormatError> {
     Format::tool_call(CallSyntax::Xml(literals), &[("f", Schema::new(schema)?.in_key_order(order)?)])
 }
 
 fn format(schema: Value) -> Format {
-    calling(schema, KeyOrder::Any, Literals::Python).unwrap()
+    calling(schema, KeyOrder::Any, Dialect::Python).unwrap()
 }
 
 /// For a function whose one parameter is `x`.
@@ -119,7 +119,7 @@ fn the_empty_string_needs_no_line() {
 #[test]
 fn pythons_literals_are_only_for_templates_that_write_them() {
     let read = |kinds: Value, text| {
-        let format = calling(taking(&json!({ "type": kinds })), KeyOrder::Any, Literals::Json).unwrap();
+        let format = calling(taking(&json!({ "type": kinds })), KeyOrder::Any, Dialect::Json).unwrap();
         written(&format, &call(&[("x", text)])).map(|mut arguments| arguments["x"].take())
     };
     assert_eq!([read(json!("boolean"), "true"), read(json!("boolean"), "True")], [Some(json!(true)), None]);
@@ -133,7 +133,7 @@ fn pythons_literals_are_only_for_templates_that_write_them() {
 fn parameters_come_once_in_any_order_unless_the_schemas_is_asked_for() {
     let schema = json!({ "properties": { "a": {}, "ab": {}, "c": {} }, "required": ["ab", "c"], "additionalProperties": { "type": "integer" } });
     let with = |keys: &str| call(&keys.split_whitespace().map(|key| (key, "1")).collect::<Vec<_>>());
-    let (any, ordered) = (format(schema.clone()), calling(schema, KeyOrder::Schema, Literals::Python).unwrap());
+    let (any, ordered) = (format(schema.clone()), calling(schema, KeyOrder::Schema, Dialect::Python).unwrap());
     for (keys, in_any, in_order) in [
         ("a ab c", true, true),
         ("ab c 他", true, true),
@@ -182,10 +182,10 @@ fn the_mask_is_not_trusted() {
 
 #[test]
 fn a_name_that_no_tag_can_hold_is_refused() {
-    let error = calling(json!({ "properties": { "a\nb": {} } }), KeyOrder::Any, Literals::Json).unwrap_err();
+    let error = calling(json!({ "properties": { "a\nb": {} } }), KeyOrder::Any, Dialect::Json).unwrap_err();
     assert!(error.reason().contains("tool \"f\"") && error.reason().contains("line break"), "{error}");
     let tools = [("a\nb", Schema::new(json!({})).unwrap())];
-    assert!(Format::tool_call(CallSyntax::Xml(Literals::Json), &tools).unwrap_err().reason().contains("line break"));
+    assert!(Format::tool_call(CallSyntax::Xml(Dialect::Json), &tools).unwrap_err().reason().contains("line break"));
 }
 
 #[test]
@@ -222,7 +222,7 @@ fn every_walk_through_random_parameters_ends_in_a_valid_call() {
         };
         let order = [KeyOrder::Any, KeyOrder::Schema][random.usize(..2)];
         let schema = Schema::new(document.clone()).ok()?;
-        let format = calling(document.clone(), order, Literals::Python).ok()?;
+        let format = calling(document.clone(), order, Dialect::Python).ok()?;
         let walked =
             (0..2).try_for_each(|_| Walk::through(&format, !schema.unenforced().is_empty(), &mut random, 70).map(drop));
         Some(walked.map_err(|fault| format!("seed {seed}: {fault}\n    {document}")))
