@@ -1,3 +1,4 @@
+mod coverage;
 mod key_order;
 mod keywords;
 mod parameters;
