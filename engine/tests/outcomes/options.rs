@@ -61,7 +61,7 @@ fn a_wrong_value_is_refused_with_its_cause() {
         (["--temperature", "inf"], "finite"),
         (["--date-order", "ydm"], "dmy, mdy, ymd"),
         (["--key-order", "sorted"], "schema, any"),
-        (["--source", "absent.txt"], "cannot open absent.txt"),
+        (["--source", "absent.txt"], "absent.txt cannot be opened"),
         (["--label", "v3"], "KEY=VALUE"),
     ] {
         let ran = model.run(&[&args[..], &["?"]].concat());

@@ -119,7 +119,7 @@ impl<'a> History<'a> {
                 }
                 of_kind("tool_use").try_for_each(|call| self.call(call, "input", call.get("id").text()?))?;
             }
-            _ => return Err(role.fault("it must be system, user, assistant or tool")),
+            _ => return Err(role.fault(format!("it must be system, user, assistant or tool, not {name:?}"))),
         }
         Ok(())
     }

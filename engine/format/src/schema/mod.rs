@@ -113,6 +113,7 @@ pub struct Unenforced {
 /// A compiled JSON Schema, of drafts 4 to 2020-12. It needs no model, and is cheap to clone.
 ///
 /// ```
+/// # use qwen_run_format as qwen_run;
 /// use qwen_run::{Format, Schema};
 ///
 /// let schema = Schema::new(serde_json::json!({"type": "integer", "minimum": 1, "not": {"const": 13}}))?;

@@ -64,7 +64,7 @@ struct RunTokens {
 // The matrix stays in registers through all of a run's tokens: an octet of lanes has four of its values, and each
 // member an eighth of the keys. Only the recurrence takes the tokens in turn.
 struct DeltaNet {
-    enum Part { QUERY, KEY, VALUE };
+    enum { QUERY, KEY, VALUE };
 
     const DeltaNetArgs& args;
     const RunTokens tokens = {args};
