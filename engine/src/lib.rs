@@ -55,3 +55,9 @@ pub use qwen_run_serve as serve;
 pub mod document {
     pub use qwen_run_documents::{Document, DocumentError, Encoding, isolate_readers};
 }
+
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "documents", feature = "serve"))]
+#[doc = include_str!("../../docs/guide/library.md")]
+#[doc = include_str!("../../docs/reference/rust.md")]
+mod manual {}
