@@ -8,7 +8,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::simd::{Line, Simd};
+use super::simd::{LANES, Line, Simd};
 
 /// The steps in 32 columns.
 pub const STEPS: usize = 8;
@@ -106,6 +106,22 @@ pub const fn partial_is_full<S: Simd>(bits: usize, step: usize) -> bool {
 pub fn words<const N: usize>(bytes: &[u8]) -> [u32; N] {
     let bytes = &bytes.as_chunks().0[..N];
     std::array::from_fn(|i| u32::from_le_bytes(bytes[i]))
+}
+
+/// `N` words from byte `at` on in each row, a row to a lane. `N` is a multiple of four.
+#[inline(always)]
+pub fn transposed<const N: usize>(rows: &[&[u8]; LANES], at: usize) -> [Line; N] {
+    let mut lines = [[0; LANES]; N];
+    for (first, rows) in (0..LANES).step_by(4).zip(rows.as_chunks::<4>().0) {
+        let [a, b, c, d] = rows.map(|row| row[at..][..4 * N].as_chunks::<16>().0);
+        for (index, lines) in lines.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            let square = [a, b, c, d].map(|row| wide::u32x4::from_array(words(&row[index])));
+            for (line, column) in lines.iter_mut().zip(wide::i32x4::transpose(bytemuck::cast(square))) {
+                line[first..first + 4].copy_from_slice(&bytemuck::cast::<_, [u32; 4]>(column));
+            }
+        }
+    }
+    lines
 }
 
 /// The quants in the first 16 bytes: the low nibbles, and then the high ones.

@@ -6,7 +6,7 @@
 use bytemuck::Pod;
 
 use super::inputs::Input;
-use super::simd::{Floats, Line, Simd};
+use super::simd::{Floats, LANES, Line, Simd};
 
 /// The most tiles in one call of [`Block::multiply`].
 pub const STRIP_TILES: usize = 4;
@@ -39,6 +39,12 @@ pub trait Factor: Sized {
 pub trait Block: Factor + Pod + Send + Sync {
     /// Sets one row from exactly its bytes in a file.
     fn put(&mut self, lane: usize, stored: &[u8]);
+
+    /// Sets every row.
+    #[inline(always)]
+    fn put_all(&mut self, rows: &[&[u8]; LANES]) {
+        rows.iter().enumerate().for_each(|(lane, stored)| self.put(lane, stored));
+    }
 
     /// The weights of one row.
     fn values(&self, lane: usize, values: &mut [f32]);

@@ -12,7 +12,7 @@ pub use self::types::{Q2K, Q3K, Q4K, Q5K, Q6K};
 use super::inputs::Int256;
 use super::planes::{STEPS, partial_is_full};
 use super::product::{Accumulators, Block, Factor, Rows, Sums, Tiles, are_few, prefetch, stream};
-use super::simd::{Portable, Simd};
+use super::simd::{LANES, Portable, Simd};
 
 /// The groups of 32 columns in a block.
 pub(super) const GROUPS: usize = 8;
@@ -44,6 +44,12 @@ pub trait Packed: Parts + Pod + Send + Sync {
 
     /// Sets one row from its bytes in a file.
     fn put(&mut self, lane: usize, stored: &[u8]);
+
+    /// Sets every row. The common types do that for all lanes at once.
+    #[inline(always)]
+    fn put_all(&mut self, rows: &[&[u8]; LANES]) {
+        rows.iter().enumerate().for_each(|(lane, stored)| self.put(lane, stored));
+    }
 }
 
 impl<P: Parts> Factor for P {
@@ -157,6 +163,11 @@ impl<P: Packed> Block for P {
     #[inline(always)]
     fn put(&mut self, lane: usize, stored: &[u8]) {
         Packed::put(self, lane, stored);
+    }
+
+    #[inline(always)]
+    fn put_all(&mut self, rows: &[&[u8]; LANES]) {
+        Packed::put_all(self, rows);
     }
 
     fn values(&self, lane: usize, values: &mut [f32]) {

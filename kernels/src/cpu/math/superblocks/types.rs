@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::super::planes::{BYTES, Planes, Words, half, words};
+use super::super::planes::{BYTES, Planes, Words, half, transposed, words};
 use super::super::simd::{LANES, Line, Simd};
 use super::{GROUPS, Packed, Parts};
 
@@ -19,6 +19,12 @@ pub type Q6K = Centered<6>;
 fn field(bytes: &[u8], from: usize, width: usize, to: usize) -> Words {
     let words: Words = words(bytes);
     from_fn(|i| (words[i] >> from & (BYTES * ((1 << width) - 1))) << to)
+}
+
+/// The same from one lane of the first eight lines.
+#[inline(always)]
+fn lane_field(lines: &[Line], lane: usize, from: usize, width: usize, to: usize) -> Words {
+    from_fn(|i| (lines[i][lane] >> from & (BYTES * ((1 << width) - 1))) << to)
 }
 
 #[inline(always)]
@@ -81,24 +87,43 @@ impl<const BITS: usize> Parts for Shifted<BITS> {
     }
 }
 
-impl<const BITS: usize> Packed for Shifted<BITS> {
-    const FUSED: bool = true;
-
+impl<const BITS: usize> Shifted<BITS> {
     #[inline(always)]
-    fn put(&mut self, lane: usize, stored: &[u8]) {
-        (self.d[lane], self.minus_dmin[lane]) = (half(stored), -half(&stored[2..]));
+    fn put_header(&mut self, lane: usize, [floats, scales, mins, nibbles]: [u32; 4]) {
+        (self.d[lane], self.minus_dmin[lane]) = (f16::from_bits(floats as u16), -f16::from_bits((floats >> 16) as u16));
         // The first four scales and mins are whole. The last four have their top 2 bits above those.
-        let [scales, mins, nibbles] = words(&stored[4..]);
         let late = |nibbles: u32, early: u32| nibbles & (15 * BYTES) | (early >> 2) & (48 * BYTES);
         let paired = |mins: u32| mins & 0xFF00_00FF | mins << 8 & 0x00FF_0000 | mins >> 8 & 0x0000_FF00;
         let late_mins = paired(late(nibbles >> 4, mins));
         for (line, low) in [scales, late(nibbles, scales), paired(mins)].into_iter().enumerate() {
             self.scales[line][lane] = low & (63 * BYTES) | (late_mins >> (2 * line) & (3 * BYTES)) << 6;
         }
+    }
+}
+
+impl<const BITS: usize> Packed for Shifted<BITS> {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn put(&mut self, lane: usize, stored: &[u8]) {
+        self.put_header(lane, words(stored));
         let (fifth_bits, nibbles) = stored[16..].split_at(32 * (BITS - 4));
         for group in 0..GROUPS {
             let low = field(&nibbles[group / 2 * 32..], group % 2 * 4, 4, 0);
             self.quants[group].put(lane, if BITS == 5 { join(low, field(fifth_bits, group, 1, 4)) } else { low });
+        }
+    }
+
+    #[inline(always)]
+    fn put_all(&mut self, rows: &[&[u8]; LANES]) {
+        let (header, nibbles) = (transposed::<4>(rows, 0), transposed::<32>(rows, 16 + 32 * (BITS - 4)));
+        let fifth_bits = if BITS == 5 { transposed::<8>(rows, 16) } else { [[0; LANES]; 8] };
+        (0..LANES).for_each(|lane| self.put_header(lane, from_fn(|i| header[i][lane])));
+        for (group, quants) in self.quants.iter_mut().enumerate() {
+            for lane in 0..LANES {
+                let low = lane_field(&nibbles[group / 2 * 8..], lane, group % 2 * 4, 4, 0);
+                quants.put(lane, join(low, lane_field(&fifth_bits, lane, group, 1, 4)));
+            }
         }
     }
 }
@@ -154,6 +179,19 @@ impl Packed for Q6K {
             self.scales[group][lane] = from_fn(|half| stored[192 + 2 * group + half] as i8);
             let low = field(&stored[group / 4 * 64 + group % 2 * 32..], group % 4 / 2 * 4, 4, 0);
             self.quants[group].put(lane, join(low, field(&stored[128 + group / 4 * 32..], group % 4 * 2, 2, 4)));
+        }
+    }
+
+    #[inline(always)]
+    fn put_all(&mut self, rows: &[&[u8]; LANES]) {
+        let lines = transposed::<52>(rows, 0);
+        self.d = rows.map(|stored| half(&stored[208..]));
+        for (group, (scales, quants)) in self.scales.iter_mut().zip(&mut self.quants).enumerate() {
+            *scales = bytemuck::cast(lines[48 + group / 2].map(|word| ((word >> (group % 2 * 16)) as u16).to_le()));
+            for lane in 0..LANES {
+                let low = lane_field(&lines[group / 4 * 16 + group % 2 * 8..], lane, group % 4 / 2 * 4, 4, 0);
+                quants.put(lane, join(low, lane_field(&lines[32 + group / 4 * 8..], lane, group % 4 * 2, 2, 4)));
+            }
         }
     }
 }
