@@ -1,6 +1,7 @@
 //! What every device and back end provides.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::tune::{Knob, Settings};
 use crate::{BlockId, BlockKind, Graph, Pick, Result, Selection, Step};
@@ -37,11 +38,31 @@ pub trait Device: Send + Sync {
     fn info(&self) -> DeviceInfo;
 
     /// Validates the graph and loads its weights. Weights that cannot fit are refused before any is read.
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>>;
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>>;
+
+    /// The bytes that it has free.
+    fn free_memory(&self) -> Result<u64> {
+        Ok(crate::memory::available().unwrap_or(u64::MAX))
+    }
+
+    /// The free bytes that loading a valid graph takes.
+    fn needs(&self, graph: &Graph) -> Result<u64> {
+        Ok(graph.weight_bytes())
+    }
 
     /// Whether it can load a graph with this type of KV cache.
-    fn has_kv(&self, kv: crate::KvType) -> bool {
-        kv == crate::KvType::F16
+    fn has_kv(&self, _kv: crate::KvType) -> bool {
+        true
+    }
+
+    /// Why it is to be used only when it is named, if there is a reason.
+    fn objection(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether the hardware lacks what these kernels are built on, so that another interface to it is faster.
+    fn is_hampered(&self) -> bool {
+        false
     }
 
     /// The name and version of its driver, if it has one.
@@ -127,4 +148,32 @@ pub trait Backend: Send {
     fn distinct_widths(&self) -> Vec<usize> {
         vec![33, 9, 1]
     }
+}
+
+/// Consecutive layers of a [`Stage`]'s graph, which run without a break.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// In each step, a stage's segments ascend, and the first begins at 0.
+    pub layers: Range<usize>,
+    /// Whether the step goes on elsewhere. If not, the segment leaves the step's outputs.
+    pub hands_on: bool,
+}
+
+impl Segment {
+    /// All of a graph that has so many layers.
+    pub fn whole(layers: usize) -> Self {
+        Self { layers: 0..layers, hands_on: false }
+    }
+}
+
+/// A back end on one device, which can also run a step in parts.
+pub trait Stage: Backend {
+    /// Starts a segment of a step on the residual stream `given`, or on the tokens' embeddings if that is empty.
+    fn run(&mut self, step: &Step, segment: &Segment, given: &[f32]) -> Result<()>;
+
+    /// Waits for a segment that hands on, and fills `rows` with the residual stream of every row of the step.
+    fn hand_on(&mut self, rows: &mut [f32]) -> Result<()>;
+
+    /// Takes the weights of a graph that differs from its own in nothing else.
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()>;
 }

@@ -1,7 +1,7 @@
 //! The arithmetic of qwen-run. It knows no model and no text.
 //!
 //! A [`Device`] loads a [`Graph`] of [`Layer`]s into a [`Backend`], which runs [`Step`]s. A [`Runner`] builds those steps from
-//! [`Sequence`]s and keeps the books of their state.
+//! [`Sequence`]s and keeps the books of their state. A [`split::Pipeline`] is a back end made of several.
 //!
 //! This crate is a part of `qwen-run`, which is the one with a stable interface.
 
@@ -14,6 +14,7 @@ pub mod heap;
 pub mod memory;
 pub mod random;
 pub mod speed;
+pub mod split;
 pub mod threads;
 pub mod tune;
 
@@ -33,7 +34,7 @@ mod tensor_type;
 #[cfg(feature = "vulkan")]
 pub mod vulkan;
 
-pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Widths};
+pub use backend::{Backend, Device, DeviceInfo, DeviceKind, HeadRows, Segment, Stage, Widths};
 pub use error::{Error, Result};
 pub use graph::{Graph, MatrixId, OutputHead, VectorId};
 pub use layer::{

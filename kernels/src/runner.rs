@@ -37,8 +37,12 @@ pub struct Runner {
 impl Runner {
     /// Loads `graph` on `device`.
     pub fn load(device: &dyn Device, graph: &Graph) -> Result<Self> {
-        let backend = device.load(graph)?;
-        Ok(Self {
+        Ok(Self::new(device.load(graph)?, graph))
+    }
+
+    /// Takes a back end that has loaded `graph`.
+    pub fn new(backend: Box<dyn Backend>, graph: &Graph) -> Self {
+        Self {
             backend,
             tokens: graph[graph.embedding].rows,
             hidden: graph.hidden,
@@ -46,7 +50,7 @@ impl Runner {
             layout: StateLayout::new(graph),
             blocks: BlockKind::ALL.map(BlockAllocator::new),
             step: Step::default(),
-        })
+        }
     }
 
     /// The logits in a row, padding included.

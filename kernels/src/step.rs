@@ -77,8 +77,7 @@ impl Step {
         &self.tokens
     }
 
-    /// The rows that begin the residual stream in place of the tokens' embeddings, or none. If there are any, each
-    /// row's token is its index.
+    /// The rows that begin the residual stream in place of the tokens' embeddings, or none.
     pub fn given(&self) -> &[f32] {
         &self.given
     }

@@ -111,6 +111,7 @@ impl Slot {
 pub struct Resident {
     pub model: Located,
     pub device: String,
+    pub gpu_share: f64,
     pub time_left: Duration,
 }
 
@@ -260,6 +261,7 @@ impl ModelPool {
         let resident = |slot: &Slot| Resident {
             model: slot.model.clone(),
             device: slot.engine.info().device.clone(),
+            gpu_share: slot.engine.info().gpu_share,
             time_left: slot.time_left(),
         };
         self.lock().slots.iter().map(resident).collect()

@@ -154,4 +154,6 @@ fn doctor_and_bench_need_no_files() {
         model.run(&["bench", "--synthetic", "tiny", "--prompt", "8", "--decode", "4", "--runs", "1", "--json"]).json();
     assert_eq!([&bench["results"][0]["test"], &bench["results"][1]["test"]], ["prompt", "decode"]);
     assert!(bench["results"][1]["gb_per_s"].as_f64() > Some(0.0) && bench["bandwidth_gb_per_s"].as_f64() > Some(0.0));
+    let plan = model.run(&["bench", "--synthetic", "8b", "--plan", "--json"]).json();
+    assert_eq!([&plan["vulkan"][0]["dispatches"], &plan["cuda"][0]["dispatches"]], [36 * 5 + 6, 36 * 5 + 5]);
 }

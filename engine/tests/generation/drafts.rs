@@ -122,7 +122,7 @@ fn a_prediction_layer_that_is_wrong_or_absent_does_no_harm() {
 }
 
 #[test]
-fn a_prediction_layer_drafts_on_vulkan_too() {
+fn a_prediction_layer_drafts_on_vulkan_and_across_a_split() {
     let model = TestModel::scripted(&reciter().predicting(0.0, 1.0).ballast(2));
     let recite = |more: &[&str]| {
         model.run(&[&[":", "--raw", "--temperature", "0", "--report", "--device", "vulkan"], more].concat())
@@ -134,6 +134,13 @@ fn a_prediction_layer_drafts_on_vulkan_too() {
     let (plain, fast) = (plain.json(), recite(&["--draft", "mtp"]).json());
     assert_eq!(fast["content"], plain["content"]);
     assert!(fast["usage"]["steps"].as_u64() < plain["usage"]["steps"].as_u64(), "{fast} {plain}");
+    let split = recite(&["--draft", "mtp", "--gpu-layers", "1", "--gpu-memory", "2G", "--kv", "q8"]).json();
+    assert_eq!((&split["content"], &split["usage"]["steps"]), (&fast["content"], &fast["usage"]["steps"]));
+    assert_eq!([&fast["device"], &split["device"]], ["vulkan:0", "vulkan:0+cpu"]);
+    assert_eq!(recite(&["--gpu-layers", "0"]).json()["device"], "cpu");
+    let short = recite(&["--gpu-memory", "1 MB"]);
+    assert!(short.code == 1 && short.stderr.contains("vulkan:0 has 1.00 MB free"), "{short:?}");
+    assert_eq!(recite(&["--gpu-memory", "plenty"]).code, 2);
 }
 
 #[test]

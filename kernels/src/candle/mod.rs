@@ -11,7 +11,8 @@ use candle_core::{D, DType, Module, Tensor};
 
 use crate::{
     BLOCK_POSITIONS, Backend, BlockId, BlockKind, Device, DeviceInfo, DeviceKind, Error, FeedForward, Graph, HeadRows,
-    Layer, Matrix, MatrixId, Mixer, Pick, Result, Selection, StateLayout, Step, TensorType, VectorId, Widths, memory,
+    Layer, Matrix, MatrixId, Mixer, Pick, Result, Segment, Selection, Stage, StateLayout, Step, TensorType, VectorId,
+    Widths, memory,
 };
 
 /// A matrix, or one expert's rows of it: to look rows up in, and to multiply by.
@@ -58,6 +59,10 @@ impl Candle {
         graph.matrices.iter().zip(parts).map(split).collect()
     }
 
+    fn vectors(&self, graph: &Graph) -> Result<Vec<Tensor>> {
+        graph.vectors.iter().map(|vector| Ok(Tensor::new(vector.as_slice(), &self.0)?)).collect()
+    }
+
     fn matrix(&self, matrix: &Matrix) -> Result<Sublayer> {
         let mut bytes = Vec::new();
         let kind = multiplied_as(matrix.kind);
@@ -95,23 +100,26 @@ impl Device for Candle {
         DeviceInfo { id: id.into(), name: "candle's routines".into(), kind, memory: memory::total() }
     }
 
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         graph.validate()?;
         crate::threads::start_rayon()?;
         if !self.0.is_cuda() {
             let bytes = |matrix: &Matrix| Matrix { kind: multiplied_as(matrix.kind), ..matrix.clone() }.bytes();
             memory::require(&self.info().id, graph.matrices.iter().map(bytes).fold(0, u64::saturating_add))?;
         }
-        let vectors = graph.vectors.iter().map(|vector| Tensor::new(vector.as_slice(), &self.0));
         Ok(Box::new(CandleBackend {
             device: self.0.clone(),
             matrices: self.matrices(graph)?,
-            vectors: vectors.collect::<Result<_, _>>()?,
+            vectors: self.vectors(graph)?,
             graph: graph.clone(),
             blocks: Default::default(),
             residuals: Vec::new(),
             logits: Vec::new(),
         }))
+    }
+
+    fn has_kv(&self, kv: crate::KvType) -> bool {
+        kv == crate::KvType::F16
     }
 
     fn bandwidth(&self) -> Result<f64> {
@@ -199,31 +207,7 @@ impl Backend for CandleBackend {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        let tokens = Tensor::from_iter(step.tokens().iter().map(|token| token.0), &self.device)?;
-        let mut hidden = match step.given() {
-            [] => self.matrices[self.graph.embedding.0][0].0.embedding(&tokens)?,
-            given => Tensor::from_slice(given, (step.tokens().len(), self.graph.hidden), &self.device)?,
-        };
-        for (index, Layer { mixer, ffn }) in self.graph.layers.iter().enumerate() {
-            match mixer {
-                Some(Mixer::Attention(it)) => hidden = (self.attention(step, index, it, &hidden)? + hidden)?,
-                Some(Mixer::DeltaNet(it)) => hidden = (self.delta_net(step, index, it, &hidden)? + hidden)?,
-                None => {}
-            }
-            match ffn {
-                Some(FeedForward::Dense(it)) => hidden = (self.dense(it, &hidden)? + hidden)?,
-                Some(FeedForward::Experts(it)) => hidden = (self.experts(it, &hidden)? + hidden)?,
-                None => {}
-            }
-        }
-        if !step.outputs().is_empty() {
-            let outputs = Tensor::from_iter(step.outputs().iter().map(|&row| row as u32), &self.device)?;
-            let hidden = hidden.index_select(&outputs, 0)?;
-            self.residuals = hidden.flatten_all()?.to_vec1()?;
-            let x = self.norm(self.graph.head.norm, &hidden)?;
-            self.logits = self.project(self.graph.head.matrix, &x)?.flatten_all()?.to_vec1()?;
-        }
-        Ok(())
+        self.run(step, &Segment::whole(self.graph.layers.len()), step.given())
     }
 
     fn select(&mut self, picks: &[Pick<'_>], _: HeadRows) -> Result<Vec<Selection>> {
@@ -241,5 +225,49 @@ impl Backend for CandleBackend {
 
     fn wait(&mut self) -> Result<()> {
         Ok(self.device.synchronize()?)
+    }
+}
+
+impl Stage for CandleBackend {
+    fn run(&mut self, step: &Step, segment: &Segment, given: &[f32]) -> Result<()> {
+        let tokens = Tensor::from_iter(step.tokens().iter().map(|token| token.0), &self.device)?;
+        let mut hidden = match given {
+            [] => self.matrices[self.graph.embedding.0][0].0.embedding(&tokens)?,
+            given => Tensor::from_slice(given, (step.tokens().len(), self.graph.hidden), &self.device)?,
+        };
+        for index in segment.layers.clone() {
+            let Layer { mixer, ffn } = &self.graph.layers[index];
+            match mixer {
+                Some(Mixer::Attention(it)) => hidden = (self.attention(step, index, it, &hidden)? + hidden)?,
+                Some(Mixer::DeltaNet(it)) => hidden = (self.delta_net(step, index, it, &hidden)? + hidden)?,
+                None => {}
+            }
+            match ffn {
+                Some(FeedForward::Dense(it)) => hidden = (self.dense(it, &hidden)? + hidden)?,
+                Some(FeedForward::Experts(it)) => hidden = (self.experts(it, &hidden)? + hidden)?,
+                None => {}
+            }
+        }
+        if segment.hands_on {
+            self.residuals = hidden.flatten_all()?.to_vec1()?;
+        } else if !step.outputs().is_empty() {
+            let outputs = Tensor::from_iter(step.outputs().iter().map(|&row| row as u32), &self.device)?;
+            let hidden = hidden.index_select(&outputs, 0)?;
+            self.residuals = hidden.flatten_all()?.to_vec1()?;
+            let x = self.norm(self.graph.head.norm, &hidden)?;
+            self.logits = self.project(self.graph.head.matrix, &x)?.flatten_all()?.to_vec1()?;
+        }
+        Ok(())
+    }
+
+    fn hand_on(&mut self, rows: &mut [f32]) -> Result<()> {
+        rows.copy_from_slice(&self.residuals);
+        Ok(())
+    }
+
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
+        let candle = Candle(self.device.clone());
+        (self.matrices, self.vectors) = (candle.matrices(graph)?, candle.vectors(graph)?);
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::{Dense, FeedForward, Graph, Layer, Matrix, MatrixId, Mixer, Result, TensorType, random};
+use crate::{FeedForward, Graph, Layer, Matrix, MatrixId, Mixer, Result, TensorType, random};
 
 /// The tokens of a graph that is not about the head.
 const VOCAB: usize = 333;
@@ -42,18 +42,8 @@ impl Specimen {
     }
 
     fn matrices(&self, graph: &Graph) -> Vec<MatrixId> {
-        let Some(Layer { mixer, ffn }) = self.layer else { return vec![graph.embedding, graph.head.matrix] };
-        let dense = |it: Dense| [it.gate, it.up, it.down];
-        match (mixer, ffn) {
-            (Some(Mixer::Attention(it)), _) => [it.q, it.k, it.v, it.output].into_iter().chain(it.gate).collect(),
-            (Some(Mixer::DeltaNet(it)), _) => vec![it.qkv, it.gate, it.beta, it.alpha, it.output],
-            (None, Some(FeedForward::Dense(it))) => dense(it).into(),
-            (None, Some(FeedForward::Experts(it))) => {
-                let shared = it.shared.into_iter().flat_map(|it| dense(it.network).into_iter().chain([it.weight]));
-                dense(it.stacked).into_iter().chain([it.router]).chain(shared).collect()
-            }
-            (None, None) => Vec::new(),
-        }
+        let Some(mut layer) = self.layer else { return vec![graph.embedding, graph.head.matrix] };
+        layer.weights_mut().0.into_iter().map(|id| *id).collect()
     }
 
     fn shape(&self, graph: &Graph) -> String {

@@ -2,7 +2,7 @@
 
 mod likeness;
 mod sample;
-mod scenes;
+pub(crate) mod scenes;
 mod variants;
 
 use std::fmt;
@@ -10,14 +10,14 @@ use std::fmt;
 pub use likeness::shapes;
 pub use sample::Sample;
 
-use crate::{DeltaHeads, Device, Graph, Heads, Result, RopePairs, Runner, TensorType};
+use crate::{DeltaHeads, Device, Graph, Heads, KvType, Result, RopePairs, Runner, TensorType};
 
 /// The types that every one of our back ends has tuned products for, or widens to one that it has.
 pub const TUNED_TYPES: [TensorType; 6] =
     [TensorType::Q4K, TensorType::Q5K, TensorType::Q6K, TensorType::Q8_0, TensorType::Q5_0, TensorType::F16];
 
-/// The rest of candle's types, the two IQ4 types, and one of those that every back end rounds to Q8_0.
-pub const OTHER_TYPES: [TensorType; 12] = [
+/// The rest of candle's types, the two IQ4 types, MXFP4, and one of those that every back end rounds to Q8_0.
+pub const OTHER_TYPES: [TensorType; 13] = [
     TensorType::F32,
     TensorType::BF16,
     TensorType::Q4_0,
@@ -29,6 +29,7 @@ pub const OTHER_TYPES: [TensorType; 12] = [
     TensorType::Q8K,
     TensorType::Iq4Nl,
     TensorType::Iq4Xs,
+    TensorType::MxFp4,
     TensorType::Iq3S,
 ];
 
@@ -80,7 +81,11 @@ impl Comparison<'_> {
     pub fn all(&self) -> Result<Vec<Finding>> {
         let mut findings = self.products(&TUNED_TYPES)?;
         findings.extend(self.products(&OTHER_TYPES)?);
+        findings.extend(self.outliers()?);
         findings.extend(self.attention()?);
+        if self.device.has_kv(KvType::Q8) {
+            findings.extend(self.byte_cache()?);
+        }
         findings.extend(self.experts()?);
         findings.extend(self.recurrence()?);
         findings.extend(self.model(&Sample::qwen3()?)?);
@@ -97,6 +102,28 @@ impl Comparison<'_> {
             self.load(&graph)?.compare(name, |runner| scenes::steps(runner, &[1, 2, 5, 16, 37]))
         };
         kinds.iter().map(product).collect()
+    }
+
+    /// Gated values of about 300,000, beyond the range of f16. Trained models have a few that are thousands of times
+    /// the rest, which random weights never give.
+    pub fn outliers(&self) -> Result<Vec<Finding>> {
+        let sample = Sample::new(TensorType::Q8_0, 64, 64, [1, 1, 32], RopePairs::Halves)?;
+        let mut graph = sample.feed_forward(TensorType::Q8_0, TensorType::Q8_0)?.graph;
+        graph.vectors[1].fill(200.0);
+        Ok(vec![self.load(&graph)?.compare("large activations".into(), |runner| scenes::steps(runner, &[1, 37]))?])
+    }
+
+    /// Attention over a cache of bytes, against the oracle's over one of f16.
+    pub fn byte_cache(&self) -> Result<Vec<Finding>> {
+        let compare = |heads: [usize; 3]| {
+            let sample = Sample::new(TensorType::Q8_0, 96, 96, heads, RopePairs::Halves)?;
+            let graph = sample.attention(TensorType::Q8_0, TensorType::Q8_0, true)?.graph;
+            let device = Runner::load(self.device, &Graph { kv: KvType::Q8, ..graph.clone() })?;
+            let name = format!("a KV cache of bytes, with heads {} wide", heads[2]);
+            let mut runners = Runners { device, oracle: Runner::load(self.oracle, &graph)? };
+            runners.compare(name, |runner| scenes::steps(runner, &[1, 70, 1, 3]))
+        };
+        [[4, 2, 96], [2, 1, 256]].into_iter().map(compare).collect()
     }
 
     /// Attention as Qwen3, Qwen3.5, Llama and SmolLM3 have it, with steps that cross cache blocks.
@@ -212,7 +239,7 @@ pub fn assert_passed(findings: &[Finding]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Backend, DeviceInfo, FeedForward, Layer, Mixer, candle::Candle, tune::Settings};
+    use crate::{DeviceInfo, FeedForward, Layer, Mixer, Stage, candle::Candle, tune::Settings};
 
     /// candle, given a graph with a fault.
     struct Faulty<F>(F);
@@ -222,7 +249,7 @@ mod tests {
             Candle::cpu().info()
         }
 
-        fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+        fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
             let mut graph = graph.clone();
             self.0(&mut graph);
             Candle::cpu().load(&graph)

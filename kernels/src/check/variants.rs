@@ -43,8 +43,8 @@ impl Comparison<'_> {
             }
         }
         let selection = Finding::of_selections(&mut Runner::load(self.device, &selector(model.vocab)?)?)?;
-        let selection = Some(selection).filter(|it| !it.passed());
-        Ok(failures.into_iter().map(|failure| failure.or(selection.clone())).collect())
+        let other = self.outliers()?.into_iter().chain([selection]).find(|it| !it.passed());
+        Ok(failures.into_iter().map(|failure| failure.or(other.clone())).collect())
     }
 }
 

@@ -16,8 +16,8 @@ use super::recur::{Projections, RecurrentLayer, Recurrer};
 use super::weights::PackedWeights;
 use crate::{
     Attention, Backend, BlockId, BlockKind, DeltaHeads, DeltaNet, Dense, Experts, FeedForward, Graph, HeadRows, Heads,
-    Layer, MAX_ROWS, MatrixId, Mixer, OutputHead, Pick, Result, Selection, SharedExpert, StateLayout, Step, VectorId,
-    Widths,
+    Layer, MAX_ROWS, MatrixId, Mixer, OutputHead, Pick, Result, Segment, Selection, SharedExpert, Stage, StateLayout,
+    Step, VectorId, Widths,
 };
 
 /// Roughly the share of a decoding step that goes to reading routed experts.
@@ -30,7 +30,7 @@ pub struct Load<'a> {
 }
 
 impl WithSimd for Load<'_> {
-    type Output = Result<Box<dyn Backend>>;
+    type Output = Result<Box<dyn Stage>>;
 
     fn run<S: Simd>(self, s: S) -> Self::Output {
         let Self { graph, mut pool } = self;
@@ -54,7 +54,7 @@ impl WithSimd for Load<'_> {
             vocab: graph.vocab,
             embedding: graph.embedding,
             layers: graph.layers.clone(),
-            last_mixer: graph.layers.iter().rposition(|layer| layer.mixer.is_some()),
+            last_mixer: None,
             head: graph.head,
             vectors: Vectors { values: graph.vectors.clone(), eps: graph.norm_eps },
             projector: Projector::new(s, weights, inner, threads)?,
@@ -94,7 +94,7 @@ struct CpuBackend<S> {
     vocab: usize,
     embedding: MatrixId,
     layers: Vec<Layer>,
-    /// The last layer in which rows affect each other.
+    /// The last layer in which rows affect each other, if the running segment has it and leaves the outputs.
     last_mixer: Option<usize>,
     head: OutputHead,
     layout: StateLayout,
@@ -118,11 +118,14 @@ struct CpuBackend<S> {
 }
 
 impl<S: Simd> CpuBackend<S> {
-    fn forward(&mut self, step: &Step) {
+    fn forward(&mut self, step: &Step, segment: &Segment, given: &[f32]) {
         self.rows = step.tokens().len();
-        self.attender.begin(step);
-        self.embed(step);
-        for index in 0..self.layers.len() {
+        if segment.layers.start == 0 {
+            self.attender.begin(step);
+        }
+        self.embed(step, given);
+        self.last_mixer = segment.layers.clone().rfind(|&it| !segment.hands_on && self.layers[it].mixer.is_some());
+        for index in segment.layers.clone() {
             let Layer { mixer, ffn } = self.layers[index];
             match mixer {
                 Some(Mixer::Attention(attention)) => self.attention(step, index, attention),
@@ -138,7 +141,7 @@ impl<S: Simd> CpuBackend<S> {
                 None => {}
             }
         }
-        if self.last_mixer.is_none() {
+        if self.last_mixer.is_none() && !segment.hands_on {
             self.keep_outputs(step);
         }
     }
@@ -241,8 +244,8 @@ impl<S: Simd> CpuBackend<S> {
         self.projector.project(&mut self.pool, [(matrix, &mut self.hidden)], Effect::Add);
     }
 
-    fn embed(&mut self, step: &Step) {
-        if let given @ [_, ..] = step.given() {
+    fn embed(&mut self, step: &Step, given: &[f32]) {
+        if !given.is_empty() {
             return self.hidden[..given.len()].copy_from_slice(given);
         }
         let (width, table, weights) = (self.width, self.embedding, &self.projector.weights);
@@ -317,9 +320,7 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        self.logits_complete = false;
-        self.forward(step);
-        Ok(())
+        self.run(step, &Segment::whole(self.layers.len()), step.given())
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Selection>> {
@@ -351,6 +352,25 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<S: Simd> Stage for CpuBackend<S> {
+    fn run(&mut self, step: &Step, segment: &Segment, given: &[f32]) -> Result<()> {
+        self.logits_complete = false;
+        self.forward(step, segment, given);
+        Ok(())
+    }
+
+    fn hand_on(&mut self, rows: &mut [f32]) -> Result<()> {
+        rows.copy_from_slice(&self.hidden[..rows.len()]);
+        Ok(())
+    }
+
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
+        self.projector.weights = PackedWeights::load(&graph.matrices, &mut self.pool)?;
+        self.vectors.values.clone_from(&graph.vectors);
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 pub use self::isa::Isa;
 use self::pool::ThreadPool;
-use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage};
 
 const ID: &str = "cpu";
 
@@ -96,13 +96,9 @@ impl Device for Cpu {
         }
     }
 
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         graph.validate()?;
         self.isa.run(backend::Load { graph, pool: ThreadPool::new(self.threads)? })?
-    }
-
-    fn has_kv(&self, _: crate::KvType) -> bool {
-        true
     }
 
     fn bandwidth(&self) -> Result<f64> {

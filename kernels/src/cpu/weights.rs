@@ -19,8 +19,8 @@ macro_rules! with_block {
         use $crate::cpu::math::{blocks::*, floats::Columns, nonlinear::*, superblocks::*};
         with_block!($kind, $block => $body;
             Q2K => Q2K, Q3K => Q3K, Q4K => Q4K, Q5K => Q5K, Q6K => Q6K,
-            Q4_0 => Q4_0, Q4_1 => Q4_1, Q5_0 => Q5_0, Q5_1 => Q5_1, Iq4Nl => Iq4Nl, Iq4Xs => Iq4Xs,
-            Q8_0 | Q8_1 | Iq3S | Iq3Xxs | Iq2S | Iq2Xs | Iq2Xxs | Iq1M | Iq1S | MxFp4 => Q8_0,
+            Q4_0 => Q4_0, Q4_1 => Q4_1, Q5_0 => Q5_0, Q5_1 => Q5_1, Iq4Nl => Iq4Nl, Iq4Xs => Iq4Xs, MxFp4 => MxFp4,
+            Q8_0 | Q8_1 | Iq3S | Iq3Xxs | Iq2S | Iq2Xs | Iq2Xxs | Iq1M | Iq1S => Q8_0,
             F16 => Columns<half::f16>, BF16 => Columns<half::bf16>, F32 | Q8K => Columns<f32>)
     }};
     ($kind:expr, $block:ident => $body:expr; $($($name:ident)|+ => $type:ty),*) => {
@@ -153,7 +153,7 @@ pub(super) fn widened(kind: TensorType) -> Option<TensorType> {
     match kind {
         // It has a scale of 32 bits, which only floats hold without loss.
         TensorType::Q8K => Some(TensorType::F32),
-        TensorType::Iq4Nl | TensorType::Iq4Xs => None,
+        TensorType::Iq4Nl | TensorType::Iq4Xs | TensorType::MxFp4 => None,
         _ => kind.in_candle().is_none().then_some(TensorType::Q8_0),
     }
 }
@@ -166,10 +166,13 @@ fn repack<B: Block>(matrix: &Matrix, rows: Range<usize>, stored: &mut Vec<u8>, t
         None => matrix.read_rows(rows, stored)?,
     }
     let (depth, row_bytes) = (matrix.cols / B::Input::COLS, stored.len() / count);
+    let block_bytes = row_bytes / depth;
     for (tile, stored) in tiles.chunks_mut(depth).zip(stored.chunks(LANES * row_bytes)) {
         for (index, block) in tile.iter_mut().enumerate() {
-            for (lane, row) in stored.chunks(row_bytes).enumerate().take(LANES) {
-                block.put(lane, &row[index * (row_bytes / depth)..][..row_bytes / depth]);
+            let part = |lane: usize| &stored[lane * row_bytes + index * block_bytes..][..block_bytes];
+            match stored.len() / row_bytes {
+                LANES => block.put_all(&std::array::from_fn(part)),
+                lanes => (0..lanes).for_each(|lane| block.put(lane, part(lane))),
             }
         }
     }

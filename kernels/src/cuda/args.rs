@@ -18,6 +18,8 @@ pub enum Kernel {
     StoreCacheWide,
     Attend,
     AttendWide,
+    AttendBytes,
+    AttendWideBytes,
     Recur,
     Remember,
     Route,
@@ -35,13 +37,15 @@ pub enum Kernel {
 
 impl Kernel {
     /// In the order of the variants.
-    pub const NAMES: [&CStr; 19] = [
+    pub const NAMES: [&CStr; 21] = [
         c"embed",
         c"gather",
         c"store_cache",
         c"store_cache_wide",
         c"attend",
         c"attend_wide",
+        c"attend_bytes",
+        c"attend_wide_bytes",
         c"recur",
         c"remember",
         c"route",
@@ -167,7 +171,7 @@ pub struct Heads {
     pub adjacent_pairs: u32,
     pub norm_eps: f32,
     pub query_gain: f32,
-    pub unused: u32,
+    pub in_bytes: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -218,6 +222,7 @@ pub struct Experts {
     pub choices: Address,
     pub places: Address,
     pub tiles: Address,
+    pub arrivals: Address,
     pub experts: u32,
     pub used: u32,
     pub tile_rows: u32,

@@ -14,13 +14,14 @@ use super::tuning::Tuning;
 use super::weights::CudaWeights;
 use crate::gpu::{self, Driver, GpuBackend, Grouping, Op, Pass, PickLayout, Ranking};
 use crate::tune::{Knob, Settings};
-use crate::{Backend, Error, Graph, Layer, MAX_OUTPUTS, MAX_ROWS, Result, RopePairs, Widths};
+use crate::{Error, Graph, KvType, Layer, MAX_OUTPUTS, MAX_ROWS, Result, RopePairs, Stage, Widths};
 
 pub struct CudaDriver<C: CudaQueue> {
     pub(super) card: Arc<C>,
     pub(super) vocab: usize,
     pub(super) norm_eps: f32,
     pub(super) pairs: RopePairs,
+    pub(super) kv: KvType,
     pub(super) weights: CudaWeights<C>,
     pub(super) memory: Scratch<C>,
     pub(super) attention: AttentionGrid,
@@ -105,16 +106,18 @@ impl<C: CudaQueue> Scratch<C> {
 }
 
 impl<C: CudaQueue> CudaDriver<C> {
-    pub fn load(card: C, graph: &Graph) -> Result<Self> {
-        let (card, graph) = (Arc::new(card), gpu::convert(graph)?);
-        let attention = AttentionGrid::new(&graph, card.multiprocessors())?;
-        gpu::check_fit(&card.id(), &graph, card.free_bytes()?)?;
+    /// Takes the memory for a converted graph, and sends no weights yet.
+    pub fn new(card: C, graph: &Graph) -> Result<Self> {
+        let card = Arc::new(card);
+        let attention = AttentionGrid::new(graph, card.multiprocessors())?;
+        gpu::check_fit(&card.id(), graph, card.free_bytes()?)?;
         Ok(Self {
-            memory: Scratch::new(&card, &graph, &attention)?,
-            weights: CudaWeights::load(&card, &graph)?,
+            memory: Scratch::new(&card, graph, &attention)?,
+            weights: CudaWeights::new(&card, graph)?,
             vocab: graph.vocab,
             norm_eps: graph.norm_eps,
             pairs: graph.rope.pairs,
+            kv: graph.kv,
             card,
             attention,
             tuning: Tuning::DEFAULT,
@@ -122,8 +125,11 @@ impl<C: CudaQueue> CudaDriver<C> {
         })
     }
 
-    pub fn backend(card: C, graph: &Graph) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(GpuBackend::new(Self::load(card, graph)?, graph)))
+    pub fn backend(card: C, graph: &Graph) -> Result<Box<dyn Stage>> {
+        let graph = gpu::convert(graph)?;
+        let driver = Self::new(card, &graph)?;
+        driver.weights.fill(&graph)?;
+        Ok(Box::new(GpuBackend::new(driver, &graph)))
     }
 }
 
@@ -172,17 +178,18 @@ impl<C: CudaQueue> Driver for CudaDriver<C> {
         to.0.copy(to.1, from.0, from.1, bytes)
     }
 
-    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Self::Recording> {
+    fn record(&mut self, pass: &Pass, ops: &[Op]) -> Result<Self::Recording> {
         let launches = self.plan(ops);
         if !launches.iter().all(Launch::is_within_limits) {
             return Err(Error::Shape(format!("a matrix has too many rows for {}; use another device", self.id())));
         }
-        Ok((pass, self.card.record(launches, self.tuning.dependent_launch == 1)?))
+        Ok((pass.clone(), self.card.record(launches, self.tuning.dependent_launch == 1)?))
     }
 
     fn launch(&mut self, (pass, recording): &mut Self::Recording, words: &[u32]) -> Result<()> {
         match *pass {
-            Pass::Forward(_) | Pass::Given(_) => self.memory.step.write(0, words)?,
+            _ if words.is_empty() => {}
+            Pass::Forward { .. } => self.memory.step.write(0, words)?,
             Pass::Logits(_) | Pass::Select(..) => self.memory.picks.write(0, words)?,
         }
         // SAFETY: `plan` sizes every grid from the validated graph that sized these buffers, and the words index only
@@ -208,6 +215,10 @@ impl<C: CudaQueue> Driver for CudaDriver<C> {
 
     fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()> {
         self.memory.hidden.read(first * size_of::<f32>(), values)
+    }
+
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
+        self.weights.fill(graph)
     }
 
     fn wait(&mut self) -> Result<()> {

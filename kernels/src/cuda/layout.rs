@@ -18,6 +18,10 @@ pub enum Packing {
     Q6K,
     Q8_0,
     F16,
+    Q4_0,
+    Iq4Nl,
+    Iq4Xs,
+    MxFp4,
     /// For routers alone. It keeps its rows as they are.
     F32,
 }
@@ -40,6 +44,10 @@ impl MatrixLayout {
             TensorType::Q6K => (Packing::Q6K, 128),
             TensorType::Q8_0 => (Packing::Q8_0, 128),
             TensorType::F16 => (Packing::F16, 64),
+            TensorType::Q4_0 => (Packing::Q4_0, 256),
+            TensorType::Iq4Nl => (Packing::Iq4Nl, 256),
+            TensorType::Iq4Xs => (Packing::Iq4Xs, 256),
+            TensorType::MxFp4 => (Packing::MxFp4, 256),
             TensorType::F32 => (Packing::F32, 32),
             kind => unreachable!("{kind:?} is converted before it is loaded"),
         };
@@ -48,10 +56,10 @@ impl MatrixLayout {
 
     pub fn group_bytes(&self) -> usize {
         let chunk_bytes = match self.format {
-            Packing::Q4K => 2304,
+            Packing::Q4K | Packing::Q4_0 | Packing::Iq4Nl => 2304,
             Packing::Q5K => 2816,
             Packing::Q6K => 1696,
-            Packing::Q8_0 => 2176,
+            Packing::Q8_0 | Packing::Iq4Xs | Packing::MxFp4 => 2176,
             Packing::F16 | Packing::F32 => 2048,
         };
         self.chunks_across * chunk_bytes * (GROUP / TILE_ROWS)
@@ -77,6 +85,9 @@ impl MatrixLayout {
                 Packing::Q6K => tile.half_of_q6_k(210 * (chunk / 2), chunk % 2),
                 Packing::Q8_0 => tile.q8_0([0, 1, 2, 3].map(|i| 34 * (4 * chunk + i))),
                 Packing::F16 => (0..4).for_each(|i| tile.run(32 * (4 * chunk + i), |t| [2 * t, 2 * t + 1])),
+                Packing::Q4_0 | Packing::Iq4Nl => tile.small_blocks::<2>(chunk),
+                Packing::MxFp4 => tile.small_blocks::<1>(chunk),
+                Packing::Iq4Xs => tile.iq4_xs(136 * chunk),
                 Packing::F32 => unreachable!("it has no tiles"),
             }
         }
@@ -105,6 +116,21 @@ impl Tile<'_> {
         Self::TOP_ROWS.for_each(|g| blocks.iter().for_each(|&block| self.put_pair::<2>(g, block)));
     }
 
+    /// Eight blocks, each a scale of `N` bytes and 16 of nibbles.
+    fn small_blocks<const N: usize>(&mut self, chunk: usize) {
+        let blocks: [usize; 8] = std::array::from_fn(|i| (N + 16) * (8 * chunk + i));
+        blocks.as_chunks::<2>().0.iter().for_each(|pair| self.run_of_halves(pair.map(|at| at + N), |t| [t, 4 + t]));
+        for index in 0..TILE_ROWS {
+            let row = if N == 1 { index / 2 + index % 2 * 8 } else { index };
+            blocks.iter().for_each(|&block| self.put::<N>(row, block));
+        }
+    }
+
+    fn iq4_xs(&mut self, block: usize) {
+        (0..4).for_each(|run| self.run_of_bytes(block + 8 + 32 * run));
+        Self::TOP_ROWS.for_each(|g| self.put_pair::<8>(g, block));
+    }
+
     /// The rows `g`, each of which shares its lanes with row `g + 8`.
     const TOP_ROWS: Range<usize> = 0..8;
 
@@ -114,8 +140,14 @@ impl Tile<'_> {
 
     /// The 32 bytes `at` in every row, with lane `(g, t)` taking `words(t)`.
     fn run(&mut self, at: usize, words: impl Fn(usize) -> [usize; 2]) {
+        self.run_of_halves([at, at + 16], words);
+    }
+
+    /// The same for twice 16 bytes.
+    fn run_of_halves(&mut self, halves: [usize; 2], words: impl Fn(usize) -> [usize; 2]) {
         for g in Self::TOP_ROWS {
-            let [top, bottom]: [[u32; 8]; 2] = [g, g + 8].map(|row| bytemuck::cast(self.get::<32>(row, at)));
+            let [top, bottom]: [[u32; 8]; 2] =
+                [g, g + 8].map(|row| bytemuck::cast(halves.map(|at| self.get::<16>(row, at))));
             let lanes = [0, 1, 2, 3].map(|t| words(t).map(|word| [top[word], bottom[word]]));
             self.to.extend_from_slice(bytemuck::bytes_of(&lanes));
         }

@@ -11,12 +11,14 @@ mod emulation;
 mod geometry;
 mod layout;
 mod nvidia;
+mod paper;
 mod plan;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 mod tuning;
 mod weights;
 
+pub use self::paper::count;
 use crate::{Device, Result};
 
 /// The cards that the NVIDIA driver shows, as `cuda:0` and so on. Nothing is compiled or allocated yet.

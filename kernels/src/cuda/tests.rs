@@ -1,13 +1,12 @@
 //! The kernels under emulation, and on every real card that is at hand.
 
-use super::driver::CudaDriver;
 use super::emulation::{Emulated, RunOrder};
 use super::{args::Kernel, geometry::ProductSize, tuning::Tuning};
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
 use crate::check::{Comparison, Finding, OTHER_TYPES, Sample, TUNED_TYPES, assert_passed, relative_error};
 use crate::cpu::Cpu;
-use crate::gpu::{Bucket, Driver, Lowering, NATIVE_TYPES, Pass};
+use crate::gpu::NATIVE_TYPES;
 use crate::tune::Settings;
 use crate::{
     BlockId, BlockKind, BlockKind::Kv, DeltaHeads, Device, Error, Feed, FeedForward, Graph, Matrix, Result, RopePairs,
@@ -51,6 +50,16 @@ fn converted_types_agree_with_candle() {
 #[test]
 fn attention_agrees_with_candle() {
     check_on(cards().step_by(2), |comparison| comparison.attention());
+}
+
+#[test]
+fn a_cache_of_bytes_and_large_activations_agree_with_candle() {
+    check_on(cards().step_by(3), |comparison| Ok([comparison.byte_cache()?, comparison.outliers()?].concat()));
+}
+
+#[test]
+fn splits_agree_with_the_cpu() {
+    cards().take(1).for_each(|card| crate::split::tests::assert_splits_agree(&card));
 }
 
 #[test]
@@ -191,7 +200,7 @@ fn a_gated_pair_may_mix_types() {
 /// Seven panels do not divide evenly among five splits, and 5 or 13 rows leave lanes without one.
 #[test]
 fn a_narrow_product_is_split_and_joined() {
-    for (kind, rows) in NATIVE_TYPES.into_iter().zip([1, 5, 8, 13, 16]) {
+    for (kind, rows) in NATIVE_TYPES.into_iter().zip([1, 5, 8, 13, 16, 2, 9, 3, 12]) {
         let sample = Sample::new(Q4K, 768, 7 * 256, [1, 1, 32], RopePairs::Halves).unwrap();
         let graph = sample.feed_forward(Q4K, kind).unwrap().feed_forward(Q4K, kind).unwrap().graph;
         let expected = logits(&Candle::cpu(), &unquantized(&graph), rows, rows);
@@ -249,14 +258,8 @@ fn a_nan_reaches_the_logits() {
 }
 
 #[test]
-fn decoding_takes_five_launches_a_layer() {
-    let Some(card) = cards().next() else { return };
-    let graph = Sample::qwen3().unwrap();
-    let mut model = CudaDriver::load(card.queue(), &graph).unwrap();
-    for (rows, context) in [(1, 256), (16, 32_768)] {
-        let pass = Pass::Forward(Bucket { rows, tiles: rows, context, rope_width: 128, recurrence_words: 0 });
-        assert_eq!(model.record(pass, &Lowering::new(&graph).ops(pass)).unwrap().1.len(), 1 + 5 * graph.layers.len());
-    }
+fn the_counts_of_a_step_hold() {
+    crate::gpu::counts::tests::assert_counts(super::count, [5, 7]);
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub struct Tuning {
     pub split_products: usize,
     /// Whether a kernel starts before the one ahead of it ends, where the card can do that, as 0 or 1.
     pub dependent_launch: usize,
+    /// The most rows whose experts are routed, chosen and grouped in one launch. One block then takes them in turn.
+    pub fused_routing_rows: usize,
     /// The fewest positions worth a block of attention, in whole blocks of the cache.
     pub min_span: usize,
     /// The warps a multiprocessor from which whole rows fill the card, so that a prompt's columns need no dividing.
@@ -32,6 +34,7 @@ impl Tuning {
         waves: 1,
         split_products: 1,
         dependent_launch: 1,
+        fused_routing_rows: 2,
         min_span: 256,
         staged_warps: 3,
         large_block_warps: 7,
@@ -47,6 +50,7 @@ impl Tuning {
             Knob::of("min_block_warps", &[2, 4, 8], &[Decode, Batch], &mut self.min_block_warps),
             Knob::of("split_products", &[0, 1], &[Decode, Batch], &mut self.split_products),
             Knob::of("dependent_launch", &[0, 1], &[Decode, Batch], &mut self.dependent_launch),
+            Knob::of("fused_routing_rows", &[0, 2, 8], &[Decode, Batch], &mut self.fused_routing_rows),
             Knob::of("min_span", &[64, 128, 256, 512], &[Deep], &mut self.min_span),
             Knob::of("staged_warps", &[1, 3, 6, 12], &[Prompt], &mut self.staged_warps),
             Knob::of("large_block_warps", &[4, 7, 14], &[Prompt], &mut self.large_block_warps),

@@ -23,8 +23,8 @@ pub struct CudaWeights<C: CudaQueue> {
 }
 
 impl<C: CudaQueue> CudaWeights<C> {
-    pub fn load(card: &Arc<C>, graph: &Graph) -> Result<Self> {
-        crate::threads::start_rayon()?;
+    /// Room for the weights of a converted graph.
+    pub fn new(card: &Arc<C>, graph: &Graph) -> Result<Self> {
         let mut end = 0usize;
         let mut place = |bytes: usize| {
             let at = end.next_multiple_of(ALIGNMENT);
@@ -34,12 +34,18 @@ impl<C: CudaQueue> CudaWeights<C> {
         let vectors: Vec<_> = graph.vectors.iter().map(|vector| place(size_of_val(vector.as_slice()))).collect();
         let matrices =
             graph.matrices.iter().map(MatrixLayout::of).map(|tiling| (place(tiling.bytes()), tiling)).collect();
-        let weights = Self { buffer: Buffer::new(card, end)?, matrices, vectors };
+        Ok(Self { buffer: Buffer::new(card, end)?, matrices, vectors })
+    }
 
-        graph.vectors.iter().zip(&weights.vectors).try_for_each(|(vector, &at)| weights.buffer.write(at, vector))?;
-        let places = graph.matrices.par_iter().zip(&weights.matrices);
-        places.try_for_each(|(matrix, &(at, tiling))| weights.upload(matrix, at, tiling))?;
-        Ok(weights)
+    /// Sends the weights of that graph, or of one with its shapes.
+    pub fn fill(&self, graph: &Graph) -> Result<()> {
+        crate::threads::start_rayon()?;
+        graph.vectors.iter().zip(&self.vectors).try_for_each(|(vector, &at)| self.buffer.write(at, vector))?;
+        graph
+            .matrices
+            .par_iter()
+            .zip(&self.matrices)
+            .try_for_each(|(matrix, &(at, tiling))| self.upload(matrix, at, tiling))
     }
 
     fn upload(&self, matrix: &Matrix, at: usize, tiling: MatrixLayout) -> Result<()> {

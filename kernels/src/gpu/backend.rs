@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use super::{Bucket, Driver, Lowering, Pass, PickLayout, picks, slabs::Slabs, step};
 use crate::tune::{Knob, Settings};
 use crate::{
-    Backend, BlockId, BlockKind, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, Pick, Result, Rope, Selection, StateLayout,
-    Step, Widths,
+    Backend, BlockId, BlockKind, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, Pick, Result, Rope, Segment, Selection, Stage,
+    StateLayout, Step, Widths,
 };
 
-/// The most recordings kept. The one used longest ago makes way.
-const MAX_RECORDINGS: usize = 64;
+/// The most recordings kept, counted by those that are given words. Dropping one waits for the device, so the half
+/// that was used longest ago goes at once.
+const MAX_RECORDINGS: usize = 256;
 
 /// A [`Backend`] over a [`Driver`].
 pub struct GpuBackend<D: Driver> {
@@ -20,12 +21,18 @@ pub struct GpuBackend<D: Driver> {
     state: [Slabs<D>; 3],
     driver: D,
     lowering: Lowering,
+    layers: usize,
+    is_recurrent: bool,
     hidden: usize,
     vocab: usize,
     rope: Rope,
     /// The rows of the last step that want logits.
     outputs: Vec<usize>,
+    /// That of the last step.
+    bucket: Bucket,
     words: Vec<u32>,
+    /// A given residual stream, with its bucket's padding.
+    padded: Vec<f32>,
     /// The last step's logits, or empty until they are asked for.
     logits: Vec<f32>,
 }
@@ -38,11 +45,15 @@ impl<D: Driver> GpuBackend<D> {
             state: BlockKind::ALL.map(|kind| Slabs::new(StateLayout::new(graph).block_bytes(kind))),
             driver,
             lowering: Lowering::new(graph),
+            layers: graph.layers.len(),
+            is_recurrent: StateLayout::new(graph).is_recurrent(),
             hidden: graph.hidden,
             vocab: graph.vocab,
             rope: graph.rope.clone(),
             outputs: Vec::new(),
+            bucket: Bucket::first(1, 1, graph.rope.width()),
             words: Vec::new(),
+            padded: Vec::new(),
             logits: Vec::new(),
         }
     }
@@ -52,11 +63,11 @@ impl<D: Driver> GpuBackend<D> {
         let mut recording = match self.recordings.iter().rposition(|(recorded, _)| *recorded == pass) {
             Some(index) => self.recordings.remove(index).1,
             None => {
-                if self.recordings.len() == MAX_RECORDINGS {
+                if self.recordings.iter().filter(|(pass, _)| pass.words() > 0).count() >= MAX_RECORDINGS {
                     self.driver.wait()?;
-                    self.recordings.remove(0);
+                    self.recordings.drain(..self.recordings.len() / 2);
                 }
-                self.driver.record(pass, &self.lowering.ops(pass))?
+                self.driver.record(&pass, &self.lowering.ops(&pass))?
             }
         };
         let launched = self.driver.launch(&mut recording, &self.words);
@@ -88,23 +99,7 @@ impl<D: Driver> Backend for GpuBackend<D> {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        let tile_rows = self.driver.tile_rows(Bucket::round_rows(step.tokens().len()));
-        let bucket = step::encode(
-            step,
-            &self.rope,
-            tile_rows,
-            |kind, block| self.state[kind as usize].address(block),
-            &mut self.words,
-        )?;
-        step.outputs().clone_into(&mut self.outputs);
-        self.logits.clear();
-        if step.given().is_empty() {
-            return self.launch(Pass::Forward(bucket));
-        }
-        let mut rows = step.given().to_vec();
-        rows.resize(bucket.rows * self.hidden, 0.0);
-        self.driver.write_hidden(&rows)?;
-        self.launch(Pass::Given(bucket))
+        self.run(step, &Segment::whole(self.layers), step.given())
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Selection>> {
@@ -158,16 +153,43 @@ impl<D: Driver> Backend for GpuBackend<D> {
     fn distinct_widths(&self) -> Vec<usize> {
         let mut seen = HashSet::new();
         let mut has_news = |&rows: &usize| {
-            let forward = Pass::Forward(Bucket::first(rows, self.driver.tile_rows(rows), self.rope.width()));
+            let forward = self.lowering.whole(Bucket::first(rows, self.driver.tile_rows(rows), self.rope.width()));
             let head = Pass::Logits(PickLayout::new(self.vocab, rows.min(MAX_OUTPUTS)));
             let before = seen.len();
-            seen.extend([forward, head].into_iter().flat_map(|pass| self.driver.variants(&self.lowering.ops(pass))));
+            seen.extend([forward, head].iter().flat_map(|pass| self.driver.variants(&self.lowering.ops(pass))));
             seen.len() > before
         };
         let buckets = (1..=MAX_ROWS).filter(|&rows| Bucket::round_rows(rows) == rows);
         let mut widths: Vec<_> = buckets.filter(&mut has_news).collect();
         widths.reverse();
         widths
+    }
+}
+
+impl<D: Driver> Stage for GpuBackend<D> {
+    fn run(&mut self, step: &Step, segment: &Segment, given: &[f32]) -> Result<()> {
+        self.words.clear();
+        if segment.layers.start == 0 {
+            let tile_rows = self.driver.tile_rows(Bucket::round_rows(step.tokens().len()));
+            let address = |kind, block| self.state[kind as usize].address(block);
+            self.bucket = step::encode(step, self.is_recurrent, &self.rope, tile_rows, address, &mut self.words)?;
+            step.outputs().clone_into(&mut self.outputs);
+            self.logits.clear();
+        }
+        if !given.is_empty() {
+            given.clone_into(&mut self.padded);
+            self.padded.resize(self.bucket.rows * self.hidden, 0.0);
+            self.driver.write_hidden(&self.padded)?;
+        }
+        self.launch(Pass::Forward { bucket: self.bucket, segment: segment.clone(), given: !given.is_empty() })
+    }
+
+    fn hand_on(&mut self, rows: &mut [f32]) -> Result<()> {
+        self.driver.hand_on(rows)
+    }
+
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
+        self.driver.replace_weights(&super::convert(graph)?)
     }
 }
 

@@ -7,13 +7,15 @@ use half::f16;
 use crate::{Graph, Layer, Matrix, ReadAt, Result, TensorType};
 
 /// The types that every GPU back end has kernels for.
-pub const NATIVE_TYPES: [TensorType; 5] =
-    [TensorType::Q4K, TensorType::Q5K, TensorType::Q6K, TensorType::Q8_0, TensorType::F16];
+pub const NATIVE_TYPES: [TensorType; 9] = {
+    use TensorType::*;
+    [Q4K, Q5K, Q6K, Q8_0, F16, Q4_0, Iq4Nl, Iq4Xs, MxFp4]
+};
 
 /// Validates `graph`, and returns it with only [`NATIVE_TYPES`]. Nothing is read until its rows are.
 ///
-/// Q4_0, Q5_0 and IQ4_NL become Q8_0, and Q3_K becomes Q6_K, all without loss. The other IQ types and MXFP4 are
-/// rounded to Q8_0, and the rest to F16.
+/// Q5_0 becomes Q8_0, and Q3_K becomes Q6_K, without loss. The IQ types below 4 bits are rounded to Q8_0, and the
+/// rest to F16.
 ///
 /// The exceptions are routers and the weights of shared experts, which become F32 and are no part of any product: a
 /// little rounding in a router would choose other experts.
@@ -31,7 +33,7 @@ pub fn convert(graph: &Graph) -> Result<Graph> {
 fn convert_matrix(matrix: &Matrix) -> Matrix {
     let kind = match matrix.kind {
         kind if NATIVE_TYPES.contains(&kind) => return matrix.clone(),
-        TensorType::Q4_0 | TensorType::Q5_0 => TensorType::Q8_0,
+        TensorType::Q5_0 => TensorType::Q8_0,
         TensorType::Q3K => TensorType::Q6K,
         kind if kind.in_candle().is_none() => TensorType::Q8_0,
         _ => TensorType::F16,
@@ -58,7 +60,7 @@ impl ReadAt for Converted {
         let values = self.from.kind.decode(&stored).map_err(io::Error::other)?;
         let blocks = stored.chunks(self.from.kind.type_size()).zip(values.chunks(self.from.kind.block_size()));
         let bytes: Vec<u8> = match self.to {
-            TensorType::Q8_0 if matches!(self.from.kind, TensorType::Q4_0 | TensorType::Q5_0 | TensorType::Iq4Nl) => {
+            TensorType::Q8_0 if self.from.kind == TensorType::Q5_0 => {
                 blocks.flat_map(|(block, values)| widen_to_q8_0(block, values)).collect()
             }
             TensorType::Q8_0 => self.to.encode(&values).map_err(io::Error::other)?,
@@ -79,7 +81,7 @@ fn quant(value: f32, scale: f32) -> i8 {
     (value / scale).round() as i8
 }
 
-/// Q4_0, Q5_0, IQ4_NL and Q8_0 all begin with an f16 scale, which multiplies 32 signed integers.
+/// Q5_0 and Q8_0 both begin with an f16 scale, which multiplies 32 signed integers.
 fn widen_to_q8_0(block: &[u8], values: &[f32]) -> [u8; 34] {
     let scale = f16::from_le_bytes([block[0], block[1]]).to_f32();
     std::array::from_fn(|i| if i < 2 { block[i] } else { quant(values[i - 2], scale) as u8 })
@@ -125,15 +127,23 @@ mod tests {
     }
 
     #[test]
-    fn iq_types_become_q8_0() {
+    fn narrow_iq_types_become_q8_0() {
         let mut rng = fastrand::Rng::with_seed(2);
-        for (kind, tolerance) in [(Iq4Nl, 0.0), (Iq4Xs, 0.005), (Iq2Xxs, 0.005)] {
+        for (kind, tolerance) in [(Iq3S, 0.005), (Iq2Xxs, 0.005)] {
             let matrix = crate::random::matrix(kind, 4, 512, &mut rng).unwrap();
             let converted = convert_matrix(&matrix);
             let (before, after) = (matrix.dequantize_rows(1..4).unwrap(), converted.dequantize_rows(1..4).unwrap());
             let limit = tolerance * before.iter().fold(0.0, |largest, value| value.abs().max(largest));
             assert_eq!(converted.kind, Q8_0);
             assert!(before.iter().zip(&after).all(|(a, b)| (a - b).abs() <= limit), "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn four_bit_types_keep_their_size() {
+        for kind in [Q4_0, Iq4Nl, Iq4Xs, MxFp4] {
+            let matrix = crate::random::matrix(kind, 32, 512, &mut fastrand::Rng::with_seed(2)).unwrap();
+            assert_eq!(convert_matrix(&matrix).bytes(), matrix.bytes());
         }
     }
 

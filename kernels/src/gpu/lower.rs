@@ -4,10 +4,12 @@
 //! Operations pass their results through the buffers that [`Activations`](super::Activations) sizes: `hidden`, the
 //! residual stream; `normed`, the same after the next norm; `qkv`; `side`; and `inner`.
 
+use std::ops::Range;
+
 use super::{Bucket, Pass, PickLayout};
 use crate::{
     Attention, BlockKind, DeltaNet, Dense, Experts, FeedForward, Graph, HeadRows, Layer, MatrixId, Mixer, OutputHead,
-    SharedExpert, StateLayout, VectorId,
+    Segment, SharedExpert, StateLayout, VectorId,
 };
 
 /// One fused operation on every row of a pass.
@@ -16,7 +18,7 @@ use crate::{
 pub enum Op {
     /// `hidden = table[token]` for `rows` rows, and `normed` by `next`.
     Embed { rows: usize, table: MatrixId, next: NextNorm },
-    /// `normed` by `next`, for `rows` rows that `hidden` already has. Each row's token is its index.
+    /// `normed` by `next`, for `rows` rows that `hidden` already has.
     Given { rows: usize, next: NextNorm },
     /// Multiplies `rows` rows by one to three `matrices`.
     Product { rows: usize, matrices: Vec<MatrixId>, target: Target },
@@ -82,24 +84,27 @@ impl Lowering {
         }
     }
 
+    /// The pass of every layer, from the embedding on.
+    pub fn whole(&self, bucket: Bucket) -> Pass {
+        Pass::Forward { bucket, segment: Segment::whole(self.layers.len()), given: false }
+    }
+
     /// The operations of a pass, in order.
-    pub fn ops(&self, pass: Pass) -> Vec<Op> {
-        match pass {
-            Pass::Forward(bucket) => {
-                self.forward(bucket, |next| Op::Embed { rows: bucket.rows, table: self.embedding, next })
-            }
-            Pass::Given(bucket) => self.forward(bucket, |next| Op::Given { rows: bucket.rows, next }),
+    pub fn ops(&self, pass: &Pass) -> Vec<Op> {
+        match *pass {
+            Pass::Forward { bucket, ref segment, given } => self.forward(bucket, segment.layers.clone(), given),
             Pass::Logits(picks) => self.logits(picks, HeadRows::All).into(),
             Pass::Select(picks, head) => self.logits(picks, head).into_iter().chain([Op::Select(picks)]).collect(),
         }
     }
 
-    fn forward(&self, bucket: Bucket, first: impl Fn(NextNorm) -> Op) -> Vec<Op> {
+    fn forward(&self, bucket: Bucket, layers: Range<usize>, given: bool) -> Vec<Op> {
         let (rows, last) = (bucket.rows, NextNorm { weights: self.head.norm, needed: false });
         let product = |matrices: &[MatrixId], target| Op::Product { rows, matrices: matrices.into(), target };
         let residual = |matrix, width| product(&[matrix], Target::Residual { width, next: last });
-        let mut ops = vec![first(last)];
-        for (index, layer) in self.layers.iter().enumerate() {
+        let embed = Op::Embed { rows, table: self.embedding, next: last };
+        let mut ops = vec![if given { Op::Given { rows, next: last } } else { embed }];
+        for (index, layer) in layers.clone().zip(&self.layers[layers]) {
             match layer.mixer {
                 Some(Mixer::Attention(attention @ Attention { heads, norm, q, k, v, gate, output, .. })) => {
                     let attend = Op::Attend { bucket, attention, kv_offset: self.layout.offset(BlockKind::Kv, index) };

@@ -50,8 +50,14 @@ impl Activations {
     }
 }
 
-/// Refuses a [converted](super::convert) graph whose weights, activations and first state exceed `available` bytes.
+/// Refuses a [converted](super::convert) graph that [`needs`] more than `available` bytes.
 pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
+    let needed = needs(graph);
+    if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
+}
+
+/// The bytes of a converted graph's weights, activations and first state.
+pub fn needs(graph: &Graph) -> u64 {
     let Activations {
         hidden,
         qkv,
@@ -69,6 +75,5 @@ pub fn check_fit(device: &str, graph: &Graph, available: u64) -> Result<()> {
     let activations = 4 * (layers + logits + step_words + pick_words);
     let layout = StateLayout::new(graph);
     let state = super::slabs::least_bytes(BlockKind::ALL.map(|kind| layout.block_bytes(kind)));
-    let needed = graph.weight_bytes() + activations as u64 + state;
-    if needed > available { Err(Error::OutOfMemory { device: device.into(), needed, available }) } else { Ok(()) }
+    graph.weight_bytes() + activations as u64 + state
 }

@@ -6,6 +6,7 @@
 
 mod backend;
 mod convert;
+pub mod counts;
 mod grouping;
 mod lower;
 mod memory;
@@ -17,26 +18,44 @@ pub use backend::GpuBackend;
 pub use convert::{NATIVE_TYPES, convert};
 pub use grouping::Grouping;
 pub use lower::{Lowering, NextNorm, Op, Target};
-pub use memory::{Activations, check_fit};
+pub use memory::{Activations, check_fit, needs};
 pub use picks::{PickLayout, Ranking, Round};
 pub use step::Bucket;
 
 use crate::tune::{Knob, Settings};
-use crate::{HeadRows, Result, Widths};
+use crate::{Graph, HeadRows, Result, Segment, Widths};
 
 /// Work that a driver records once and replays with new input words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Every layer of the graph, on words laid out as [`Bucket`] describes.
-    Forward(Bucket),
-    /// The same, on a residual stream that has been [written](Driver::write_hidden).
-    Given(Bucket),
+    /// Some layers of the graph. Only a segment that begins at layer 0 is given words, laid out as [`Bucket`]
+    /// describes. They stay on the device for the later ones.
+    Forward {
+        /// The steps that it serves.
+        bucket: Bucket,
+        /// The layers.
+        segment: Segment,
+        /// Whether it begins with a residual stream that has been [written](Driver::write_hidden).
+        given: bool,
+    },
     /// The head, on the rows that the records of a [`PickLayout`] name. Record `i` gives row `i` of the logits.
     /// Only the records are given, without masks.
     Logits(PickLayout),
     /// The head likewise, then penalties, masks and the top `k`. With [`HeadRows::Allowed`], it pays to skip the
     /// head's rows that the union of the masks leaves out.
     Select(PickLayout, HeadRows),
+}
+
+impl Pass {
+    /// The most words that it is given.
+    pub fn words(&self) -> usize {
+        match self {
+            Self::Forward { segment, .. } if segment.layers.start > 0 => 0,
+            Self::Forward { bucket, .. } => bucket.words(),
+            Self::Logits(layout) => layout.union_at(),
+            Self::Select(layout, _) => layout.words(),
+        }
+    }
 }
 
 /// One graph's weights and activations on a device, and the kernels that use them.
@@ -80,7 +99,7 @@ pub trait Driver: Send {
     fn copy(&mut self, from: (&Self::Slab, usize), to: (&Self::Slab, usize), bytes: usize) -> Result<()>;
 
     /// Records a pass, which consists of `ops`, without running it. Earlier passes may still be running.
-    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Self::Recording>;
+    fn record(&mut self, pass: &Pass, ops: &[Op]) -> Result<Self::Recording>;
 
     /// Starts a pass on `words` and returns at once. Earlier passes, or this very one, may still be running. The
     /// words of a forward pass may be fewer than [`Bucket::words`].
@@ -92,11 +111,19 @@ pub trait Driver: Send {
     /// Waits for a [`Pass::Logits`], and fills `logits` with its first rows.
     fn read_logits(&mut self, logits: &mut [f32]) -> Result<()>;
 
-    /// Sets the start of the residual stream, to at most [`MAX_ROWS`](crate::MAX_ROWS) rows.
+    /// Sets the residual stream of the next pass, which is given as many rows as its bucket has.
     fn write_hidden(&mut self, values: &[f32]) -> Result<()>;
 
     /// Waits for the device, and fills `values` from the residual stream's value `first` on.
     fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()>;
+
+    /// The same from the stream's start, for the last pass, whose segment hands on.
+    fn hand_on(&mut self, values: &mut [f32]) -> Result<()> {
+        self.read_hidden(0, values)
+    }
+
+    /// Takes the weights of a [converted](convert) graph that differs from its own in nothing else.
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()>;
 
     /// Waits until the device is idle.
     fn wait(&mut self) -> Result<()>;

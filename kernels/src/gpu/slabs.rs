@@ -26,7 +26,8 @@ pub(super) struct Slabs<D: Driver> {
 
 /// The blocks in each slab.
 fn slab_blocks(block_bytes: usize) -> usize {
-    (SLAB_BYTES / block_bytes.max(1)).clamp(1, MAX_SLAB_BLOCKS)
+    // Blocks without state take no memory, and so many can share a slab.
+    SLAB_BYTES.checked_div(block_bytes).map_or(1 << 10, |blocks| blocks.clamp(1, MAX_SLAB_BLOCKS))
 }
 
 /// The free memory that the first block of each kind takes.

@@ -97,6 +97,7 @@ impl Bucket {
 /// f64, so the device needs neither a table that grows with the context nor accurate sines.
 pub(super) fn encode(
     step: &Step,
+    is_recurrent: bool,
     rope: &Rope,
     tile_rows: usize,
     address: impl Fn(BlockKind, BlockId) -> u64,
@@ -106,6 +107,8 @@ pub(super) fn encode(
         let limit = MAX_TABLE_BLOCKS * BLOCK_POSITIONS;
         return Err(Error::Shape(format!("the sequences of a step may hold {limit} tokens in all; run fewer at once")));
     }
+    // In a split model, the recurrent layers may all be elsewhere.
+    let recurrences = if is_recurrent { step.recurrences() } else { &[] };
     let tiles: usize = step.runs().iter().map(|run| run.rows.len().div_ceil(tile_rows)).sum();
     let longest = step.runs().iter().map(|run| run.end()).max().unwrap_or(0);
     let rows = Bucket::round_rows(step.tokens().len());
@@ -114,12 +117,12 @@ pub(super) fn encode(
         tiles: tiles.max(rows.div_ceil(tile_rows)).next_power_of_two().min(rows),
         context: longest.next_power_of_two().max(MIN_CONTEXT),
         rope_width: rope.width(),
-        recurrence_words: recurrence_words(step)?,
+        recurrence_words: recurrence_words(recurrences)?,
     };
     let address = |kind, block| bytemuck::cast::<_, [u32; 2]>(address(kind, block).to_le_bytes());
 
     words.clear();
-    words.extend(record([step.tokens().len(), tiles, longest, step.recurrences().len()]));
+    words.extend(record([step.tokens().len(), tiles, longest, recurrences.len()]));
     for run in step.runs() {
         for (token, position) in step.tokens()[run.rows.clone()].iter().zip(run.start..) {
             let [low, high] = address(BlockKind::Kv, step.slot(run, position).0);
@@ -138,7 +141,9 @@ pub(super) fn encode(
         words.extend(rope.rotation(position).flatten().map(f32::to_bits));
     }
     words.resize(bucket.recurrences_at(), 0);
-    encode_recurrences(step, address, words);
+    if is_recurrent {
+        encode_recurrences(step, address, words);
+    }
     words.resize(bucket.tables_at(), 0);
     words.extend(step.blocks().iter().flat_map(|&block| address(BlockKind::Kv, block)));
     Ok(bucket)
@@ -152,9 +157,9 @@ fn list_words(Recurrence { replays, saves, records, .. }: &Recurrence) -> usize 
     (4 * saves.len() + 2 * (replays.len() + records.len())).next_multiple_of(4)
 }
 
-/// The room for recurrences in the bucket of `step`.
-fn recurrence_words(step: &Step) -> Result<usize> {
-    match step.recurrences().iter().map(|recurrence| 8 + list_words(recurrence)).sum::<usize>() {
+/// The room for these in a bucket.
+fn recurrence_words(recurrences: &[Recurrence]) -> Result<usize> {
+    match recurrences.iter().map(|recurrence| 8 + list_words(recurrence)).sum::<usize>() {
         0 => Ok(0),
         words @ ..=MAX_RECURRENCE_WORDS => Ok(words.next_power_of_two().max(MIN_RECURRENCE_WORDS)),
         _ => Err(Error::Shape(format!(
@@ -195,7 +200,7 @@ mod tests {
             ..Step::default()
         };
         let (mut words, address) = (vec![9; 3], |_, block: BlockId| 1 << 32 | u64::from(block.0) << 8);
-        let bucket = encode(&step, &Rope::new(RopePairs::Halves, 4, 100.0), 2, address, &mut words).unwrap();
+        let bucket = encode(&step, true, &Rope::new(RopePairs::Halves, 4, 100.0), 2, address, &mut words).unwrap();
         assert_eq!(bucket, Bucket { rows: 6, tiles: 4, context: 256, rope_width: 4, recurrence_words: 0 });
         let table = bucket.tables_at() as u32;
         let records = words.as_chunks::<4>().0;
@@ -223,7 +228,7 @@ mod tests {
         };
         let address = |kind, block: BlockId| (kind as u64) << 32 | u64::from(block.0);
         let (mut words, rope) = (Vec::new(), Rope::new(RopePairs::Halves, 4, 100.0));
-        let bucket = encode(&step, &rope, 2, address, &mut words).unwrap();
+        let bucket = encode(&step, true, &rope, 2, address, &mut words).unwrap();
         let (records, lists) =
             (words[bucket.recurrences_at()..].as_chunks::<4>().0, bucket.recurrences_at() as u32 + 16);
         assert_eq!(words[3], 2);
@@ -232,6 +237,6 @@ mod tests {
         assert_eq!(words[bucket.tables_at()..], [1, 0, 2, 0]);
 
         step.recurrences[0].replays = vec![BlockId(4); MAX_RECURRENCE_WORDS / 2];
-        assert!(encode(&step, &rope, 2, address, &mut words).unwrap_err().to_string().contains("tentative"));
+        assert!(encode(&step, true, &rope, 2, address, &mut words).unwrap_err().to_string().contains("tentative"));
     }
 }

@@ -7,11 +7,11 @@ mod feed_forward;
 pub use self::attention::{Attention, Heads, QkNorm};
 pub use self::delta_net::{CONVOLUTION_TAPS, DeltaHeads, DeltaNet};
 pub use self::feed_forward::{Dense, Experts, SharedExpert};
-use crate::{Graph, Result};
+use crate::{Graph, MatrixId, Result, VectorId};
 
 /// One layer of a decoder. Each half reads the residual stream through its own RMS norm, and adds its result to it.
 ///
-/// A model's layers have both halves. A [check](crate::check) leaves one out to test the other alone.
+/// A model's layers have both halves. A [check](crate::check) or a [split](crate::split) takes them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layer {
     /// The half that looks at earlier tokens, and so has state.
@@ -65,6 +65,47 @@ impl Layer {
             FeedForward::Experts(it) => it.shared.map(|shared| shared.network.width),
         });
         mixer.into_iter().chain(ffn)
+    }
+
+    /// Its mixer alone, and its feed-forward network alone.
+    pub(crate) fn halves(&self) -> [Option<Self>; 2] {
+        [self.mixer.map(|_| Self { ffn: None, ..*self }), self.ffn.map(|_| Self { mixer: None, ..*self })]
+    }
+
+    /// Every weight that it names.
+    pub(crate) fn weights_mut(&mut self) -> (Vec<&mut MatrixId>, Vec<&mut VectorId>) {
+        let (mut matrices, mut vectors, mut networks) = (Vec::new(), Vec::new(), Vec::new());
+        match &mut self.mixer {
+            Some(Mixer::Attention(it)) => {
+                matrices.extend([&mut it.q, &mut it.k, &mut it.v, &mut it.output].into_iter().chain(&mut it.gate));
+                vectors.push(&mut it.norm);
+                vectors.extend(it.qk_norm.iter_mut().flat_map(|norms| [&mut norms.q, &mut norms.k]));
+            }
+            Some(Mixer::DeltaNet(it)) => {
+                matrices.extend([&mut it.qkv, &mut it.gate, &mut it.beta, &mut it.alpha, &mut it.output]);
+                vectors.extend([
+                    &mut it.norm,
+                    &mut it.convolution,
+                    &mut it.decay,
+                    &mut it.alpha_bias,
+                    &mut it.head_norm,
+                ]);
+            }
+            None => {}
+        }
+        match &mut self.ffn {
+            Some(FeedForward::Dense(it)) => networks.push((it, None)),
+            Some(FeedForward::Experts(it)) => {
+                networks.push((&mut it.stacked, Some(&mut it.router)));
+                networks.extend(it.shared.as_mut().map(|shared| (&mut shared.network, Some(&mut shared.weight))));
+            }
+            None => {}
+        }
+        for (network, router) in networks {
+            matrices.extend([&mut network.gate, &mut network.up, &mut network.down].into_iter().chain(router));
+            vectors.push(&mut network.norm);
+        }
+        (matrices, vectors)
     }
 
     pub(crate) fn validate(&self, graph: &Graph) -> Result<()> {

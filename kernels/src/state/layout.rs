@@ -10,7 +10,7 @@ pub enum KvType {
     /// Half-precision floats.
     #[default]
     F16,
-    /// Bytes with scales, in 56% of the memory. Only the CPU has it.
+    /// Bytes with scales, in 56% of the memory.
     #[serde(alias = "q8_0")]
     Q8,
 }

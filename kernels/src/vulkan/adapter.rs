@@ -25,6 +25,7 @@ pub struct Adapter {
     pub instance: Arc<Instance>,
     pub raw: vk::PhysicalDevice,
     pub info: DeviceInfo,
+    pub vendor: u32,
     /// The driver's name and version.
     pub driver: String,
     pub limits: DeviceLimits,
@@ -71,6 +72,7 @@ impl Adapter {
             instance: instance.clone(),
             raw,
             info: DeviceInfo { id: format!("vulkan:{index}"), name, kind, memory: 0 },
+            vendor: properties.vendor_id,
             driver: format!("{:#x}", properties.driver_version),
             limits: DeviceLimits::default(),
             memory,
@@ -207,6 +209,26 @@ impl Adapter {
 
     pub fn free_memory(&self) -> u64 {
         let room = self.room();
-        self.heaps().map(|heap| room[heap]).sum()
+        let room = self.heaps().map(|heap| room[heap]).sum();
+        match self.info.kind {
+            DeviceKind::Discrete => room,
+            _ => shared_room(room, self.info.memory, crate::memory::total(), crate::memory::available()),
+        }
+    }
+}
+
+/// What is left of `room` in heaps of the size `heaps` that draw on the machine's memory. A driver's budget may not count
+/// what other programs have taken of that. What the heaps have beyond its `total` was set aside for the GPU alone.
+fn shared_room(room: u64, heaps: u64, total: u64, available: Option<u64>) -> u64 {
+    available.map_or(room, |available| room.min(heaps.saturating_sub(total) + available))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn shared_heaps_have_no_more_than_the_free_memory_and_what_is_set_aside() {
+        assert_eq!(super::shared_room(12, 12, 16, Some(5)), 5);
+        assert_eq!(super::shared_room(110, 112, 32, Some(28)), 108);
+        assert_eq!(super::shared_room(3, 12, 16, Some(5)), 3);
     }
 }

@@ -29,6 +29,16 @@ pub struct Context {
 
 impl Context {
     pub fn new(adapter: &Adapter) -> Result<Arc<Self>> {
+        let mut context = Self::for_compiling(adapter)?;
+        let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        let timeline = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
+        // SAFETY: the device has timeline semaphores enabled.
+        context.timeline = unsafe { context.device.create_semaphore(&timeline, None) }.map_err(failed("starting"))?;
+        Ok(Arc::new(context))
+    }
+
+    /// Without the semaphore, which a driver that has no device cannot make. Nothing may submit to it or wait for it.
+    pub(super) fn for_compiling(adapter: &Adapter) -> Result<Self> {
         let queue_family = adapter.queue_family()?;
         let matrices = adapter.limits.matrix_side.is_some();
         let wanted = [memory_budget::NAME, portability_subset::NAME].into_iter().filter(|name| adapter.offers(name));
@@ -56,13 +66,11 @@ impl Context {
         if matrices {
             info = info.push_next(&mut cooperative);
         }
-        let mut timeline = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        let timeline = vk::SemaphoreCreateInfo::default().push_next(&mut timeline);
         // SAFETY: the adapter offers all of these, and the queue is the one asked for.
         unsafe {
             let device = adapter.instance.raw.create_device(adapter.raw, &info, None).map_err(failed("starting"))?;
             let queue = Mutex::new((device.get_device_queue(queue_family, 0), Ticket(0)));
-            let mut context = Self {
+            Ok(Self {
                 adapter: adapter.clone(),
                 device,
                 queue_family,
@@ -70,9 +78,7 @@ impl Context {
                 buffers: 0.into(),
                 queue,
                 timeline: <_>::default(),
-            };
-            context.timeline = context.device.create_semaphore(&timeline, None).map_err(failed("starting"))?;
-            Ok(Arc::new(context))
+            })
         }
     }
 

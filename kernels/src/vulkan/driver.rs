@@ -5,17 +5,22 @@ use std::sync::Arc;
 use super::kernel::Pipelines;
 use super::memory::{Arena, Buffer, MemoryKind, Region};
 use super::plan::{Planner, Scratch};
-use super::{commands::Commands, context::Context, tuning::Tuning, weights};
+use super::weights::{self, VulkanWeights};
+use super::{commands::Commands, context::Context, tuning::Tuning};
 use crate::gpu::{Driver, Op, Pass, Ranking};
 use crate::tune::{Knob, Settings};
-use crate::{Graph, MAX_OUTPUTS, Result, Widths};
+use crate::{Graph, MAX_OUTPUTS, MAX_ROWS, Result, Segment, Widths};
 
 pub struct VulkanDriver {
     context: Arc<Context>,
     planner: Planner,
     untuned: Tuning,
     pipelines: Pipelines,
-    _weights: Arena,
+    /// Work that has been started and not waited for.
+    started: Vec<Commands>,
+    weights: Arena,
+    /// What new weights pass through, once some have.
+    weight_staging: Option<Buffer>,
     /// By [`Scratch`].
     scratch: Arena,
     /// Where a selection leaves its results.
@@ -28,15 +33,17 @@ pub struct VulkanDriver {
 
 /// A pass in one submission, or in several if it might otherwise alarm the driver's watchdog.
 pub struct Recording {
-    /// The first of them copies `words` to the device.
+    /// The first of them copies any `words` to the device.
     submissions: Vec<Commands>,
-    words: Buffer,
+    words: Option<Buffer>,
 }
 
 impl VulkanDriver {
     pub fn load(context: &Arc<Context>, tuning: Tuning, graph: &Graph) -> Result<Self> {
-        let (weights, arena) = weights::upload(context, graph)?;
-        let mut planner = Planner::new(graph, weights, tuning);
+        let arena = weights::allocate(context, graph)?;
+        weights::upload(context, graph, &arena, &mut weights::staging(context, graph, &arena)?)?;
+        let addresses: Vec<_> = arena.regions.iter().map(|region| region.address).collect();
+        let mut planner = Planner::new(graph, VulkanWeights::at(graph, &addresses)?, tuning);
         let scratch = zeroed(context, &planner.scratch_sizes())?;
         planner.scratch = scratch.regions.iter().map(|region| region.address).collect();
         Ok(Self {
@@ -44,7 +51,9 @@ impl VulkanDriver {
             planner,
             untuned: tuning,
             pipelines: Pipelines::new(context)?,
-            _weights: arena,
+            started: Vec::new(),
+            weights: arena,
+            weight_staging: None,
             scratch,
             rankings: Buffer::new(context, size_of::<[[Ranking; 2]; MAX_OUTPUTS]>() as u64, MemoryKind::Host)?,
             logits: None,
@@ -62,14 +71,28 @@ impl VulkanDriver {
         Ok((all.part(0, (4 * rows * self.planner.logit_width()) as u64), host.all()))
     }
 
-    /// Some values of the residual stream, and a buffer of the processor's that can hold them. No pass uses the buffer.
-    fn stage(&mut self, first: usize, len: usize) -> Result<(Region, &mut Buffer)> {
-        let hidden = self.scratch.regions[Scratch::Hidden as usize].part(4 * first as u64, 4 * len as u64);
-        let staging = match self.staging.take().filter(|staging| staging.all().bytes >= hidden.bytes) {
-            Some(staging) => staging,
-            None => Buffer::new(&self.context, hidden.bytes, MemoryKind::Host)?,
-        };
-        Ok((hidden, self.staging.insert(staging)))
+    /// The residual stream, and the buffer that its rows pass through.
+    fn stage(&mut self) -> Result<(Region, &mut Buffer)> {
+        let hidden = self.scratch.regions[Scratch::Hidden as usize];
+        match &mut self.staging {
+            Some(staging) => Ok((hidden, staging)),
+            none => Ok((hidden, none.insert(Buffer::new(&self.context, hidden.bytes, MemoryKind::Host)?))),
+        }
+    }
+
+    /// The contents of that buffer, once the device is idle.
+    fn staged(&mut self, len: usize) -> Result<&mut [f32]> {
+        self.wait()?;
+        // SAFETY: the device is idle, and stays so while `self` is borrowed.
+        Ok(&mut unsafe { self.stage()?.1.contents() }[..len])
+    }
+
+    /// Queues some commands, and does not wait for them.
+    fn start(&mut self, record: impl FnOnce(&mut Commands)) -> Result<()> {
+        let mut commands = Commands::begin(&self.context)?;
+        record(&mut commands);
+        commands.end()?;
+        commands.submit().map(|_| self.started.push(commands))
     }
 }
 
@@ -114,7 +137,7 @@ impl Driver for VulkanDriver {
     fn allocate_slab(&mut self, bytes: usize) -> Result<Buffer> {
         let slab = Buffer::new(&self.context, bytes as u64, MemoryKind::Device)?;
         // Attention relies on unused slots being finite.
-        Commands::run(&self.context, |commands| commands.fill(slab.all(), 0))?;
+        self.start(|commands| commands.fill(slab.all(), 0))?;
         Ok(slab)
     }
 
@@ -124,20 +147,22 @@ impl Driver for VulkanDriver {
 
     fn copy(&mut self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
         let [from, to] = [from, to].map(|(slab, offset)| slab.all().part(offset as u64, bytes as u64));
-        Commands::run(&self.context, |commands| commands.copy(from, to))
+        self.start(|commands| commands.copy(from, to))
     }
 
-    fn record(&mut self, pass: Pass, ops: &[Op]) -> Result<Recording> {
-        let (words, target) = match pass {
-            Pass::Forward(bucket) | Pass::Given(bucket) => (bucket.words(), Scratch::Step),
-            Pass::Logits(layout) => (layout.union_at(), Scratch::Picks),
-            Pass::Select(layout, _) => (layout.words(), Scratch::Picks),
-        };
+    fn record(&mut self, pass: &Pass, ops: &[Op]) -> Result<Recording> {
         let plan = self.planner.plan(ops, self.rankings.all().address);
         self.pipelines.prepare(&plan)?;
-        let words = Buffer::new(&self.context, 4 * words as u64, MemoryKind::Host)?;
+        let words = (pass.words() > 0).then(|| Buffer::new(&self.context, 4 * pass.words() as u64, MemoryKind::Host));
+        let words = words.transpose()?;
         let (mut submissions, mut commands, mut work) = (Vec::new(), Commands::begin(&self.context)?, 0);
-        commands.copy(words.all(), self.scratch.regions[target as usize]);
+        let target = if let Pass::Forward { .. } = pass { Scratch::Step } else { Scratch::Picks };
+        let mut inputs = Vec::from_iter(words.as_ref().map(|it| (it.all(), self.scratch.regions[target as usize])));
+        if let Pass::Forward { bucket, given: true, .. } = pass {
+            let (hidden, staging) = self.stage()?;
+            inputs.push((staging.all().part(0, hidden.bytes / MAX_ROWS as u64 * bucket.rows as u64), hidden));
+        }
+        commands.copy_each(inputs);
         for dispatch in plan {
             if work > 0 && work + dispatch.work > self.planner.tuning.submission_work {
                 submissions.push(std::mem::replace(&mut commands, Commands::begin(&self.context)?));
@@ -150,16 +175,22 @@ impl Driver for VulkanDriver {
             let (from, to) = self.logit_regions(layout.picks)?;
             commands.copy(from, to);
         }
+        if let Pass::Forward { bucket, segment: Segment { hands_on: true, .. }, .. } = pass {
+            let (hidden, staging) = self.stage()?;
+            commands.copy(hidden.part(0, hidden.bytes / MAX_ROWS as u64 * bucket.rows as u64), staging.all());
+        }
         submissions.push(commands);
         submissions.iter_mut().try_for_each(Commands::end)?;
         Ok(Recording { submissions, words })
     }
 
     fn launch(&mut self, recording: &mut Recording, words: &[u32]) -> Result<()> {
-        recording.submissions[0].wait()?;
-        // SAFETY: the one submission that reads the buffer has run.
-        let staged = unsafe { recording.words.contents() };
-        staged[..words.len()].copy_from_slice(words);
+        if let Some(buffer) = &mut recording.words {
+            recording.submissions[0].wait()?;
+            // SAFETY: the one submission that reads the buffer has run.
+            let staged = unsafe { buffer.contents() };
+            staged[..words.len()].copy_from_slice(words);
+        }
         recording.submissions.iter_mut().try_for_each(|commands| commands.submit().map(drop))
     }
 
@@ -181,24 +212,29 @@ impl Driver for VulkanDriver {
     }
 
     fn write_hidden(&mut self, values: &[f32]) -> Result<()> {
-        let (hidden, staging) = self.stage(0, values.len())?;
-        // SAFETY: every copy with this buffer has been waited for.
-        let staged = unsafe { staging.contents() };
-        staged[..values.len()].copy_from_slice(values);
-        let staged = staging.all().part(0, hidden.bytes);
-        Commands::run(&self.context, |commands| commands.copy(staged, hidden))
+        self.staged(values.len()).map(|staged| staged.copy_from_slice(values))
     }
 
     fn read_hidden(&mut self, first: usize, values: &mut [f32]) -> Result<()> {
-        let context = self.context.clone();
-        let (hidden, staging) = self.stage(first, values.len())?;
-        Commands::run(&context, |commands| commands.copy(hidden, staging.all()))?;
-        // SAFETY: every copy with this buffer has been waited for.
-        values.copy_from_slice(&unsafe { staging.contents() }[..values.len()]);
-        Ok(())
+        let (hidden, staging) = self.stage()?;
+        let (from, to) = (hidden.part(4 * first as u64, 4 * values.len() as u64), staging.all());
+        self.start(|commands| commands.copy(from, to))?;
+        self.hand_on(values)
+    }
+
+    fn hand_on(&mut self, values: &mut [f32]) -> Result<()> {
+        self.staged(values.len()).map(|staged| values.copy_from_slice(staged))
+    }
+
+    fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
+        let staging = match &mut self.weight_staging {
+            Some(staging) => staging,
+            none => none.insert(weights::staging(&self.context, graph, &self.weights)?),
+        };
+        weights::upload(&self.context, graph, &self.weights, staging)
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.context.wait_idle()
+        self.context.wait_idle().map(|()| self.started.clear())
     }
 }

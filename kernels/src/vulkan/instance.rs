@@ -21,8 +21,12 @@ pub struct Instance {
 /// The loader stays open for good: drivers leave threads and destructors behind that must not outlive their code.
 fn entry() -> Result<&'static ash::Entry> {
     static ENTRY: OnceLock<Option<ash::Entry>> = OnceLock::new();
+    // macOS does not search Homebrew's folders for libraries.
+    let homebrew = ["/opt/homebrew/lib/libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib"];
+    let mut others = homebrew.into_iter().filter(|_| cfg!(target_os = "macos"));
     // SAFETY: this opens the system's Vulkan loader, whose initializers ask nothing of the caller.
-    ENTRY.get_or_init(|| unsafe { ash::Entry::load() }.ok()).as_ref().ok_or_else(|| {
+    let open = || unsafe { ash::Entry::load().ok().or_else(|| others.find_map(|it| ash::Entry::load_from(it).ok())) };
+    ENTRY.get_or_init(open).as_ref().ok_or_else(|| {
         Error::Unavailable("no Vulkan loader was found; install it (libvulkan1 on Debian) and the GPU's driver".into())
     })
 }

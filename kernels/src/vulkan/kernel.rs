@@ -61,6 +61,47 @@ pub struct Tiling {
     pub depth: usize,
 }
 
+/// How a layer's keys and values lie: see `shaders/attention.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cache {
+    pub head_dim: usize,
+    pub bytes: bool,
+}
+
+impl Cache {
+    fn constants(self) -> Vec<(u32, usize)> {
+        vec![(4, self.head_dim), (17, self.bytes.into())]
+    }
+}
+
+/// See `shaders/heads.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rotation {
+    pub adjacent: bool,
+    pub rotates: bool,
+    pub width: usize,
+}
+
+impl Rotation {
+    fn constants(self) -> Vec<(u32, usize)> {
+        vec![(12, self.adjacent.into()), (13, self.rotates.into()), (14, self.width)]
+    }
+}
+
+/// See `shaders/splits.glsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Merging {
+    pub operand: Operand,
+    pub batch: usize,
+    pub gated: bool,
+}
+
+impl Merging {
+    fn constants(self) -> Vec<(u32, usize)> {
+        [self.operand.constants(), [(15, self.batch), (16, self.gated.into())]].concat()
+    }
+}
+
 /// A shader and its constants, which its source explains. `kinds` is a union of `TileType::bit`s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
@@ -68,13 +109,13 @@ pub enum Kernel {
     Normalize { operand: Operand },
     Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize, routed: bool },
     CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling, routed: bool },
-    Rotate { head_dim: usize, adjacent: bool, rotates: bool, rope_width: usize },
-    Attend { head_dim: usize, each: usize },
-    CooperativeAttend { head_dim: usize },
-    Merge { operand: Operand, head_dim: usize, batch: usize, gated: bool },
+    Rotate { cache: Cache, rotation: Rotation },
+    Attend { cache: Cache, each: usize, prepares: Option<Rotation>, merges: Option<Merging> },
+    CooperativeAttend { cache: Cache },
+    Merge { cache: Cache, merging: Merging },
     Recur { operand: Operand, head_dim: usize },
     Remember { head_dim: usize },
-    Route { rows: usize },
+    Route { rows: usize, groups: Option<Operand> },
     Choose,
     Group { operand: Operand },
     Combine { operand: Operand },
@@ -105,17 +146,21 @@ impl Kernel {
                     (11, routed.into()),
                 ],
             ),
-            Self::Rotate { head_dim, adjacent, rotates, rope_width } => {
-                (spirv("rotate"), vec![(4, head_dim), (5, adjacent.into()), (6, rotates.into()), (8, rope_width)])
+            Self::Rotate { cache, rotation } => (spirv("rotate"), [cache.constants(), rotation.constants()].concat()),
+            Self::Attend { cache, each, prepares, merges } => {
+                let own = vec![(5, each), (6, prepares.is_some().into()), (8, merges.is_some().into())];
+                let fused = [prepares.map(Rotation::constants), merges.map(Merging::constants)];
+                (
+                    spirv("attend"),
+                    [cache.constants(), own].into_iter().chain(fused.into_iter().flatten()).flatten().collect(),
+                )
             }
-            Self::Attend { head_dim, each } => (spirv("attend"), vec![(4, head_dim), (5, each)]),
-            Self::CooperativeAttend { head_dim } => (spirv("attend_cooperative"), vec![(4, head_dim)]),
-            Self::Merge { operand, head_dim, batch, gated } => {
-                (spirv("merge"), with(operand, &[(4, head_dim), (5, batch), (6, gated.into())]))
-            }
+            Self::CooperativeAttend { cache } => (spirv("attend_cooperative"), cache.constants()),
+            Self::Merge { cache, merging } => (spirv("merge"), [cache.constants(), merging.constants()].concat()),
             Self::Recur { operand, head_dim } => (spirv("recur"), with(operand, &[(4, head_dim)])),
             Self::Remember { head_dim } => (spirv("remember"), vec![(4, head_dim)]),
-            Self::Route { rows } => (spirv("route"), vec![(4, rows)]),
+            Self::Route { rows, groups: None } => (spirv("route"), vec![(4, rows)]),
+            Self::Route { rows, groups: Some(operand) } => (spirv("route"), with(operand, &[(4, rows), (5, 1)])),
             Self::Choose => (spirv("choose"), Vec::new()),
             Self::Group { operand } => (spirv("group"), with(operand, &[])),
             Self::Combine { operand } => (spirv("combine"), with(operand, &[])),

@@ -22,15 +22,20 @@ use std::time::Instant;
 
 use ash::vk;
 
-use self::adapter::Adapter;
+use self::adapter::{Adapter, DeviceLimits};
 use self::commands::Commands;
 use self::context::Context;
 use self::driver::VulkanDriver;
 use self::instance::Instance;
 use self::kernel::{Dispatch, Kernel, Pipelines};
 use self::memory::{Buffer, MemoryKind};
+use self::plan::Planner;
 use self::tuning::Tuning;
-use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result, gpu};
+use crate::gpu::counts::{Counts, Plans};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage, gpu};
+
+/// NVIDIA's id as a vendor of PCI devices.
+const NVIDIA: u32 = 0x10de;
 
 /// How to use Vulkan devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +71,23 @@ pub fn devices_with(options: VulkanOptions) -> Result<Vec<Box<dyn Device>>> {
         .collect())
 }
 
+/// Counts the steps of `graph` as a Radeon of RDNA 3 would run them. It needs no driver.
+pub fn count(graph: &Graph) -> Result<Vec<Counts>> {
+    let limits = DeviceLimits { subgroup: 32, threads: 1024, shared_bytes: 64 << 10, matrix_side: Some(16) };
+    let graph = gpu::convert(graph)?;
+    gpu::counts::count(&graph, Planner::on_paper(&graph, Tuning::for_kind(DeviceKind::Discrete, limits))?)
+}
+
+impl Plans for Planner {
+    fn tile_rows(&self, rows: usize) -> usize {
+        self.tile_rows(rows)
+    }
+
+    fn launches(&self, ops: &[gpu::Op]) -> usize {
+        self.plan(ops, 0).len()
+    }
+}
+
 #[derive(Clone)]
 struct VulkanDevice {
     adapter: Adapter,
@@ -77,11 +99,25 @@ impl Device for VulkanDevice {
         self.adapter.info.clone()
     }
 
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         let graph = gpu::convert(graph)?;
         let context = Context::new(&self.adapter)?;
         gpu::check_fit(&self.adapter.info.id, &graph, self.adapter.free_memory())?;
         Ok(Box::new(gpu::GpuBackend::new(VulkanDriver::load(&context, self.tuning, &graph)?, &graph)))
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        self.adapter.queue_family().map(|_| self.adapter.free_memory())
+    }
+
+    fn needs(&self, graph: &Graph) -> Result<u64> {
+        gpu::convert(graph).map(|graph| gpu::needs(&graph))
+    }
+
+    /// A cluster's scheduler hands out cards by this variable, and Vulkan does not heed it.
+    fn objection(&self) -> Option<&'static str> {
+        let is_rationed = self.adapter.vendor == NVIDIA && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+        is_rationed.then_some("CUDA_VISIBLE_DEVICES is set, so NVIDIA's cards are used only through CUDA")
     }
 
     fn driver(&self) -> String {

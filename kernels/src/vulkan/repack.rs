@@ -1,7 +1,7 @@
 //! GGML's blocks rearranged, at their stored size, so that 32 threads with a row each read consecutive memory.
 //!
 //! A matrix is tiles of 32 rows, the last padded with zeros. A tile has a group for each GGML block of a row (for F16,
-//! each 32 columns), and a group is planes: 16 bytes of every row. Some end with an f16 scale of every row.
+//! each 32 columns), and a group is planes: 16 bytes of every row. Some end with the scales of every row.
 //!
 //! | Type | Planes of a group |
 //! |---|---|
@@ -9,6 +9,9 @@
 //! | Q5_K | the same; 2 of fifth bits, a word for each 32 columns |
 //! | Q6_K | the 16 scales; 8 of nibbles; 4 of top bits, a word for each 16 columns; then the f16 scales |
 //! | Q8_0 | 2 of bytes; then the f16 scales |
+//! | Q4_0, IQ4_NL | 1 of nibbles; then the f16 scales |
+//! | MXFP4 | 1 of nibbles; then the exponents, a byte each |
+//! | IQ4_XS | 8 of nibbles; then GGML's headers, 8 bytes each |
 //! | F16 | 4 of values, each four in the order 0, 2, 1, 3 |
 //!
 //! A plane of nibbles covers 32 columns, with column `i` in the low half of byte `i` and column `16 + i` in the high
@@ -35,6 +38,10 @@ pub enum TileType {
     Q6K,
     Q8_0,
     F16,
+    Q4_0,
+    Iq4Nl,
+    Iq4Xs,
+    MxFp4,
     F32,
 }
 
@@ -46,6 +53,10 @@ impl TileType {
             TensorType::Q6K => Self::Q6K,
             TensorType::Q8_0 => Self::Q8_0,
             TensorType::F16 => Self::F16,
+            TensorType::Q4_0 => Self::Q4_0,
+            TensorType::Iq4Nl => Self::Iq4Nl,
+            TensorType::Iq4Xs => Self::Iq4Xs,
+            TensorType::MxFp4 => Self::MxFp4,
             TensorType::F32 => Self::F32,
             _ => return Err(Error::Shape(format!("Vulkan has no kernel for {kind:?}"))),
         })
@@ -73,6 +84,9 @@ impl TileType {
                 let shuffle = |[a, b, c, d]: Plane| bytemuck::cast([swap(a, b), swap(c, d)]);
                 (from_fn::<_, 4, _>(|i| shuffle(plane(&block[16 * i..]))), [])
             }),
+            Self::Q4_0 | Self::Iq4Nl => scatter(rows, tile, scales_and_nibbles::<18, 1, 2>),
+            Self::Iq4Xs => scatter(rows, tile, scales_and_nibbles::<136, 8, 8>),
+            Self::MxFp4 => scatter(rows, tile, scales_and_nibbles::<17, 1, 1>),
             Self::F32 => tile[..rows.len()].copy_from_slice(rows),
         }
     }
@@ -94,6 +108,13 @@ fn scatter<const BYTES: usize, const PLANES: usize, const TAIL: usize>(
             group[16 * PLANES * TILE_ROWS + TAIL * lane..][..TAIL].copy_from_slice(&tail);
         }
     }
+}
+
+/// For the types whose nibbles GGML already has as planes do.
+fn scales_and_nibbles<const BYTES: usize, const PLANES: usize, const TAIL: usize>(
+    block: &[u8; BYTES],
+) -> ([Plane; PLANES], [u8; TAIL]) {
+    (from_fn(|i| plane(&block[TAIL + 16 * i..])), from_fn(|i| block[i]))
 }
 
 fn plane(bytes: &[u8]) -> Plane {

@@ -1,9 +1,8 @@
 //! Runs on the first Vulkan device, under the validation layer.
 
-use super::adapter::DeviceLimits;
+use std::collections::HashSet;
+
 use super::instance::ValidationMessages;
-use super::plan::Planner;
-use super::weights::{TiledMatrix, VulkanWeights};
 use super::*;
 use crate::TensorType::{F16, F32, Q4K, Q5K, Q6K, Q8_0};
 use crate::candle::Candle;
@@ -91,6 +90,21 @@ fn products_agree_with_candle() {
 #[test]
 fn attention_agrees_with_candle() {
     check(|comparison| comparison.attention());
+}
+
+#[test]
+fn a_cache_of_bytes_and_large_activations_agree_with_candle() {
+    check(|comparison| Ok([comparison.byte_cache()?, comparison.outliers()?].concat()));
+}
+
+#[test]
+fn splits_agree_with_the_cpu() {
+    with_gpu(COOPERATIVE, |gpu| crate::split::tests::assert_splits_agree(&gpu));
+}
+
+#[test]
+fn the_counts_of_a_step_hold() {
+    gpu::counts::tests::assert_counts(count, [5, 7]);
 }
 
 #[test]
@@ -197,7 +211,7 @@ fn a_kernels_variant_depends_on_the_rows_alone() {
     for rows in [1, 6, 32, 512] {
         let variants = |context| {
             let plan = forward(&graph, &planner, rows, context);
-            plan.iter().map(|it| (it.kernel, it.threads)).collect::<std::collections::HashSet<_>>()
+            plan.iter().map(|it| (it.kernel, it.threads)).collect::<HashSet<_>>()
         };
         assert_eq!(variants(256), variants(1 << 17), "{rows} rows");
     }
@@ -249,18 +263,14 @@ fn what_does_not_fit_is_refused_and_the_device_goes_on() {
 }
 
 fn planner(graph: &Graph, kind: DeviceKind, limits: DeviceLimits) -> Planner {
-    let matrices = graph.matrices.iter().map(|matrix| TiledMatrix::new(matrix, 0).unwrap()).collect();
-    let weights = VulkanWeights { matrices, vectors: vec![0; graph.vectors.len()] };
-    let mut planner = Planner::new(graph, weights, Tuning::for_kind(kind, limits));
-    planner.scratch = vec![0; planner.scratch_sizes().len()];
-    planner
+    Planner::on_paper(graph, Tuning::for_kind(kind, limits)).unwrap()
 }
 
 fn forward(graph: &Graph, planner: &Planner, rows: usize, context: usize) -> Vec<Dispatch> {
     let tiles = rows.div_ceil(planner.tile_rows(rows));
-    let pass =
-        gpu::Pass::Forward(gpu::Bucket { rows, tiles, context, rope_width: graph.rope.width(), recurrence_words: 0 });
-    planner.plan(&gpu::Lowering::new(graph).ops(pass), 0)
+    let bucket = gpu::Bucket { rows, tiles, context, rope_width: graph.rope.width(), recurrence_words: 0 };
+    let lowering = gpu::Lowering::new(graph);
+    planner.plan(&lowering.ops(&lowering.whole(bucket)), 0)
 }
 
 /// Layers in the shape of Qwen3-8B.
@@ -270,12 +280,38 @@ fn large(layers: usize) -> Graph {
 }
 
 #[test]
-fn a_decoded_token_takes_seven_dispatches_a_layer() {
+fn a_decoded_token_takes_five_dispatches_a_layer() {
     let limits = DeviceLimits { subgroup: 32, threads: 1024, shared_bytes: 48 << 10, matrix_side: Some(16) };
     let graphs = [2, 3].map(large);
     for context in [256, 32768] {
         let count = |graph| forward(graph, &planner(graph, DeviceKind::Discrete, limits), 1, context).len();
-        assert_eq!(graphs.each_ref().map(count), [2 + 2 * 7, 2 + 3 * 7]);
+        assert_eq!(graphs.each_ref().map(count), [2 + 2 * 5, 2 + 3 * 5]);
+    }
+}
+
+/// The driver prints its statistics after each name.
+#[test]
+#[ignore = "`amd-statistics` runs it on a driver that only compiles"]
+fn every_pipeline_compiles() {
+    use crate::TensorType::{Iq4Nl, Iq4Xs, MxFp4, Q4_0};
+    let adapter = Adapter::all(&Instance::open(None).unwrap(), COOPERATIVE).unwrap().swap_remove(0);
+    let context = Arc::new(Context::for_compiling(&adapter).unwrap());
+    // Dropping them would wait for the device.
+    let (mut pipelines, mut seen) = (std::mem::ManuallyDrop::new(Pipelines::new(&context).unwrap()), HashSet::new());
+    let of_type = |kind| Sample::new(kind, 4096, 12288, [32, 8, 128], RopePairs::Halves)?.feed_forward(kind, kind);
+    let typed = [Q5K, Q8_0, F16, Q4_0, Iq4Nl, Iq4Xs, MxFp4].map(|kind| of_type(kind).unwrap().graph);
+    let models = [large(1), Sample::qwen35moe().unwrap()];
+    let with_bytes = models.clone().map(|graph| Graph { kv: crate::KvType::Q8, ..graph });
+    for graph in models.iter().chain(&with_bytes).chain(&typed).map(|graph| gpu::convert(graph).unwrap()) {
+        let (planner, lowering) = (planner(&graph, DeviceKind::Integrated, adapter.limits), gpu::Lowering::new(&graph));
+        for rows in [1, 2, 4, 8, 16, 32, 512] {
+            let head = gpu::Pass::Select(gpu::PickLayout::new(151_936, rows.min(32)), HeadRows::All);
+            let plan = [forward(&graph, &planner, rows, 4096), planner.plan(&lowering.ops(&head), 0)].concat();
+            for dispatch in plan.into_iter().filter(|it| seen.insert((it.kernel, it.threads))) {
+                println!("pipeline: {:?}, {} threads", dispatch.kernel, dispatch.threads);
+                pipelines.prepare(&[dispatch]).expect("the driver compiles it");
+            }
+        }
     }
 }
 

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use super::adapter::{Adapter, DeviceLimits};
-use super::kernel::{Kernel, Tiling};
+use super::kernel::{Cache, Kernel, Tiling};
 use crate::tune::{Knob, Settings, Workload};
 use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
 
 /// The most rows that an integer product takes together.
-const DECODE_ROWS: usize = 16;
+pub const DECODE_ROWS: usize = 16;
 
 const GROUPS: &[usize] = &[32, 64, 128, 256, 512, 1024, 2048];
 
@@ -22,6 +22,10 @@ pub struct Tuning {
     product_depth: usize,
     /// How many workgroups keep the device busy with attention.
     attention_groups: usize,
+    /// Whether a decoding step's attention is one dispatch, as 0 or 1.
+    fused_attention: usize,
+    /// The most rows whose experts are routed, chosen and grouped in one dispatch. One workgroup then takes them in turn.
+    pub fused_routing_rows: usize,
     /// Whether prompts use the device's cooperative matrices, as 0 or 1.
     cooperative: usize,
     /// The workgroups from which a cooperative product takes large tiles.
@@ -50,6 +54,8 @@ impl Tuning {
             product_groups: groups,
             product_depth: depth,
             attention_groups: groups,
+            fused_attention: 1,
+            fused_routing_rows: 2,
             cooperative: 1,
             large_tile_groups: groups / 2,
             tile_depth: depth.min(2),
@@ -64,6 +70,8 @@ impl Tuning {
             Knob::of("product_groups", GROUPS, &[Decode, Batch], &mut self.product_groups),
             Knob::of("product_depth", &[1, 2, 4, 8], &[Decode, Batch], &mut self.product_depth),
             Knob::of("attention_groups", GROUPS, &[Deep], &mut self.attention_groups),
+            Knob::of("fused_attention", &[0, 1], &[Decode, Batch, Deep], &mut self.fused_attention),
+            Knob::of("fused_routing_rows", &[0, 2, 8], &[Decode, Batch], &mut self.fused_routing_rows),
         ];
         if self.limits.matrix_side.is_some() {
             fields.push(Knob::of("tile_depth", &[1, 2], &[Prompt], &mut self.tile_depth));
@@ -130,9 +138,9 @@ impl Tuning {
         (threads, tiling)
     }
 
-    /// The side of the cooperative matrices that attention uses. Wider heads would not fit registers or shared memory.
+    /// The side of the cooperative matrices that attention uses. A head is one strip, or two whole ones.
     fn attention_side(&self, rows: usize, head_dim: usize) -> Option<usize> {
-        self.limits.matrix_side.filter(|_| self.is_cooperative(rows) && head_dim <= 128)
+        self.limits.matrix_side.filter(|_| self.is_cooperative(rows) && (head_dim <= 128 || head_dim == 256))
     }
 
     /// The most queries in a workgroup of attention.
@@ -145,19 +153,25 @@ impl Tuning {
     }
 
     /// The kernel for tiles of `queries`, its threads, and the queries that a workgroup takes.
-    pub fn attention(&self, rows: usize, queries: usize, head_dim: usize) -> (Kernel, usize, usize) {
+    pub fn attention(&self, rows: usize, queries: usize, cache: Cache) -> (Kernel, usize, usize) {
+        let head_dim = cache.head_dim;
         let queries = queries.min(self.most_queries(rows, head_dim));
         match self.attention_side(rows, head_dim) {
             Some(side) => {
                 let subgroups = queries.div_ceil(side);
-                (Kernel::CooperativeAttend { head_dim }, subgroups * self.limits.subgroup, subgroups * side)
+                (Kernel::CooperativeAttend { cache }, subgroups * self.limits.subgroup, subgroups * side)
             }
             _ => {
                 let teams = queries.min(4);
                 let each = queries.div_ceil(teams);
-                (Kernel::Attend { head_dim, each }, 64 * teams, teams * each)
+                (Kernel::Attend { cache, each, prepares: None, merges: None }, 64 * teams, teams * each)
             }
         }
+    }
+
+    /// Whether attention in a bucket of `rows` merges its own splits, and prepares its own heads where it can.
+    pub fn fuses_attention(&self, rows: usize) -> bool {
+        self.fused_attention == 1 && rows <= DECODE_ROWS
     }
 
     /// Into how many parts to split the context, when attention would otherwise have `groups` workgroups.

@@ -36,51 +36,63 @@ pub struct VulkanWeights {
     pub vectors: Vec<u64>,
 }
 
-/// Uploads the weights of a converted graph. They last as long as the arena.
-pub fn upload(context: &Arc<Context>, graph: &Graph) -> Result<(VulkanWeights, Arena)> {
-    crate::threads::start_rayon()?;
-    let tile_bytes = |matrix: &Matrix| TILE_ROWS * matrix.row_bytes();
-    let (mut vectors, mut starts) = (Vec::<f32>::new(), Vec::new());
-    for vector in &graph.vectors {
-        starts.push(size_of_val(&vectors[..]) as u64);
-        vectors.extend(vector);
-        vectors.resize(vectors.len().next_multiple_of(4), 0.0);
+impl VulkanWeights {
+    /// Given the address of each matrix, and then that of the vectors.
+    pub fn at(graph: &Graph, addresses: &[u64]) -> Result<Self> {
+        let matrices = graph.matrices.iter().zip(addresses).map(|(matrix, &address)| TiledMatrix::new(matrix, address));
+        let vectors = graph.vectors.iter().scan(addresses[graph.matrices.len()], |next, vector| {
+            Some(std::mem::replace(next, *next + 4 * vector.len().next_multiple_of(4) as u64))
+        });
+        Ok(Self { matrices: matrices.collect::<Result<_>>()?, vectors: vectors.collect() })
     }
-    let vectors: &[u8] = bytemuck::cast_slice(&vectors);
-    let sizes = graph.matrices.iter().map(|matrix| matrix.rows.div_ceil(TILE_ROWS) * tile_bytes(matrix));
-    let sizes: Vec<u64> = sizes.chain([vectors.len()]).map(|size| size.max(1) as u64).collect();
-    let arena = Arena::new(context, &sizes)?;
+}
 
-    let largest = sizes.iter().fold(0, |largest, &size| largest.max(size as usize));
-    let room = graph.matrices.iter().map(tile_bytes).fold(largest.min(STAGING_BYTES).max(vectors.len()), usize::max);
-    let mut staging = Buffer::new(context, room as u64, MemoryKind::Host)?;
-    let mut matrices = Vec::new();
+fn tile_bytes(matrix: &Matrix) -> usize {
+    (TILE_ROWS * matrix.row_bytes()).max(1)
+}
+
+/// All vectors, each padded to a multiple of four values.
+fn joined_vectors(graph: &Graph) -> Vec<f32> {
+    let padded = |vector: &Vec<f32>| [vector, &[0.0; 3][..vector.len().wrapping_neg() % 4]].concat();
+    graph.vectors.iter().flat_map(padded).collect()
+}
+
+/// Room for each matrix of a converted graph, and then for its vectors.
+pub fn allocate(context: &Arc<Context>, graph: &Graph) -> Result<Arena> {
+    let sizes = graph.matrices.iter().map(|matrix| matrix.rows.div_ceil(TILE_ROWS) * tile_bytes(matrix));
+    let sizes: Vec<u64> = sizes.chain([4 * joined_vectors(graph).len()]).map(|size| size.max(1) as u64).collect();
+    Arena::new(context, &sizes)
+}
+
+/// A buffer for the weights of that graph to pass through.
+pub fn staging(context: &Arc<Context>, graph: &Graph, arena: &Arena) -> Result<Buffer> {
+    let largest = arena.regions.iter().fold(0, |largest, region| largest.max(region.bytes as usize));
+    let whole = graph.matrices.iter().map(tile_bytes).chain([arena.regions[graph.matrices.len()].bytes as usize]);
+    Buffer::new(context, whole.fold(largest.min(STAGING_BYTES), usize::max) as u64, MemoryKind::Host)
+}
+
+/// Fills the arena, once all earlier work is done with it.
+pub fn upload(context: &Arc<Context>, graph: &Graph, arena: &Arena, staging: &mut Buffer) -> Result<()> {
+    crate::threads::start_rayon()?;
     for (matrix, &region) in graph.matrices.iter().zip(&arena.regions) {
-        let (tiles, tile_bytes) = (TiledMatrix::new(matrix, region.address)?, tile_bytes(matrix).max(1));
-        for first in (0..tiles.count).step_by(room / tile_bytes) {
-            let count = (room / tile_bytes).min(tiles.count - first);
-            send(
-                context,
-                &mut staging,
-                region.part((first * tile_bytes) as u64, (count * tile_bytes) as u64),
-                |bytes| {
-                    bytes.par_chunks_mut(tile_bytes).enumerate().try_for_each_init(Vec::new, |rows, (i, tile)| {
-                        let start = (first + i) * TILE_ROWS;
-                        matrix.read_rows(start..matrix.rows.min(start + TILE_ROWS), rows)?;
-                        tiles.format.repack(rows, tile);
-                        Ok(())
-                    })
-                },
-            )?;
+        let (tiles, tile_bytes) = (TiledMatrix::new(matrix, region.address)?, tile_bytes(matrix));
+        let at_once = staging.all().bytes as usize / tile_bytes;
+        for first in (0..tiles.count).step_by(at_once) {
+            let part = region.part((first * tile_bytes) as u64, (at_once.min(tiles.count - first) * tile_bytes) as u64);
+            send(context, staging, part, |bytes| {
+                bytes.par_chunks_mut(tile_bytes).enumerate().try_for_each_init(Vec::new, |rows, (i, tile)| {
+                    let start = (first + i) * TILE_ROWS;
+                    matrix.read_rows(start..matrix.rows.min(start + TILE_ROWS), rows)?;
+                    tiles.format.repack(rows, tile);
+                    Ok(())
+                })
+            })?;
         }
-        matrices.push(tiles);
     }
-    let region = arena.regions[graph.matrices.len()];
-    send(context, &mut staging, region, |bytes| {
-        bytes.copy_from_slice(vectors);
+    send(context, staging, arena.regions[graph.matrices.len()], |bytes| {
+        bytes.copy_from_slice(bytemuck::cast_slice(&joined_vectors(graph)));
         Ok(())
-    })?;
-    Ok((VulkanWeights { matrices, vectors: starts.iter().map(|start| region.address + start).collect() }, arena))
+    })
 }
 
 fn send(

@@ -112,6 +112,9 @@ class EngineSettings(TypedDict, total=False):
     """How a model is loaded."""
 
     device: str
+    gpu_layers: int | None
+    cpu_experts: int | None
+    gpu_memory: int | str | None
     """`auto`, `cpu`, `vulkan[:N]` or `cuda[:N]`."""
     threads: int | None
     context: int | None

@@ -40,10 +40,12 @@ pub struct ModelInfo {
     pub can_call_tools: bool,
     /// The values in an embedding, if it is an embedding model. Such a model does not generate.
     pub embedding_width: Option<usize>,
-    /// The device's id, such as `cpu` or `cuda:0`.
+    /// The id of each device in use, such as `cpu`, `cuda:0` or `vulkan:0+cpu`.
     pub device: String,
-    /// The device's product name.
+    /// Their product names.
     pub device_name: String,
+    /// The share of the weights that is on GPUs, from 0 to 1.
+    pub gpu_share: f64,
     /// Each GPU that [`Device::Auto`](crate::model::Device::Auto) did not take, and why.
     pub passed_over: Vec<String>,
     /// What else a user should know of how it was loaded, such as a stored tuning that was ignored.

@@ -97,14 +97,17 @@ impl EngineBuilder {
         let (text, placed) = std::thread::scope(|scope| {
             let text = std::thread::Builder::new().spawn_scoped(scope, || read_text_parts(&model));
             let text = text.map_err(|cause| Error::from_device(threads::cannot_start(cause)))?;
-            let place = || device::place(&graph, self.settings.device, self.settings.threads);
+            let place =
+                || device::place(&graph, &draft.iter().flat_map(Draft::graphs).collect::<Vec<_>>(), &self.settings);
             // Under a limit on the process, the weights must not take the room that the vocabulary has counted on.
             let placed = memory::below_process_limits().is_none().then(place);
             let text = text.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             Ok::<_, Error>((text, placed.unwrap_or_else(place)))
         })?;
-        let ((vocabulary, template, habits), Placed { runner, device, passed_over, notes }) = (text?, placed?);
-        let load = |graph: &Graph| device::load_on(graph, &*device, self.settings.threads);
+        let ((vocabulary, template, habits), placed) = (text?, placed?);
+        let ((device, device_name), Placed { runner, devices, gpu_share, passed_over, notes }) =
+            (placed.names(), placed);
+        let load = |graph: &Graph| device::load_on(graph, &*devices[0].0, self.settings.threads);
         let draft = draft.map(|draft| draft.load(&graph, load)).transpose()?;
 
         let info = ModelInfo {
@@ -117,8 +120,9 @@ impl EngineBuilder {
             can_think: habits.can_think && !model.config().embeds,
             can_call_tools: habits.can_call_tools && !model.config().embeds,
             embedding_width: model.config().embeds.then_some(graph.hidden),
-            device: device.info().id,
-            device_name: device.info().name,
+            device,
+            device_name,
+            gpu_share,
             passed_over,
             notes,
             load_time: start.elapsed(),
@@ -168,6 +172,13 @@ impl Draft {
         };
         let absent = || Error::Options(format!("{name} has no prediction layer; {remedy}"));
         Ok(Self::Own(model.prediction_layer().map_err(Error::from_model)?.ok_or_else(absent)?.into()))
+    }
+
+    fn graphs(&self) -> Vec<&Graph> {
+        match self {
+            Self::Smaller(graph, _) => vec![graph],
+            Self::Own(parts) => vec![&parts.join, &parts.layer],
+        }
     }
 
     fn load(self, model: &Graph, load: impl Fn(&Graph) -> Result<Runner>) -> Result<DraftModel> {

@@ -13,4 +13,4 @@ pub(crate) use engine::{Loaded, stopped};
 pub(crate) use habits::{Ending, Habits};
 pub use load::EngineBuilder;
 pub use qwen_run_models::Defaults;
-pub use settings::EngineSettings;
+pub use settings::{EngineSettings, MemorySize};

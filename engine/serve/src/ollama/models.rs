@@ -38,11 +38,11 @@ pub fn tags(server: &Shared) -> Result<Value> {
 }
 
 pub fn ps(server: &Shared) -> Result<Value> {
-    let running = |Resident { model, device, time_left }: Resident| {
+    let running = |Resident { model, device, gpu_share, time_left }: Resident| {
         let offer = Listing::of(&model);
         let mut entry = entry(&offer);
         entry["expires_at"] = timestamp(SystemTime::now() + time_left).into();
-        entry["size_vram"] = if device.contains("cpu") { 0 } else { offer.size }.into();
+        entry["size_vram"] = ((offer.size as f64 * gpu_share) as u64).into();
         entry["context_length"] = offer.card.map(|card| card.context).into_iter().chain(server.context).min().into();
         entry["device"] = device.into();
         entry

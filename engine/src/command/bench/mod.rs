@@ -1,5 +1,7 @@
 //! `qwen-run bench`: prompt and decode speed beside the device's measured bandwidth.
 
+#[cfg(any(feature = "vulkan", feature = "cuda"))]
+mod plan;
 mod replies;
 
 use std::io::{self, Write};
@@ -40,9 +42,13 @@ pub struct Args {
     /// Runs of each measurement, of which the median is shown
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = count(1, 1000))]
     runs: usize,
-    /// Also time whole replies, without this schema and with it: a file, or inline JSON
+    /// Also time whole replies: free, with this schema, and grounded. It is a file, or inline JSON
     #[arg(long, value_name = "FILE")]
     schema: Option<String>,
+    /// Measure nothing, and count what a step asks of a GPU; it needs none
+    #[cfg(any(feature = "vulkan", feature = "cuda"))]
+    #[arg(long, conflicts_with_all = ["schema", "prompt", "decode", "depth", "parallel", "runs"])]
+    plan: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -60,10 +66,8 @@ struct Report {
     device: String,
     device_name: String,
     weight_bytes: u64,
-    /// The fastest read that was measured: a plain one, or decoding's own.
+    /// A plain read of a buffer far larger than the device's caches. Several devices count by their shares of a step.
     bandwidth_gb_per_s: f64,
-    /// A plain read of a buffer far larger than the device's caches.
-    plain_read_gb_per_s: f64,
     results: Vec<Measurement>,
 }
 
@@ -110,7 +114,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let schema = args.schema.as_ref().map(|schema| input::read_schema(schema, SchemaOptions::default())).transpose()?;
     let (model, mut graph) = args.synthetic.graph(&args.model.model, machine.offline)?;
     graph.kv = machine.kv;
-    let Placed { mut runner, device, passed_over, notes } = place(&graph, machine.device, machine.threads)?;
+    #[cfg(any(feature = "vulkan", feature = "cuda"))]
+    if args.plan {
+        return plan::print(&model, &graph, args.json);
+    }
+    let placed = place(&graph, &[], machine)?;
+    let ((device, device_name), Placed { mut runner, devices, passed_over, notes, .. }) = (placed.names(), placed);
     passed_over.iter().for_each(|reason| terminal::note(format_args!("passed over {reason}")));
     notes.iter().for_each(terminal::note);
 
@@ -141,19 +150,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         results.extend(replies::measure(&args, schema)?);
     }
 
-    // Decoding can beat a plain read, when caches keep a part of a small model or the machine's load changes.
-    let plain_read_gb_per_s = device.bandwidth()? / 1e9;
-    let bandwidth_gb_per_s = results.iter().filter_map(|it| it.gb_per_s).fold(plain_read_gb_per_s, f64::max);
-    let info = device.info();
-    let report = Report {
-        model,
-        device: info.id,
-        device_name: info.name,
-        weight_bytes: graph.weight_bytes(),
-        bandwidth_gb_per_s,
-        plain_read_gb_per_s,
-        results,
-    };
+    let seconds = devices.iter().map(|(device, bytes)| Ok(*bytes as f64 / device.bandwidth()?)).sum::<Result<f64>>()?;
+    let bandwidth_gb_per_s = devices.iter().map(|(_, bytes)| *bytes as f64).sum::<f64>() / seconds / 1e9;
+    let report = Report { model, device, device_name, weight_bytes: graph.weight_bytes(), bandwidth_gb_per_s, results };
     if args.json {
         writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
     } else {
@@ -163,24 +162,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn print_table(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let Report {
-        model,
-        device,
-        device_name,
-        weight_bytes,
-        bandwidth_gb_per_s: bandwidth,
-        plain_read_gb_per_s: plain,
-        results,
-    } = report;
+    let Report { model, device, device_name, weight_bytes, bandwidth_gb_per_s: bandwidth, results } = report;
     let title = format!("{model} ({}) on {device}: {device_name}", Bytes::at_most(*weight_bytes));
-    let note = if bandwidth > plain { format!(", by decoding; a plain read gave {plain:.1}") } else { String::new() };
-    writeln!(out, "{}\nmeasured bandwidth: {bandwidth:.1} GB/s{note}\n", terminal::printable(&title))?;
+    writeln!(out, "{}\nmeasured bandwidth: {bandwidth:.1} GB/s\n", terminal::printable(&title))?;
     writeln!(out, "test     tokens   depth  parallel   tokens/s      GB/s  of bandwidth")?;
     for Measurement { test, tokens, depth, parallel, tokens_per_s, gb_per_s, .. } in results {
         let traffic = gb_per_s.map(|read| format!("{read:>10.1}{:>13.0}%", 100.0 * read / bandwidth));
         writeln!(
             out,
-            "{test:<7}{tokens:>8}{depth:>8}{parallel:>10}{tokens_per_s:>11.1}{}",
+            "{test:<9}{tokens:>6}{depth:>8}{parallel:>10}{tokens_per_s:>11.1}{}",
             traffic.unwrap_or_default()
         )?;
     }

@@ -1,4 +1,4 @@
-//! Whole replies through the engine, with a schema and without, which shows what the masks cost.
+//! Whole replies through the engine, free, with a schema and grounded, which shows what masks and surveys cost.
 
 use anyhow::Result;
 use qwen_run_core::{Engine, Think};
@@ -8,10 +8,10 @@ use qwen_run_models::synthetic;
 use super::{Args, Measurement};
 use crate::command::flags::configured;
 
-const PROMPT: &str = "Make up a long example.";
+const PROMPT: &str = "Make up a long example. On March 5, 2025, Alice Moore of Kobe paid 3,960 yen for 2 umbrellas.";
 
-/// Steps a second for free text and under `schema`. Nothing is drafted or forced, so each step gives one token.
-pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 2]> {
+/// Steps a second for free text, under `schema`, and grounded too. Nothing is drafted or forced, so each step gives one token.
+pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 3]> {
     // The engine reads a model from a file.
     let folder = tempfile::tempdir()?;
     let mut model = args.model.model.clone();
@@ -40,5 +40,9 @@ pub fn measure(args: &Args, schema: Schema) -> Result<[Measurement; 2]> {
             Ok(1e3 * steps as f64 / milliseconds)
         })
     };
-    Ok([take("reply", free)?.noted(), take("schema", held)?.noted()])
+    Ok([
+        take("reply", free)?.noted(),
+        take("schema", held.clone())?.noted(),
+        take("grounded", held.ground(true))?.noted(),
+    ])
 }

@@ -1,4 +1,4 @@
-//! IQ4_NL and IQ4_XS, whose quants of 4 bits each choose one of 16 unevenly spaced levels.
+//! IQ4_NL, IQ4_XS and MXFP4, whose quants of 4 bits each choose one of 16 unevenly spaced levels.
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
@@ -9,16 +9,43 @@ use super::product::{Accumulators, Block, Factor, prefetch};
 use super::simd::{LANES, Portable, Simd};
 use super::superblocks::{GROUPS, Packed, Parts};
 
-/// The levels, which the formats define.
-const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// What tells IQ4_NL from MXFP4: the levels, which the formats define, and the scale of a block.
+pub trait Scale: Pod + Send + Sync {
+    const LEVELS: [i8; 16];
+
+    fn load<S: Simd>(s: S, scales: &[Self; LANES]) -> S::Float;
+}
+
+impl Scale for f16 {
+    const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, scales: &[Self; LANES]) -> S::Float {
+        s.load_f16(scales)
+    }
+}
+
+/// A biased exponent. The levels are twice the format's, so as to be whole, and the scale is half.
+impl Scale for u8 {
+    const LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+
+    #[inline(always)]
+    fn load<S: Simd>(s: S, scales: &[Self; LANES]) -> S::Float {
+        let mut powers = [0.0; LANES];
+        for lane in 0..LANES {
+            powers[lane] = f32::from_bits(u32::from(scales[lane]) << 23);
+        }
+        s.mul(s.load(&powers), s.float(0.5))
+    }
+}
 
 /// One step's levels, as [`Simd::dot_biased`] takes them.
 #[inline(always)]
-fn levels<S: Simd>(s: S, quants: &Planes<4>, step: usize) -> S::Int {
+fn levels<S: Simd, T: Scale>(s: S, quants: &Planes<4>, step: usize) -> S::Int {
     let table = const {
         let (mut table, mut i) = ([0; 16], 0);
         while i < 16 {
-            table[i] = (LEVELS[i] as i32 + S::SIGNED_BIAS) as u8;
+            table[i] = (T::LEVELS[i] as i32 + S::SIGNED_BIAS) as u8;
             i += 1;
         }
         table
@@ -26,15 +53,24 @@ fn levels<S: Simd>(s: S, quants: &Planes<4>, step: usize) -> S::Int {
     s.look_up(table, quants.step(s, step))
 }
 
-/// 32 columns under one float.
-#[derive(Clone, Copy, Pod, Zeroable)]
+pub type Iq4Nl = Leveled<f16>;
+pub type MxFp4 = Leveled<u8>;
+
+/// 32 columns under one scale.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Iq4Nl {
-    scale: [f16; LANES],
+pub struct Leveled<T> {
+    scale: [T; LANES],
     quants: Planes<4>,
 }
 
-impl Factor for Iq4Nl {
+// SAFETY: every field is `Pod` and a multiple of 16 bytes long, and none is aligned to more, so there is no padding.
+unsafe impl<T: Scale> Zeroable for Leveled<T> {}
+// SAFETY: as above.
+unsafe impl<T: Scale> Pod for Leveled<T> {}
+const _: () = assert!(size_of::<MxFp4>() == 17 * LANES && size_of::<Iq4Nl>() == 18 * LANES);
+
+impl<T: Scale> Factor for Leveled<T> {
     type Input = Int32;
 
     #[inline(always)]
@@ -53,7 +89,7 @@ impl Factor for Iq4Nl {
             let mut weights = [s.int(0); TILES];
             for t in 0..TILES {
                 prefetch::<S, Self, 1, STEPS>(s, blocks[t], ahead, 0, step);
-                weights[t] = levels(s, &blocks[t].quants, step);
+                weights[t] = levels::<S, T>(s, &blocks[t].quants, step);
             }
             for r in 0..ROWS {
                 let input = s.int(inputs[r].quants[step]);
@@ -63,7 +99,7 @@ impl Factor for Iq4Nl {
             }
         });
         for t in 0..TILES {
-            let scale = s.load_f16(&blocks[t].scale);
+            let scale = T::load(s, &blocks[t].scale);
             for r in 0..ROWS {
                 sums.add_product(s, r, t, s.to_float(totals[r][t]), s.mul(scale, s.float(inputs[r].scale)));
             }
@@ -71,17 +107,19 @@ impl Factor for Iq4Nl {
     }
 }
 
-impl Block for Iq4Nl {
+impl<T: Scale> Block for Leveled<T> {
     #[inline(always)]
     fn put(&mut self, lane: usize, stored: &[u8]) {
-        self.scale[lane] = half(stored);
-        self.quants.put(lane, nibbles(&stored[2..]));
+        let (scale, quants) = stored.split_at(size_of::<T>());
+        self.scale[lane] = bytemuck::pod_read_unaligned(scale);
+        self.quants.put(lane, nibbles(quants));
     }
 
     fn values(&self, lane: usize, values: &mut [f32]) {
+        let scale = Portable.to_array(T::load(Portable, &self.scale))[lane];
         for (step, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-            let levels = levels(Portable, &self.quants, step)[lane].to_le_bytes();
-            *values = levels.map(|level| self.scale[lane].to_f32() * f32::from(level as i8));
+            let levels = levels::<_, T>(Portable, &self.quants, step)[lane].to_le_bytes();
+            *values = levels.map(|level| scale * f32::from(level as i8));
         }
     }
 }
@@ -101,7 +139,7 @@ impl Parts for Iq4Xs {
 
     #[inline(always)]
     fn quants<S: Simd>(&self, s: S, group: usize, step: usize) -> S::Int {
-        levels(s, &self.quants[group], step)
+        levels::<S, f16>(s, &self.quants[group], step)
     }
 
     #[inline(always)]

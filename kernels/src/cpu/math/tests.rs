@@ -10,7 +10,7 @@ use super::cache::{self, Bytes, CacheForm, Halves};
 use super::delta::{self, StripRow, Token};
 use super::floats::Columns;
 use super::inputs::{Float32, Input, Int32, Int256};
-use super::nonlinear::{Iq4Nl, Iq4Xs};
+use super::nonlinear::{Iq4Nl, Iq4Xs, MxFp4};
 use super::product::{Block, Rows, STRIP_TILES, Sums, Tiles};
 use super::simd::{self, LANES, Line, Portable, Simd};
 use super::superblocks::{Q2K, Q3K, Q4K, Q5K, Q6K};
@@ -110,7 +110,7 @@ fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes:
                 }
                 block.put(row % LANES, &stored);
                 block.values(row % LANES, weights);
-                tame = weights.iter().all(|weight| weight.is_finite());
+                tame = weights.iter().all(|weight| weight.abs() < 1e30);
             }
         }
     }
@@ -139,6 +139,21 @@ fn product_equals_its_twin<S: Simd, B: Block<Input: Decode>>(s: S, stored_bytes:
     }
 }
 
+#[test]
+fn a_block_is_the_same_whether_its_rows_come_together_or_one_by_one() {
+    fn compare<B: Block>(stored_bytes: usize) {
+        let (mut stored, mut together, mut apart) = (vec![0; LANES * stored_bytes], B::zeroed(), B::zeroed());
+        Rng::with_seed(3).fill(&mut stored);
+        let rows = std::array::from_fn(|lane| &stored[lane * stored_bytes..][..stored_bytes]);
+        together.put_all(&rows);
+        rows.iter().enumerate().for_each(|(lane, row)| apart.put(lane, row));
+        assert_eq!(bytemuck::bytes_of(&together), bytemuck::bytes_of(&apart));
+    }
+    compare::<Q4K>(144);
+    compare::<Q5K>(176);
+    compare::<Q6K>(210);
+}
+
 fn products_equal_their_twin<S: Simd>(s: S) {
     macro_rules! each_type {
         ($($block:ty: $stored_bytes:literal),*) => {
@@ -148,7 +163,7 @@ fn products_equal_their_twin<S: Simd>(s: S) {
         };
     }
     each_type!(Q2K: 84, Q3K: 110, Q4K: 144, Q5K: 176, Q6K: 210);
-    each_type!(Q4_0: 18, Q4_1: 20, Q5_0: 22, Q5_1: 24, Q8_0: 34, Iq4Nl: 18, Iq4Xs: 136);
+    each_type!(Q4_0: 18, Q4_1: 20, Q5_0: 22, Q5_1: 24, Q8_0: 34, Iq4Nl: 18, Iq4Xs: 136, MxFp4: 17);
     each_type!(Columns<f16>: 64, Columns<bf16>: 64, Columns<f32>: 128);
 }
 

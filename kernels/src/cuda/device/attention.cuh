@@ -40,7 +40,7 @@ struct AttentionArgs {
 constexpr float NO_SCORE = -1e30f;
 
 // One warp's running softmax. Index 0 is query g and index 1 is query g + 8.
-template <int STRIPS> struct Softmax {
+template <int STRIPS, bool BYTES> struct Softmax {
     static constexpr int KEY_PIECES = STRIPS * STRIP / 32;
 
     // [64 values][i]: column n of the result is value 8n + i of those 64.
@@ -49,13 +49,14 @@ template <int STRIPS> struct Softmax {
 
     // Takes in 16 positions, of which `present` exist and each query may see the first `visible`. It sums the strip
     // of the values from `first_value` on.
-    DEVICE void add(const uint4 (&queries)[2][KEY_PIECES], const Half* keys, const Half* values, int width,
+    DEVICE void add(const uint4 (&queries)[2][KEY_PIECES], const Half* keys, const Heads& heads,
                     int first_value, int present, const int (&visible)[2]) {
         const int g = lane_index() / 4, t = lane_index() % 4;
+        const int width = heads.width;
+        const Half* values = keys + heads.span(BLOCK_POSITIONS);
         // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
         const auto load = [&](const Half* from, int position, int at) {
-            return at < width ? *reinterpret_cast<const uint4*>(from + min(position, present - 1) * width + at)
-                              : uint4{};
+            return at < width ? heads.load<BYTES>(from, min(position, present - 1) * width + at) : uint4{};
         };
         uint4 k[2][KEY_PIECES], v[STRIP / 64][4];
 #pragma unroll
@@ -166,9 +167,9 @@ DEVICE float4 merge(const Partial* partials, int count, int stride, float& log_w
     return sum * __fdividef(1, weight);
 }
 
-template <int STRIPS> struct Attention {
+template <int STRIPS, bool BYTES> struct Attention {
     static constexpr bool WIDE = STRIPS > 1;
-    static constexpr int KEY_PIECES = Softmax<STRIPS>::KEY_PIECES;
+    static constexpr int KEY_PIECES = Softmax<STRIPS, BYTES>::KEY_PIECES;
 
     const AttentionArgs& args;
     const Heads& heads = args.heads;
@@ -189,13 +190,13 @@ template <int STRIPS> struct Attention {
     DEVICE Half* query_at(int query) const { return reinterpret_cast<Half*>(shared + query * strips); }
 
     DEVICE const Half* keys_at(int position) const {
-        return heads.keys(table[position / BLOCK_POSITIONS], kv_head) + position % BLOCK_POSITIONS * heads.width;
+        return heads.keys(table[position / BLOCK_POSITIONS], kv_head, position);
     }
 
     DEVICE void request(int position) const {
         if (position >= end || first_query > 0) return;
-        prefetch(keys_at(position), WARP_POSITIONS * heads.width * sizeof(Half));
-        prefetch(keys_at(position) + BLOCK_POSITIONS * heads.width, WARP_POSITIONS * heads.width * sizeof(Half));
+        prefetch(keys_at(position), heads.span(WARP_POSITIONS) * sizeof(Half));
+        prefetch(keys_at(position) + heads.span(BLOCK_POSITIONS), heads.span(WARP_POSITIONS) * sizeof(Half));
     }
 
     // Puts the queries in shared memory, and if need be this split's new keys and values in the cache.
@@ -239,11 +240,10 @@ template <int STRIPS> struct Attention {
 
         const int stride = position_warps * WARP_POSITIONS;
         const int stop = min(end, tile.first_position + (first_query + WARP_QUERIES - 1) / group + 1);
-        Softmax<STRIPS> softmax;
+        Softmax<STRIPS, BYTES> softmax;
 #pragma unroll 1
         for (int position = begin + position_part * WARP_POSITIONS; position < stop; position += stride) {
-            const Half* keys = keys_at(position);
-            softmax.add(mine, keys, keys + BLOCK_POSITIONS * heads.width, heads.width, first_value, stop - position,
+            softmax.add(mine, keys_at(position), heads, first_value, stop - position,
                         {limits[0] - position, limits[1] - position});
             request(position + PREFETCH_ROUNDS * stride);
         }
@@ -257,19 +257,6 @@ template <int STRIPS> struct Attention {
             values = values * sigmoid(*reinterpret_cast<const float4*>(args.gates + row * args.next.width + column));
         }
         store_quantized(args.next, row, column, values, 0, within < heads.width);
-    }
-
-    // Whether every other split has stored its partials.
-    DEVICE bool is_last_split() const {
-        int& last = *reinterpret_cast<int*>(shared);
-        sync_block();
-        if (threadIdx.x == 0) {
-            __threadfence();
-            last = atomicInc(args.arrivals + tile_index * gridDim.x + blockIdx.x, splits - 1) == splits - 1;
-            __threadfence();
-        }
-        sync_block();
-        return last;
     }
 
     DEVICE void run() const {
@@ -301,7 +288,7 @@ template <int STRIPS> struct Attention {
             reinterpret_cast<uint2*>(to.values)[lane_index()] = {pack_halves(v.x, v.y), pack_halves(v.z, v.w)};
             if (lane_index() == 0) to.log_weight = log_weight;
         }
-        if (splits == 1 || !is_last_split()) return;
+        if (splits == 1 || !is_last_block(args.arrivals + tile_index * gridDim.x + blockIdx.x, splits)) return;
 #pragma unroll 1
         for (int query = warp_index(); query < queries; query += warp_count()) {
             store_output(query, merge(partials + query, splits, room, log_weight));
@@ -309,5 +296,7 @@ template <int STRIPS> struct Attention {
     }
 };
 
-KERNEL(attend, AttentionArgs, 256, 1) { Attention<1>{args}.run(); }
-KERNEL(attend_wide, AttentionArgs, 256, 1) { Attention<2>{args}.run(); }
+KERNEL(attend, AttentionArgs, 256, 1) { Attention<1, false>{args}.run(); }
+KERNEL(attend_wide, AttentionArgs, 256, 1) { Attention<2, false>{args}.run(); }
+KERNEL(attend_bytes, AttentionArgs, 256, 1) { Attention<1, true>{args}.run(); }
+KERNEL(attend_wide_bytes, AttentionArgs, 256, 1) { Attention<2, true>{args}.run(); }

@@ -43,6 +43,20 @@ template <int LANES> DEVICE float max_of_lanes(float value) {
     return value;
 }
 
+// Whether the other `count - 1` blocks have come here, so that this one may read what they wrote. The counter is zero
+// before and after they all have. It takes the first word of shared memory.
+DEVICE bool is_last_block(unsigned* arrivals, int count) {
+    int& last = *reinterpret_cast<int*>(shared_memory());
+    sync_block();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(arrivals, count - 1) == count - 1;
+        __threadfence();
+    }
+    sync_block();
+    return last;
+}
+
 // The records of gpu::Bucket, gpu::Grouping and gpu::PickLayout.
 struct alignas(16) StepHeader {
     int rows, tiles, longest, recurrences;

@@ -21,6 +21,8 @@ struct ExpertsArgs {
     Choice* choices;
     int* places;
     ExpertTile* tiles;
+    // Null, or a counter that is zero between launches. Then the router's last block also chooses and groups.
+    unsigned* arrivals;
     int experts, used, tile_rows, tile_count;
     float norm_eps;
     int unused;
@@ -30,8 +32,7 @@ struct ExpertsArgs {
 };
 
 // The router's logits, in f32 from the residual stream itself. A warp multiplies one expert's weights by a few rows.
-KERNEL(route, ExpertsArgs, 256, 1) {
-    release_next_kernel();
+DEVICE void route_rows(const ExpertsArgs& args) {
     const int first_row = blockIdx.y * ROUTE_ROWS, rows = args.step->rows - first_row, width = args.next.width;
     if (rows <= 0) return;
     const int expert = blockIdx.x * warp_count() + warp_index();
@@ -59,12 +60,10 @@ KERNEL(route, ExpertsArgs, 256, 1) {
     }
 }
 
-// Chooses and weighs the experts of row blockIdx.x. An expert's rank is the number that beat it. Logits are compared as
+// Chooses and weighs the experts of a row. An expert's rank is the number that beat it. Logits are compared as
 // integers, so that even NaNs give each rank to exactly one expert.
-KERNEL(choose, ExpertsArgs, 256, 1) {
-    release_next_kernel();
-    const int row = blockIdx.x, thread = threadIdx.x;
-    if (row >= args.step->rows) return;
+DEVICE void choose_experts(const ExpertsArgs& args, int row) {
+    const int thread = threadIdx.x;
     int *chosen = reinterpret_cast<int*>(shared_memory()), *keys = chosen + MAX_USED;
     // Turns a float's bits into an integer of the same order, and back.
     const auto reorder = [](int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; };
@@ -91,12 +90,10 @@ KERNEL(choose, ExpertsArgs, 256, 1) {
     if (thread < args.used) args.choices[row * args.used + thread] = {chosen[thread], weight};
 }
 
-// Finds the places of row blockIdx.x, and quantizes the row to each. Every block counts all choices for itself, so that
+// Finds the places of a row, and quantizes the row to each. Every block counts all choices for itself, so that
 // none waits for another, and the places do not depend on which runs first. There are more octets than MAX_USED.
-KERNEL(group_rows, ExpertsArgs, 256, 1) {
-    release_next_kernel();
-    const int row = blockIdx.x, rows = args.step->rows, thread = threadIdx.x, choice = thread / 8, used = args.used;
-    if (row >= rows) return;
+DEVICE void place_row(const ExpertsArgs& args, int row) {
+    const int rows = args.step->rows, thread = threadIdx.x, choice = thread / 8, used = args.used;
     // This row's places, and then the first place that no expert has.
     int* found = reinterpret_cast<int*>(shared_memory());
     // By expert, the rows that chose it in the low half, and those before this one in the high half.
@@ -140,6 +137,26 @@ KERNEL(group_rows, ExpertsArgs, 256, 1) {
 #pragma unroll 1
         for (int i = 0; i < used; i++) store_for_norm(args.next, found[i], 4 * quad, values, weights, active);
     }
+}
+
+KERNEL(route, ExpertsArgs, 256, 1) {
+    release_next_kernel();
+    route_rows(args);
+    if (!args.arrivals || !is_last_block(args.arrivals, gridDim.x)) return;
+#pragma unroll 1
+    for (int row = 0; row < args.step->rows; row++) sync_block(), choose_experts(args, row);
+#pragma unroll 1
+    for (int row = 0; row < args.step->rows; row++) sync_block(), place_row(args, row);
+}
+
+KERNEL(choose, ExpertsArgs, 256, 1) {
+    release_next_kernel();
+    if (int(blockIdx.x) < args.step->rows) choose_experts(args, blockIdx.x);
+}
+
+KERNEL(group_rows, ExpertsArgs, 256, 1) {
+    release_next_kernel();
+    if (int(blockIdx.x) < args.step->rows) place_row(args, blockIdx.x);
 }
 
 // Adds the weighted results of a row's experts to the residual stream, the best first, and quantizes it for the next

@@ -9,7 +9,7 @@ constexpr int TILE_ROWS = 16;
 constexpr int GROUP = 32;
 constexpr int GROUP_TILES = GROUP / TILE_ROWS;
 
-enum Kind : int { KIND_Q4K, KIND_Q5K, KIND_Q6K, KIND_Q8_0, KIND_F16 };
+enum Kind : int { KIND_Q4K, KIND_Q5K, KIND_Q6K, KIND_Q8_0, KIND_F16, KIND_Q4_0, KIND_IQ4_NL, KIND_IQ4_XS, KIND_MXFP4 };
 
 struct Matrix {
     const char* chunks;
@@ -105,7 +105,7 @@ template <int BITS> struct WithMinima : Runs<BITS> {
     static constexpr bool MINIMA = true;
     uint4 top, bottom;
 
-    DEVICE void load(const char* chunk) {
+    DEVICE void load(const char* chunk, Kind) {
         const uint4* headers = this->load_runs(chunk) + lane_index() / 4;
         top = load_once(headers);
         bottom = load_once(headers + 8);
@@ -141,7 +141,7 @@ struct Q6K : Runs<3> {
     uint4 scales;
     unsigned factors;
 
-    DEVICE void load(const char* chunk) {
+    DEVICE void load(const char* chunk, Kind) {
         const uint4* rest = load_runs(chunk);
         scales = load_once(rest + lane_index() / 4);
         factors = __ldg(reinterpret_cast<const unsigned*>(rest + 8) + lane_index() / 4);
@@ -166,7 +166,7 @@ struct Q8_0 : Runs<4> {
     static constexpr bool MINIMA = false;
     uint4 scales;
 
-    DEVICE void load(const char* chunk) { scales = load_once(load_runs(chunk) + lane_index() / 4); }
+    DEVICE void load(const char* chunk, Kind) { scales = load_once(load_runs(chunk) + lane_index() / 4); }
 
     DEVICE OneScaleSlice slice(int j) const {
         const float2 scale = unpack_halves(j == 0 ? scales.x : j == 1 ? scales.y : j == 2 ? scales.z : scales.w);
@@ -179,8 +179,57 @@ struct F16 : Runs<4> {
     static constexpr int SLICES = 2, BYTES = 2048;
     static constexpr bool MINIMA = false;
 
-    DEVICE void load(const char* chunk) { load_runs(chunk); }
+    DEVICE void load(const char* chunk, Kind) { load_runs(chunk); }
     DEVICE HalfSlice slice(int j) const { return {runs[2 * j], runs[2 * j + 1]}; }
+};
+
+// The types whose nibbles each name one of 16 levels: four runs of two blocks each, then each row's scales as GGML has
+// them. Those are eight f16 in Q4_0 and IQ4_NL, and 8 bytes in IQ4_XS and MXFP4. Two types share each instance of the
+// code, since a driver compiles all of it before the first step.
+template <bool HALVES> struct Leveled : Runs<4> {
+    static constexpr int SLICES = 8, BYTES = 2048 + (HALVES ? 256 : 128);
+    static constexpr bool MINIMA = false;
+    // With 8 bytes a row, `top` has both rows.
+    uint4 top, bottom;
+    bool is_iq4;
+
+    DEVICE void load(const char* chunk, Kind kind) {
+        const uint4* scales = load_runs(chunk) + lane_index() / 4;
+        top = load_once(scales);
+        if (HALVES) bottom = load_once(scales + 8);
+        is_iq4 = kind == (HALVES ? KIND_IQ4_NL : KIND_IQ4_XS);
+    }
+
+    // The levels of a word's low nibbles, and of its high ones. MXFP4's are doubled.
+    DEVICE uint2 look_up(unsigned nibbles) const {
+        const uint4 table = is_iq4   ? uint4{0xbfad9881, 0xf6eaddcf, 0x26190d01, 0x71594535}
+                            : HALVES ? uint4{0xfbfaf9f8, 0xfffefdfc, 0x03020100, 0x07060504}
+                                     : uint4{0x03020100, 0x0c080604, 0xfdfeff00, 0xf4f8fafc};
+        // A permutation chooses among 8 bytes by three bits of each nibble, and the fourth chooses between two of those.
+        const unsigned threes = nibbles & 0x77777777, fourths = 0x32103210 | (nibbles >> 1 & 0x44444444);
+        const auto four = [&](int shift) {
+            const unsigned low = __byte_perm(table.x, table.y, threes >> shift);
+            return __byte_perm(low, __byte_perm(table.z, table.w, threes >> shift), fourths >> shift);
+        };
+        return {__byte_perm(four(0), four(16), 0x6420), __byte_perm(four(0), four(16), 0x7531)};
+    }
+
+    DEVICE float scale(uint4 row, int j) const {
+        if (HALVES) {
+            const float2 pair = unpack_halves(j < 2 ? row.x : j < 4 ? row.y : j < 6 ? row.z : row.w);
+            return j % 2 ? pair.y : pair.x;
+        }
+        const int six = (row.y >> 4 * j & 15) | (row.x >> (16 + 2 * j) & 3) << 4;
+        const unsigned exponent = (j < 4 ? row.x : row.y) >> j % 4 * 8 & 255;
+        return is_iq4 ? unpack_halves(row.x).x * (six - 32) : 0.5f * __uint_as_float(exponent << 23);
+    }
+
+    DEVICE OneScaleSlice slice(int j) const {
+        const uint4 run = runs[j / 2];
+        const uint2 upper = look_up(j % 2 ? run.z : run.x), lower = look_up(j % 2 ? run.w : run.y);
+        const float4 scales = by_row(scale(top, j), scale(HALVES ? bottom : uint4{top.z, top.w}, j));
+        return {{upper.x, lower.x, upper.y, lower.y}, scales};
+    }
 };
 
 // Calls `use` with an empty chunk of the given kind.
@@ -190,6 +239,10 @@ template <class Use> DEVICE void with_format(Kind kind, Use use) {
         case KIND_Q5K: return use(WithMinima<5>{});
         case KIND_Q6K: return use(Q6K{});
         case KIND_Q8_0: return use(Q8_0{});
+        case KIND_Q4_0:
+        case KIND_IQ4_NL: return use(Leveled<true>{});
+        case KIND_IQ4_XS:
+        case KIND_MXFP4: return use(Leveled<false>{});
         default: return use(F16{});
     }
 }

@@ -123,6 +123,10 @@ template <int TILES, int PANELS, Reading READING> struct Product {
         }
     }
 
+    // False for any number below 32, which no compiler knows. A branch on it keeps ptxas from starting so much later
+    // work early that it spills.
+    DEVICE bool never(int small) const { return small >= args.input.width; }
+
     // Adds one chunk of each tile. A panel's squares count with the chunk that `opens` it.
     template <class Chunk, class AnyInputs>
     DEVICE void multiply(const Chunk (&chunks)[TILES], const AnyInputs& inputs, bool opens) {
@@ -139,8 +143,10 @@ template <int TILES, int PANELS, Reading READING> struct Product {
         }
 #pragma unroll
         for (int j = 0; j < Chunk::SLICES; j += 2) {
+            if (TILES > 1 && (STAGED || j > 0) && never(j)) break;
 #pragma unroll
             for (int n = 0; n < PANELS; n++) {
+                if (PANELS > 4 && (n == 3 || n == 6) && never(j + n)) break;
                 const uint4 q = inputs.quants(n, j / 2);
                 const float4 s = inputs.scales(n, j / 2);
                 const uint2 first = {q.x, q.y}, second = {q.z, q.w};
@@ -164,7 +170,7 @@ template <int TILES, int PANELS, Reading READING> struct Product {
         Chunk chunks[TILES];
         const auto load = [&] {
 #pragma unroll
-            for (int m = 0; m < TILES; m++) chunks[m].load(weights + m * Chunk::BYTES);
+            for (int m = 0; m < TILES; m++) chunks[m].load(weights + m * Chunk::BYTES, matrix.kind);
         };
         const auto request = [&](int ahead, int count) {
             if (first_tile() == 0) prefetch(weights + ahead * STEP_BYTES, count * STEP_BYTES);

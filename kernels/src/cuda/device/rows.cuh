@@ -16,7 +16,7 @@ template <class Chunk> DEVICE void dequantize_row(const Matrix& table, int token
     const int g = lane_index() / 4, t = lane_index() % 4;
     const bool bottom = token % TILE_ROWS >= 8;
     Chunk chunk;
-    chunk.load(table.chunk<Chunk>(token / GROUP, token % GROUP / TILE_ROWS, index));
+    chunk.load(table.chunk<Chunk>(token / GROUP, token % GROUP / TILE_ROWS, index), table.kind);
 #pragma unroll
     for (int j = 0; j < Chunk::SLICES; j++) {
         float minimum = 0;
@@ -64,6 +64,7 @@ KERNEL(embed, EmbedArgs, 64, 1) {
 
 struct GatherArgs {
     Activations next;
+    // Null to take each row where it is.
     const PickRecord* picks;
     const float* hidden;
     const float* next_norm;
@@ -77,7 +78,8 @@ KERNEL(gather, GatherArgs, 64, 1) {
     const bool active = column < args.next.width;
     float4 value = {}, weights = {};
     if (active) {
-        value = *reinterpret_cast<const float4*>(args.hidden + args.picks[blockIdx.y].row * args.next.width + column);
+        const int row = args.picks ? args.picks[blockIdx.y].row : blockIdx.y;
+        value = *reinterpret_cast<const float4*>(args.hidden + row * args.next.width + column);
         weights = *reinterpret_cast<const float4*>(args.next_norm + column);
     }
     store_for_norm(args.next, blockIdx.y, column, value, weights, active);

@@ -8,7 +8,7 @@ use std::{env, io, ptr};
 use super::args::{Kernel, Launch};
 use super::card::{Address, CudaQueue};
 use super::driver::{self, CudaDriver};
-use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage};
 
 /// The twin of the struct in `library.cpp`.
 #[derive(Clone, Copy)]
@@ -112,7 +112,7 @@ impl Device for Emulated {
         }
     }
 
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         CudaDriver::backend(self.queue(), graph)
     }
 

@@ -9,8 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use cudarc::driver::{DriverError, result};
 
+use super::card::CudaQueue;
 use super::driver::{self, CudaDriver};
-use crate::{Backend, Device, DeviceInfo, DeviceKind, Error, Graph, Result};
+use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage, gpu};
 use context::Context;
 use stream::Stream;
 
@@ -100,8 +101,20 @@ impl Device for CudaDevice {
         self.properties.info.clone()
     }
 
-    fn load(&self, graph: &Graph) -> Result<Box<dyn Backend>> {
+    fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         CudaDriver::backend(self.stream()?, graph)
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        self.stream()?.free_bytes()
+    }
+
+    fn needs(&self, graph: &Graph) -> Result<u64> {
+        gpu::convert(graph).map(|graph| gpu::needs(&graph))
+    }
+
+    fn is_hampered(&self) -> bool {
+        lacks_tensor_cores(&self.properties.info.name, self.properties.capability)
     }
 
     fn driver(&self) -> String {
@@ -150,4 +163,22 @@ impl Properties {
 
 fn describe(error: DriverError) -> String {
     error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+}
+
+/// The chips TU116 and TU117 have compute 7.5 but only emulate its matrix instructions. No attribute tells.
+fn lacks_tensor_cores(name: &str, capability: i32) -> bool {
+    let is_small_workstation_card =
+        |word: &str| word.strip_prefix('T').is_some_and(|it| it.parse::<u32>().is_ok_and(|it| it >= 400));
+    capability == 75
+        && (name.contains("GTX 16") || name.contains(" MX") || name.split(' ').any(is_small_workstation_card))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cards_without_tensor_cores_are_known_by_name() {
+        let names =
+            ["NVIDIA GeForce GTX 1660 Ti", "NVIDIA GeForce MX450", "Quadro T1000", "Tesla T4", "NVIDIA TITAN RTX"];
+        assert_eq!(names.map(|name| super::lacks_tensor_cores(name, 75)), [true, true, true, false, false]);
+    }
 }

@@ -10,7 +10,7 @@ use super::card::{Address, CudaQueue};
 use super::driver::CudaDriver;
 use super::geometry::{ATTENTION_WARPS, AttentionGrid, DECODE_ROWS, PARTIALS_BYTES, ProductSize};
 use crate::gpu::{Bucket, NextNorm, Op, PickLayout, Round, Target};
-use crate::{Attention, MatrixId, RopePairs, VectorId};
+use crate::{Attention, KvType, MatrixId, RopePairs, VectorId};
 
 /// The warps of a block of the selection, and the shared memory of each.
 const SELECT_WARPS: usize = 8;
@@ -34,10 +34,7 @@ impl<C: CudaQueue> CudaDriver<C> {
         for (index, op) in ops.iter().enumerate() {
             match *op {
                 Op::Embed { rows, table, next } => launches.push(self.embed(rows, table, next)),
-                // A row's token is where a pick's record has its row.
-                Op::Given { rows, next } => {
-                    launches.push(self.gather(word(self.memory.step.address(), Bucket::ROWS_AT), rows, next.weights))
-                }
+                Op::Given { rows, next } => launches.push(self.gather(Address::NULL, rows, next.weights)),
                 Op::Product { rows, ref matrices, target } => {
                     let (upcoming, upcoming_bytes) = self.upcoming(rows, &ops[index + 1..]);
                     let (finish, args) = self.operands(target);
@@ -95,7 +92,7 @@ impl<C: CudaQueue> CudaDriver<C> {
         }
     }
 
-    /// Normalizes the `rows` rows that the records at `picks` name.
+    /// Normalizes the `rows` rows that the records at `picks` name, or the first ones if that is null.
     fn gather(&self, picks: Address, rows: usize, norm: VectorId) -> Launch {
         let args = args::Gather {
             next: self.memory.normed.view,
@@ -176,7 +173,7 @@ impl<C: CudaQueue> CudaDriver<C> {
             adjacent_pairs: (self.pairs == RopePairs::Adjacent).into(),
             norm_eps: self.norm_eps,
             query_gain: LOG2_E / (heads.width as f32).sqrt(),
-            unused: 0,
+            in_bytes: (self.kv == KvType::Q8).into(),
         }
     }
 
@@ -184,8 +181,13 @@ impl<C: CudaQueue> CudaDriver<C> {
         let Self { memory, attention, .. } = self;
         let heads = self.heads(bucket, layer, kv_offset);
         let is_wide = AttentionGrid::is_wide(bucket, layer);
-        let [store, attend] =
-            if is_wide { [Kernel::StoreCacheWide, Kernel::AttendWide] } else { [Kernel::StoreCache, Kernel::Attend] };
+        let store = if is_wide { Kernel::StoreCacheWide } else { Kernel::StoreCache };
+        let attend = match (is_wide, self.kv) {
+            (false, KvType::F16) => Kernel::Attend,
+            (true, KvType::F16) => Kernel::AttendWide,
+            (false, KvType::Q8) => Kernel::AttendBytes,
+            (true, KvType::Q8) => Kernel::AttendWideBytes,
+        };
         // The blocks for the strips of a wide head would each store its keys.
         let stores_cache = bucket.rows <= attention.tile_rows && !is_wide;
         let store_blocks = (bucket.rows * 2 * layer.heads.kv).div_ceil(STORE_HEADS);

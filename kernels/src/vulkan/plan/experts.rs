@@ -27,8 +27,10 @@ impl Planner {
         let dispatch = |kernel, threads, groups, norm: VectorId, operand| {
             let buffers = [Scratch::Step, Scratch::Hidden, Scratch::GroupedResults, Scratch::Side, operand];
             let buffers = buffers.map(|buffer| self.at(buffer));
-            let addresses = [&buffers[..], &[self.weights.vectors[norm.0]], &routers, &sections].concat();
-            let words = [self.hidden, count, used, shared.is_some().into(), tile_rows, tiles, self.epsilon];
+            let addresses =
+                [&buffers[..], &[self.weights.vectors[norm.0]], &routers, &sections, &[self.at(Scratch::Arrivals)]]
+                    .concat();
+            let words = [self.hidden, count, used, tile_rows, tiles, self.epsilon];
             Dispatch::new(kernel, threads, groups).parameters(&addresses, &words)
         };
         let before = |kernel, groups| dispatch(kernel, 256, groups, norm, Scratch::Grouped);
@@ -37,14 +39,19 @@ impl Planner {
 
         let logits = count + usize::from(shared.is_some());
         let columns = [self.hidden.div_ceil(4 * 64), rows, 1];
-        let mut plan = vec![
-            before(Kernel::Route { rows: rows.min(ROUTE_ROWS) }, [logits.div_ceil(8), rows.div_ceil(ROUTE_ROWS), 1]),
-            before(Kernel::Choose, [rows, 1, 1]),
-            before(Kernel::Group { operand: grouped }, [rows, 1, 1]),
+        let is_fused = rows <= self.tuning.fused_routing_rows;
+        let route = Kernel::Route { rows: rows.min(ROUTE_ROWS), groups: is_fused.then_some(grouped) };
+        let mut plan = vec![before(route, [logits.div_ceil(8), rows.div_ceil(ROUTE_ROWS), 1])];
+        if !is_fused {
+            plan.extend(
+                [Kernel::Choose, Kernel::Group { operand: grouped }].map(|kernel| before(kernel, [rows, 1, 1])),
+            );
+        }
+        plan.extend([
             product(&[gate, up], Ends::gate(Scratch::Grouped, Scratch::GroupedInner)),
             product(&[down], Ends::project(Scratch::GroupedInner, Scratch::GroupedResults)),
             dispatch(Kernel::Combine { operand }, 64, columns, next.weights, Scratch::Normed),
-        ];
+        ]);
         if next.needed && operand == Operand::Halves {
             plan.push(self.normalize(operand, rows, next.weights, false));
         }

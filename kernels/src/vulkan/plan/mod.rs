@@ -7,9 +7,10 @@ mod products;
 
 use super::kernel::{Dispatch, Kernel, Operand};
 use super::repack::{TILE_ROWS, TileType};
-use super::{tuning::Tuning, weights::VulkanWeights};
+use super::tuning::{DECODE_ROWS, Tuning};
+use super::weights::VulkanWeights;
 use crate::gpu::{Activations, Bucket, Op, PickLayout, Round, Target};
-use crate::{Graph, Heads, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, RopePairs, TensorType, VectorId};
+use crate::{Graph, Heads, KvType, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, TensorType, VectorId};
 
 const SELECT_THREADS: usize = 256;
 
@@ -46,6 +47,8 @@ pub enum Scratch {
     Logits,
     /// What the rounds of a selection pass on.
     Parts,
+    /// The counters of `shaders/arrival.glsl`.
+    Arrivals,
 }
 
 /// A graph's sizes, and the addresses of everything on the device.
@@ -60,6 +63,7 @@ pub struct Planner {
     pub scratch: Vec<u64>,
     weights: VulkanWeights,
     pairs: RopePairs,
+    kv: KvType,
     /// The bits of the norms' epsilon.
     epsilon: usize,
     /// Whether any matrix is F16.
@@ -83,13 +87,21 @@ impl Planner {
             floats: weights.matrices.iter().any(|matrix| matrix.format == TileType::F16),
             weights,
             pairs: graph.rope.pairs,
+            kv: graph.kv,
             epsilon: graph.norm_eps.to_bits() as usize,
         }
     }
 
+    /// A planner for a converted graph that is on no device, so that every address is null.
+    pub fn on_paper(graph: &Graph, tuning: Tuning) -> Result<Self> {
+        let mut planner = Self::new(graph, VulkanWeights::at(graph, &vec![0; graph.matrices.len() + 1])?, tuning);
+        planner.scratch = vec![0; planner.scratch_sizes().len()];
+        Ok(planner)
+    }
+
     /// The size of each [`Scratch`] in bytes. Whole tiles and chunks may run past a bucket's rows, but not past
     /// [`MAX_ROWS`].
-    pub fn scratch_sizes(&self) -> [u64; 15] {
+    pub fn scratch_sizes(&self) -> [u64; 16] {
         let Activations { hidden, qkv, side, inner, step_words, pick_words, .. } = self.activations;
         let Activations { grouping_words, grouped, grouped_inner, .. } = self.activations;
         let operand = |values: usize, floats| (2 * values).max(values / 32 * 16 * Operand::record(floats));
@@ -111,6 +123,7 @@ impl Planner {
             most(|heads| 4 * MAX_ROWS * heads.queries * (heads.width + 4)),
             4 * MAX_OUTPUTS * self.logit_width(),
             PickLayout::new(self.vocab, MAX_OUTPUTS).part_bytes(self.vocab),
+            most(|heads| 4 * DECODE_ROWS * heads.queries),
         ]
         .map(|bytes| bytes.max(16) as u64)
     }

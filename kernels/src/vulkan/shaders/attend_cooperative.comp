@@ -2,6 +2,8 @@
 // Attention on cooperative matrices, with a running softmax, STEP positions at a time. Each subgroup has SIDE queries.
 // Which lane holds which element of a matrix is unspecified, so whatever is done row by row goes through shared
 // memory. So do keys and values, because RADV loads a matrix from a buffer one element at a time.
+//
+// The sums of a head of 256 would not fit in registers, so each strip of it has a workgroup, and both compute the scores.
 
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
@@ -9,6 +11,9 @@
 #include "attention.glsl"
 
 const uint STEP = 32, QUERIES = THREADS / SUBGROUP * SIDE, FRAGMENTS = HEAD_DIM / SIDE;
+const uint STRIPS = HEAD_DIM > 128 ? 2 : 1, STRIP = HEAD_DIM / STRIPS, STRIP_FRAGMENTS = STRIP / SIDE;
+// The fragments of the queries that stay in registers. Any others are read at each use.
+const uint HELD = FRAGMENTS - (STRIPS - 1) * 2;
 // The lanes that share a query, and how many times 8 positions each takes.
 const uint LANES = SUBGROUP / SIDE, EIGHTS = STEP / 8 / LANES;
 // Shared rows are counted in 16 bytes. An odd stride keeps neighbours in different banks.
@@ -16,21 +21,24 @@ const uint FLOAT_STRIDE = STEP / 4 + 1, HALF_STRIDE = STEP / 8 + 1, KEY_STRIDE =
 
 shared vec4 floats[QUERIES * FLOAT_STRIDE];
 shared uvec4 weights[QUERIES * HALF_STRIDE];
-// Keys as [position][dimension], and then values as [dimension][position], which take more room.
-shared uvec4 staged[HEAD_DIM * HALF_STRIDE];
+// Keys as [position][dimension], and then values as [dimension][position].
+shared uvec4 staged[STRIPS > 1 ? STEP * KEY_STRIDE : STRIP * HALF_STRIDE];
 
 void stage_keys(Address head, uint slot) {
     for (uint i = thread_index(); i < STEP * HEAD_DIM / 8; i += THREADS) {
         uint sixteen = i / (2 * STEP), within = i % (2 * STEP);
-        uvec4 piece = Words4(head).at[(sixteen * POSITIONS + slot) * 2 + within];
+        uint index = (sixteen * POSITIONS + slot) * 2 + within;
+        uvec4 piece = BYTES ? narrowed(key_piece(head, index, false)) : Words4(head).at[index];
         staged[within / 2 * KEY_STRIDE + 2 * sixteen + i % 2] = piece;
     }
 }
 
-void stage_values(Address head, uint slot) {
-    for (uint i = thread_index(); i < STEP * HEAD_DIM / 8; i += THREADS) {
-        uint sixteen = i / (2 * HEAD_DIM), dimension = i / 2 % HEAD_DIM;
-        staged[dimension * HALF_STRIDE + 2 * sixteen + i % 2] = Words4(head).at[KEY_PIECES + slot * HEAD_DIM / 8 + i];
+void stage_values(Address head, uint slot, uint first_dimension) {
+    for (uint i = thread_index(); i < STEP * STRIP / 8; i += THREADS) {
+        uint eight = i / (2 * STRIP) * 2 + i % 2, within = i / 2 % STRIP, dimension = first_dimension + within;
+        uint index = KEY_PIECES + ((slot / 16 + eight / 2) * HEAD_DIM + dimension) * 2 + eight % 2;
+        staged[within * HALF_STRIDE + eight] =
+            BYTES ? narrowed(value_piece(head, slot / 8 + eight, dimension, false)) : Words4(head).at[index];
     }
 }
 
@@ -60,20 +68,23 @@ float weigh(uint query, uint share, int last) {
     return fade;
 }
 
+Left query_fragment(uint first_query, uint index) {
+    Left fragment;
+    coopMatLoad(fragment, MatrixHalves(queries).at, first_query * HEAD_DIM + index * SIDE, HEAD_DIM, BY_ROWS);
+    return fragment;
+}
+
 void main() {
     Task task = task_of(QUERIES);
-    uint split = gl_WorkGroupID.z;
+    uint split = gl_WorkGroupID.z / STRIPS, first_dimension = gl_WorkGroupID.z % STRIPS * STRIP;
     if (split >= task.blocks) return;
     uint first = gl_SubgroupID * SIDE, query = first + gl_SubgroupInvocationID % SIDE;
     uint share = gl_SubgroupInvocationID / SIDE, position = (task.ordinal + query) / group;
 
-    Left asked[FRAGMENTS];
-    Sums sums[FRAGMENTS];
-    [[unroll]] for (uint f = 0; f < FRAGMENTS; f++) {
-        uint at = (task.first_query + first) * HEAD_DIM + f * SIDE;
-        coopMatLoad(asked[f], MatrixHalves(queries).at, at, HEAD_DIM, BY_ROWS);
-        sums[f] = Sums(0.0);
-    }
+    Left asked[HELD];
+    Sums sums[STRIP_FRAGMENTS];
+    [[unroll]] for (uint f = 0; f < HELD; f++) asked[f] = query_fragment(task.first_query + first, f);
+    [[unroll]] for (uint f = 0; f < STRIP_FRAGMENTS; f++) sums[f] = Sums(0.0);
 
     // Two steps make a block, after which come the other splits' blocks.
     uint end = task.blocks * POSITIONS, leap = STEP + (splits - 1) * POSITIONS;
@@ -86,13 +97,14 @@ void main() {
             [[unroll]] for (uint f = 0; f < FRAGMENTS; f++) {
                 Right keys;
                 coopMatLoad(keys, staged, slot * KEY_STRIDE + f * SIDE / 8, KEY_STRIDE, BY_COLUMNS);
-                scores = coopMatMulAdd(asked[f], keys, scores);
+                if (f < HELD) scores = coopMatMulAdd(asked[f], keys, scores);
+                else scores = coopMatMulAdd(query_fragment(task.first_query + first, f), keys, scores);
             }
             coopMatStore(scores, floats, first * FLOAT_STRIDE + slot / 4, FLOAT_STRIDE, BY_ROWS);
         }
         barrier();
 
-        stage_values(head, start % POSITIONS);
+        stage_values(head, start % POSITIONS, first_dimension);
         float fade = weigh(query, share, int(position - start));
         subgroupBarrier();
         for (uint quad = share; quad < SIDE / 4; quad += LANES) floats[query * FLOAT_STRIDE + quad] = vec4(fade);
@@ -100,11 +112,11 @@ void main() {
 
         Sums fades;
         coopMatLoad(fades, floats, first * FLOAT_STRIDE, FLOAT_STRIDE, BY_ROWS);
-        [[unroll]] for (uint f = 0; f < FRAGMENTS; f++) sums[f] = sums[f] * fades;
+        [[unroll]] for (uint f = 0; f < STRIP_FRAGMENTS; f++) sums[f] = sums[f] * fades;
         for (uint slot = 0; slot < STEP; slot += SIDE) {
             Left weight;
             coopMatLoad(weight, weights, first * HALF_STRIDE + slot / 8, HALF_STRIDE, BY_ROWS);
-            [[unroll]] for (uint f = 0; f < FRAGMENTS; f++) {
+            [[unroll]] for (uint f = 0; f < STRIP_FRAGMENTS; f++) {
                 Right values;
                 coopMatLoad(values, staged, f * SIDE * HALF_STRIDE + slot / 8, HALF_STRIDE, BY_COLUMNS);
                 sums[f] = coopMatMulAdd(weight, values, sums[f]);
@@ -115,17 +127,17 @@ void main() {
 
     // Rows past the task's count belong to other tiles, so the sums cannot be stored as whole matrices.
     OutFloats4 partial = OutFloats4(partial_of(split, task.first_query + query));
-    for (uint dimension = 0; dimension < HEAD_DIM; dimension += STEP) {
-        [[unroll]] for (uint f = 0; f < FRAGMENTS; f++) {
+    for (uint dimension = 0; dimension < STRIP; dimension += STEP) {
+        [[unroll]] for (uint f = 0; f < STRIP_FRAGMENTS; f++) {
             if (f * SIDE / STEP != dimension / STEP) continue;
             coopMatStore(sums[f], floats, first * FLOAT_STRIDE + f * SIDE % STEP / 4, FLOAT_STRIDE, BY_ROWS);
         }
         subgroupBarrier();
         for (uint quad = share; quad < STEP / 4 && query < task.count; quad += LANES) {
-            partial.at[dimension / 4 + quad] = floats[query * FLOAT_STRIDE + quad];
+            partial.at[(first_dimension + dimension) / 4 + quad] = floats[query * FLOAT_STRIDE + quad];
         }
         subgroupBarrier();
     }
     [[unroll]] for (uint bit = SIDE; bit < SUBGROUP; bit *= 2) total += subgroupShuffleXor(total, bit);
-    if (share == 0 && query < task.count) partial.at[HEAD_DIM / 4] = vec4(highest, total, 0, 0);
+    if (share == 0 && first_dimension == 0 && query < task.count) partial.at[HEAD_DIM / 4] = vec4(highest, total, 0, 0);
 }

@@ -15,7 +15,7 @@ void main() {
         float weight = OutFloats(choices).at[2 * choice + 1];
         sum += weight * OutFloats4(results).at[OutWords(places).at[choice] * quads + quad];
     }
-    if (has_shared != 0) {
+    if (has_shared()) {
         sum += sigmoid(vec4(logits_of(row).at[experts])) * OutFloats4(shared_results).at[row * quads + quad];
     }
     sum += OutFloats4(hidden).at[row * quads + quad];

@@ -16,6 +16,7 @@ layout(constant_id = 1) const uint SUBGROUP = 32;
 #define Address uvec2
 
 layout(buffer_reference, buffer_reference_align = 4, std430) restrict readonly buffer Words { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8, std430) restrict readonly buffer Words2 { uvec2 at[]; };
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Words4 { uvec4 at[]; };
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Floats4 { vec4 at[]; };
 layout(buffer_reference, buffer_reference_align = 4, std430) buffer OutWords { uint at[]; };
@@ -24,7 +25,16 @@ layout(buffer_reference, buffer_reference_align = 16, std430) buffer OutWords4 {
 layout(buffer_reference, buffer_reference_align = 4, std430) buffer OutFloats { float at[]; };
 layout(buffer_reference, buffer_reference_align = 16, std430) buffer OutFloats4 { vec4 at[]; };
 
+// For what is written and then read within one dispatch.
+layout(buffer_reference, buffer_reference_align = 4, std430) coherent buffer FreshWords { uint at[]; };
+layout(buffer_reference, buffer_reference_align = 8, std430) coherent buffer FreshWords2 { uvec2 at[]; };
+layout(buffer_reference, buffer_reference_align = 16, std430) coherent buffer FreshWords4 { uvec4 at[]; };
+layout(buffer_reference, buffer_reference_align = 4, std430) coherent buffer FreshFloats { float at[]; };
+layout(buffer_reference, buffer_reference_align = 16, std430) coherent buffer FreshFloats4 { vec4 at[]; };
+
 const float HALF_MAX = 65504.0;
+// How far beyond that a product's f16 inputs reach. A trained model has a few gated values of many thousands.
+const float HEADROOM = 8.0;
 
 Address advance(Address address, uint bytes) {
     uint carry;

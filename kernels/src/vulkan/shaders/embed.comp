@@ -12,6 +12,7 @@ layout(push_constant, std430) uniform Parameters {
 
 void main() {
     uint row = gl_WorkGroupID.y, index = gl_GlobalInvocationID.x;
+    share_levels();
     if (index >= blocks) return;
     uint token = Words4(rows).at[row].x;
     Address tile = advance(table, token / 32 * tile_bytes(KINDS, blocks));

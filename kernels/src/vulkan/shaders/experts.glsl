@@ -8,19 +8,24 @@ layout(push_constant, std430) uniform Parameters {
     Address results, shared_results;
     // What the kernel emits, and the weights of its norm.
     Address operand, norm;
-    // Rows of f32.
+    // Rows of f32. Without a shared expert, they are the same.
     Address router, shared_router;
     // The sections of a Grouping.
     Address logits, choices, places, tiles;
-    uint width, experts, used, has_shared, tile_rows, tile_count;
+    Address arrivals;
+    uint width, experts, used, tile_rows, tile_count;
     float epsilon;
 };
+
+bool has_shared() {
+    return shared_router != router;
+}
 
 uint step_rows() {
     return Words(step_words).at[0];
 }
 
 // Entry `experts` is the shared expert's logit, and the next is the norm's factor.
-OutFloats logits_of(uint row) {
-    return OutFloats(advance(logits, row * (experts + 2) * 4));
+FreshFloats logits_of(uint row) {
+    return FreshFloats(advance(logits, row * (experts + 2) * 4));
 }

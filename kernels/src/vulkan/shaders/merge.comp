@@ -5,39 +5,9 @@
 #include "common.glsl"
 #include "operand.glsl"
 #include "attention.glsl"
-
-// The splits that a thread loads before it uses any.
-layout(constant_id = 5) const uint BATCH = 4;
-// Whether the sigmoid of `gates` multiplies the result.
-layout(constant_id = 6) const bool GATED = false;
+#include "splits.glsl"
 
 void main() {
-    uint row = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
-    uint width = kv_heads * group * HEAD_DIM;
-    if (4 * quad >= width) return;
-    uvec4 record = Words4(rows).at[row];
-    // Padding has no block, and later splits saw nothing that this row may see.
-    uint used = record.zw == Address(0) ? 0 : min(splits, record.y / POSITIONS + 1);
-    uint query = query_index(row, 4 * quad / HEAD_DIM);
-
-    vec4 sum = vec4(0);
-    float highest = MASKED, total = 0;
-    for (uint start = 0; start < used; start += BATCH) {
-        vec4 sums[BATCH];
-        vec2 summaries[BATCH];
-        [[unroll]] for (uint i = 0; i < BATCH; i++) {
-            Floats4 partial = Floats4(partial_of(min(start + i, used - 1), query));
-            sums[i] = partial.at[quad % (HEAD_DIM / 4)];
-            summaries[i] = partial.at[HEAD_DIM / 4].xy;
-        }
-        [[unroll]] for (uint i = 0; i < BATCH; i++) {
-            float top = max(highest, summaries[i].x), fade = exp2(highest - top);
-            float weight = start + i < used ? exp2(summaries[i].x - top) : 0;
-            sum = sum * fade + sums[i] * weight;
-            total = total * fade + summaries[i].y * weight;
-            highest = top;
-        }
-    }
-    if (GATED) sum *= sigmoid(Floats4(gates).at[row * (width / 4) + quad]);
-    emit(operand, width, row, quad, used == 0 ? vec4(0) : sum / total, 0);
+    uint quad = gl_WorkGroupID.x * THREADS + thread_index();
+    if (4 * quad < kv_heads * group * HEAD_DIM) merge(gl_WorkGroupID.y, quad);
 }

@@ -1,6 +1,6 @@
 // Activations as the input of a product. The kernel that computes them also puts them in this form.
 //
-// For cooperative matrices they are rows of f16 (see pack_halves), already normalized.
+// For cooperative matrices they are rows of f16 (see pack_halves), already normalized, and divided by HEADROOM.
 //
 // Otherwise they are records, [row / TOKENS][block of 32 columns][row % TOKENS], of RECORD times 16 bytes:
 //   0, 1     the values as int8
@@ -21,7 +21,7 @@ Address record_of(Address operand, uint blocks, uint row, uint block) {
 // Stores columns 4 * quad onward of a row that is `width` wide. An octet stores one block.
 void emit(Address operand, uint width, uint row, uint quad, vec4 values, float squares) {
     if (TOKENS == 0) {
-        OutWords2(operand).at[row * (width / 4) + quad] = pack_halves(values);
+        OutWords2(operand).at[row * (width / 4) + quad] = pack_halves(values / HEADROOM);
         return;
     }
     vec4 sizes = abs(values);

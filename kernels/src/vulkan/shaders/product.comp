@@ -41,15 +41,15 @@ void multiply(uint kind, Stored stored, uint lane, uint sub, Words4 records, uin
         int front = dot16(block.front, records.at[record]), back = dot16(block.back, records.at[record + 1]);
         float scaled = kind == Q6_K ? dot(block.scales, vec2(front, back)) : block.scales.x * float(front + back);
         sums[token] += scaled * summary.x;
-        if (kind == Q4_K || kind == Q5_K) sums[token] -= block.offset * summary.y;
+        if ((kind & (Q4_K | Q5_K | Q4_0)) != 0) sums[token] -= block.offset * summary.y;
     }
 }
 
 // `kind` is a constant at each call, so each kind gets a loop without branches.
 void accumulate(uint kind, Address tile, uint lane, uint member) {
     // These kinds take more registers a block, and their rows need not be whole spans.
-    bool ragged = kind == Q8_0 || kind == F16;
-    uint depth = min(DEPTH, kind == F16 ? 2 : kind == Q8_0 ? 4 : 8);
+    bool ragged = (kind & NARROW) != 0;
+    uint depth = min(DEPTH, kind == F16 ? 2 : ragged ? 4 : 8);
     for (uint unit = member; unit * depth < blocks; unit += TEAM) {
         uint span = unit / (8 / depth), sub = unit % (8 / depth) * depth;
         Stored stored[DEPTH];
@@ -76,6 +76,7 @@ void main() {
     uint tile = gl_WorkGroupID.y;
     if (MODE == PROJECT && skips != 0 && Words(wanted).at[tile] == 0) return;
     if (has_no_rows()) return;
+    share_levels();
 
     // Saying that a slice is a subgroup lets a compiler load activations through its scalar unit.
     uint thread = thread_index(), lane = thread % 32, slice = SUBGROUP == 32 ? gl_SubgroupID : thread / 32;
@@ -96,6 +97,10 @@ void main() {
     else if (is(kind, Q6_K)) accumulate(Q6_K, weights, lane, member);
     else if (is(kind, Q8_0)) accumulate(Q8_0, weights, lane, member);
     else if (is(kind, F16)) accumulate(F16, weights, lane, member);
+    else if (is(kind, Q4_0)) accumulate(Q4_0, weights, lane, member);
+    else if (is(kind, IQ4_NL)) accumulate(IQ4_NL, weights, lane, member);
+    else if (is(kind, IQ4_XS)) accumulate(IQ4_XS, weights, lane, member);
+    else if (is(kind, MXFP4)) accumulate(MXFP4, weights, lane, member);
 
     [[unroll]] for (uint token = 0; token < TOKENS; token++) {
         slice_sums[(slice * TOKENS + token) * 8 + lane / 4][lane % 4] = sums[token];

@@ -49,7 +49,7 @@ void load(uint kind, Address tile, uint start) {
 
 // A byte under the bits 0x6400 is the f16 1024 + byte, which spares a conversion.
 uint widen_pair(uint kind, uint bytes, float scale, float offset) {
-    bool is_signed = is(kind, Q6_K | Q8_0);
+    bool is_signed = is(kind, Q6_K | Q8_0 | LEVELED);
     f16vec2 biased = unpackFloat2x16((bytes & 0x00ff00ffu) ^ (is_signed ? 0x64806480u : 0x64006400u));
     // Undoing Q6_K's factor of 4 here keeps small scales out of the subnormal range.
     float unit = is(kind, Q6_K) ? 0.25 : 1.0;
@@ -105,6 +105,7 @@ uint fragment_token(uint t) {
 
 void main() {
     if (has_no_rows()) return;
+    share_levels();
     uint first_output = gl_WorkGroupID.y * OUTPUTS, first_token = gl_WorkGroupID.x * CHUNK;
     uint kind, row = thread_index() % ROWS;
     Address tile = locate(min(first_output + row % OUTPUTS, width - 1) / 32, row >= OUTPUTS, kind);
@@ -136,8 +137,9 @@ void main() {
         [[unroll]] for (uint r = 0; r < (MODE == GATE ? HALF_FRAGMENTS : ROW_FRAGMENTS); r++) {
             uint column = first_output + fragment_row(r), at = (first_token + fragment_token(t)) * width + column;
             if (column >= width) continue;
-            Sums result = sums[t * ROW_FRAGMENTS + r];
+            Sums result = sums[t * ROW_FRAGMENTS + r] * HEADROOM;
             if (MODE == GATE) {
+                // This is left as small as the next operand is to be.
                 Sums up = sums[t * ROW_FRAGMENTS + r + HALF_FRAGMENTS];
                 [[unroll]] for (int i = 0; i < result.length(); i++) {
                     result[i] = clamp(swiglu(result[i], up[i]), -HALF_MAX, HALF_MAX);

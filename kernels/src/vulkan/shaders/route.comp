@@ -4,10 +4,15 @@
 
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
+#include "arrival.glsl"
+#include "operand.glsl"
 #include "experts.glsl"
+#include "routing.glsl"
 
 // At most 32.
 layout(constant_id = 4) const uint ROWS = 1;
+// Whether the last workgroup to finish does the work of choose.comp and group.comp. There are then only ROWS rows.
+layout(constant_id = 5) const bool GROUPS = false;
 
 // By [row][octet], a share of the product and of the row's squares.
 shared vec2 shares[ROWS * THREADS / 8];
@@ -32,10 +37,23 @@ void main() {
     }
     barrier();
 
-    if (lane >= ROWS || first_row + lane >= step_rows() || expert >= experts + has_shared) return;
-    vec2 total = vec2(0);
-    [[unroll]] for (uint i = 0; i < 4; i++) total += shares[lane * THREADS / 8 + thread / 32 * 4 + i];
-    float unit = inversesqrt(total.y / float(width) + epsilon);
-    logits_of(first_row + lane).at[expert] = total.x * unit;
-    if (expert == 0) logits_of(first_row + lane).at[experts + 1] = unit;
+    if (lane < ROWS && first_row + lane < step_rows() && expert < experts + uint(has_shared())) {
+        vec2 total = vec2(0);
+        [[unroll]] for (uint i = 0; i < 4; i++) total += shares[lane * THREADS / 8 + thread / 32 * 4 + i];
+        float unit = inversesqrt(total.y / float(width) + epsilon);
+        logits_of(first_row + lane).at[expert] = total.x * unit;
+        if (expert == 0) logits_of(first_row + lane).at[experts + 1] = unit;
+    }
+
+    if (!GROUPS) return;
+    if (!is_last(arrivals, 0, gl_NumWorkGroups.x)) return;
+    for (uint row = 0; row < step_rows(); row++) {
+        choose(row);
+        memoryBarrierBuffer();
+        barrier();
+    }
+    for (uint row = 0; row < step_rows(); row++) {
+        group(row);
+        barrier();
+    }
 }

@@ -1,11 +1,12 @@
-//! What is remembered of a GPU for a model's shapes: its tuning, and that it has passed its self-check.
+//! What is remembered of a GPU for a model's shapes: its tuning, that it has passed its self-check, and its speed.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use qwen_run_kernels::split::Race;
 use qwen_run_kernels::tune::Settings;
-use qwen_run_kernels::{self as kernels, Graph, check};
+use qwen_run_kernels::{self as kernels, Graph, KvType, check};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -33,6 +34,8 @@ pub struct Store {
     /// Their path, without an extension.
     stem: PathBuf,
     conditions: Conditions,
+    /// A self-check covers the kernels of one type of cache.
+    kv: KvType,
 }
 
 impl Store {
@@ -45,6 +48,7 @@ impl Store {
         let version = env!("CARGO_PKG_VERSION").into();
         Ok(Self {
             stem,
+            kv: graph.kv,
             conditions: Conditions { device: info.name, driver: device.driver(), version, kernels: digest(code) },
         })
     }
@@ -88,12 +92,30 @@ impl Store {
 
     /// Whether the self-check has passed with these settings.
     pub fn is_checked(&self, settings: &Settings) -> bool {
-        fs::read_to_string(self.stem.with_extension("checked")).is_ok_and(|stamp| stamp == self.stamp(settings))
+        fs::read_to_string(self.checked()).is_ok_and(|stamp| stamp == self.stamp(settings))
     }
 
     /// Notes that it has. Where the cache cannot be written, the check runs at every start.
     pub fn mark_checked(&self, settings: &Settings) {
-        let _ = write(&self.stem.with_extension("checked"), &self.stamp(settings));
+        let _ = write(&self.checked(), &self.stamp(settings));
+    }
+
+    fn checked(&self) -> PathBuf {
+        self.stem.with_extension(if self.kv == KvType::F16 { "checked" } else { "checked-q8" })
+    }
+
+    /// How it fared with these settings against the CPU of this name, if that has been measured.
+    pub(super) fn race(&self, rival: &str, settings: &Settings) -> Option<Race> {
+        serde_json::from_slice(&fs::read(self.race_path(rival, settings)).ok()?).ok()
+    }
+
+    /// Where the cache cannot be written, the race runs at every start.
+    pub(super) fn keep_race(&self, rival: &str, settings: &Settings, race: Race) {
+        let _ = write(&self.race_path(rival, settings), &serde_json::json!(race).to_string());
+    }
+
+    fn race_path(&self, rival: &str, settings: &Settings) -> PathBuf {
+        self.stem.with_extension(format!("{}.race", digest(self.stamp(settings) + rival)))
     }
 
     fn stamp(&self, settings: &Settings) -> String {
