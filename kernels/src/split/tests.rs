@@ -40,8 +40,9 @@ fn dense(layers: usize) -> Graph {
     (0..layers).fold(sample, layer).graph
 }
 
-const SCENES: [fn(&mut Runner) -> Result<Vec<f32>>; 4] =
-    [scenes::committing, scenes::several_sequences, scenes::cutting_back, scenes::given_rows];
+type Scene = fn(&mut Runner) -> Result<Vec<f32>>;
+
+const SCENES: [Scene; 4] = [scenes::committing, scenes::several_sequences, scenes::cutting_back, scenes::given_rows];
 
 /// Runs layers, experts and visitors across the CPU and `gpu`, and across two of those.
 pub fn assert_splits_agree(gpu: &dyn Device) {

@@ -40,8 +40,9 @@ pub struct Recording {
 
 impl VulkanDriver {
     pub fn load(context: &Arc<Context>, tuning: Tuning, graph: &Graph) -> Result<Self> {
-        let arena = weights::allocate(context, graph)?;
-        weights::upload(context, graph, &arena, &mut weights::staging(context, graph, &arena)?)?;
+        let mut arena = weights::allocate(context, graph)?;
+        let mut staging = weights::staging(context, graph, &arena)?;
+        weights::upload(context, graph, &mut arena, &mut staging)?;
         let addresses: Vec<_> = arena.regions.iter().map(|region| region.address).collect();
         let mut planner = Planner::new(graph, VulkanWeights::at(graph, &addresses)?, tuning);
         let scratch = zeroed(context, &planner.scratch_sizes())?;
@@ -97,7 +98,7 @@ impl VulkanDriver {
 }
 
 fn zeroed(context: &Arc<Context>, sizes: &[u64]) -> Result<Arena> {
-    let arena = Arena::new(context, sizes)?;
+    let arena = Arena::new(context, sizes, MemoryKind::Device)?;
     Commands::run(context, |commands| arena.regions.iter().for_each(|&region| commands.fill(region, 0)))?;
     Ok(arena)
 }
@@ -231,7 +232,7 @@ impl Driver for VulkanDriver {
             Some(staging) => staging,
             none => none.insert(weights::staging(&self.context, graph, &self.weights)?),
         };
-        weights::upload(&self.context, graph, &self.weights, staging)
+        weights::upload(&self.context, graph, &mut self.weights, staging)
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -107,7 +107,7 @@ impl Merging {
 pub enum Kernel {
     Embed { kinds: usize },
     Normalize { operand: Operand },
-    Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize, routed: bool },
+    Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize, splits: usize, routed: bool },
     CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling, routed: bool },
     Rotate { cache: Cache, rotation: Rotation },
     Attend { cache: Cache, each: usize, prepares: Option<Rotation>, merges: Option<Merging> },
@@ -131,9 +131,10 @@ impl Kernel {
         match self {
             Self::Embed { kinds } => (spirv("embed"), vec![(4, kinds)]),
             Self::Normalize { operand } => (spirv("normalize"), with(operand, &[])),
-            Self::Product { operand, kinds, mode, depth, routed } => {
-                (spirv("product"), with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (11, routed.into())]))
-            }
+            Self::Product { operand, kinds, mode, depth, splits, routed } => (
+                spirv("product"),
+                with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (8, splits), (11, routed.into())]),
+            ),
             Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth }, routed } => (
                 spirv("product_cooperative"),
                 vec![

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, ptr::NonNull, sync::Arc, sync::atomic::Ordering::Relaxed
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 
 use super::{context::Context, failed};
-use crate::{Error, Result};
+use crate::{DeviceKind, Error, Result};
 
 /// Regions share buffers of up to this size, which every device can allocate.
 const ARENA_BYTES: u64 = 1 << 30;
@@ -15,6 +15,8 @@ const ALIGNMENT: u64 = 256;
 pub enum MemoryKind {
     /// Where kernels read fastest.
     Device,
+    /// The same, and mapped too if that costs nothing, as where a GPU shares the processor's memory.
+    Weights,
     /// Mapped, for the processor to write and read.
     Host,
 }
@@ -73,10 +75,11 @@ impl Buffer {
         context.buffers.fetch_add(1, Relaxed);
         // SAFETY: the memory meets the buffer's requirements, has an address, and is host-visible if it is mapped.
         unsafe {
-            buffer.memory = allocate(context, device.get_buffer_memory_requirements(raw), place)?;
+            let is_mapped;
+            (buffer.memory, is_mapped) = allocate(context, device.get_buffer_memory_requirements(raw), place)?;
             device.bind_buffer_memory(raw, buffer.memory, 0).map_err(failed("binding memory"))?;
             buffer.all.address = device.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw));
-            if place == MemoryKind::Host {
+            if is_mapped {
                 let mapping = device.map_memory(buffer.memory, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty());
                 buffer.mapping = NonNull::new(mapping.map_err(failed("mapping memory"))?.cast());
             }
@@ -88,7 +91,7 @@ impl Buffer {
         self.all
     }
 
-    /// The contents of a [`MemoryKind::Host`] buffer, whose size must be a multiple of `T`'s.
+    /// The contents of a mapped buffer, whose size must be a multiple of `T`'s.
     ///
     /// # Safety
     /// No submission that uses the buffer may be pending while the slice lives.
@@ -112,29 +115,33 @@ impl Drop for Buffer {
     }
 }
 
-/// Tries each suitable memory type, the best first, whose heap has room.
-fn allocate(context: &Context, needs: vk::MemoryRequirements, place: MemoryKind) -> Result<vk::DeviceMemory> {
+/// Tries each suitable memory type, the best first, whose heap has room. Also says whether to map the memory.
+fn allocate(context: &Context, needs: vk::MemoryRequirements, place: MemoryKind) -> Result<(vk::DeviceMemory, bool)> {
     let adapter = &context.adapter;
     let plain = Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
     let room = adapter.room();
+    let wants_map =
+        place == MemoryKind::Host || place == MemoryKind::Weights && adapter.info.kind != DeviceKind::Discrete;
+    let maps =
+        |kind: &vk::MemoryType| wants_map && kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT);
     let suits = |kind: &vk::MemoryType| match place {
-        MemoryKind::Device => adapter.heaps().any(|heap| heap == kind.heap_index as usize),
-        MemoryKind::Host => kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT),
+        MemoryKind::Device | MemoryKind::Weights => adapter.heaps().any(|heap| heap == kind.heap_index as usize),
+        MemoryKind::Host => maps(kind),
     };
     let mut types: Vec<_> = (adapter.memory.memory_types_as_slice().iter().zip(0..))
         .filter(|(kind, i)| needs.memory_type_bits >> i & 1 == 1 && plain.contains(kind.property_flags) && suits(kind))
         .collect();
     let available = types.iter().map(|(kind, _)| room[kind.heap_index as usize]).max().unwrap_or(0);
-    let preferred = if place == MemoryKind::Device { Flags::DEVICE_LOCAL } else { Flags::HOST_CACHED };
+    let preferred = if place == MemoryKind::Host { Flags::HOST_CACHED } else { Flags::DEVICE_LOCAL };
     // Among equals, a driver lists the faster type first.
-    types.sort_by_key(|(kind, _)| Reverse(kind.property_flags.contains(preferred)));
-    for (_, index) in types.into_iter().filter(|(kind, _)| room[kind.heap_index as usize] >= needs.size) {
+    types.sort_by_key(|(kind, _)| Reverse((kind.property_flags.contains(preferred), maps(kind))));
+    for (kind, index) in types.into_iter().filter(|(kind, _)| room[kind.heap_index as usize] >= needs.size) {
         let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
         let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index);
         // SAFETY: the type exists and needs no feature, and its heap is large enough.
         match unsafe { context.device.allocate_memory(&info.push_next(&mut flags), None) } {
             Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY) => {}
-            other => return other.map_err(failed("allocating memory")),
+            other => return other.map(|memory| (memory, maps(kind))).map_err(failed("allocating memory")),
         }
     }
     Err(Error::OutOfMemory { device: adapter.info.id.clone(), needed: needs.size, available })
@@ -143,12 +150,12 @@ fn allocate(context: &Context, needs: vk::MemoryRequirements, place: MemoryKind)
 /// Regions of device memory packed into few buffers, since a device may allow only 4,096 allocations.
 pub struct Arena {
     pub regions: Vec<Region>,
-    _buffers: Vec<Buffer>,
+    buffers: Vec<Buffer>,
 }
 
 impl Arena {
     /// One region for each of `sizes`, which are not zero.
-    pub fn new(context: &Arc<Context>, sizes: &[u64]) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, sizes: &[u64], kind: MemoryKind) -> Result<Self> {
         let (needed, available) = (sizes.iter().sum(), context.free_memory());
         if needed > available {
             return Err(Error::OutOfMemory { device: context.adapter.info.id.clone(), needed, available });
@@ -163,10 +170,20 @@ impl Arena {
                 parts.push((end, size));
                 end += size.next_multiple_of(ALIGNMENT);
             }
-            let buffer = Buffer::new(context, end, MemoryKind::Device)?;
+            let buffer = Buffer::new(context, end, kind)?;
             regions.extend(parts.into_iter().map(|(offset, size)| buffer.all().part(offset, size)));
             buffers.push(buffer);
         }
-        Ok(Self { regions, _buffers: buffers })
+        Ok(Self { regions, buffers })
+    }
+
+    /// The contents of a region, if the processor can write them.
+    ///
+    /// # Safety
+    /// As for [`Buffer::contents`].
+    pub unsafe fn mapped(&mut self, region: Region) -> Option<&mut [u8]> {
+        let buffer = self.buffers.iter_mut().find(|it| it.all.buffer == region.buffer && it.mapping.is_some())?;
+        // SAFETY: the caller's contract.
+        Some(&mut unsafe { buffer.contents() }[region.offset as usize..][..region.bytes as usize])
     }
 }

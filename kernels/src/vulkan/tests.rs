@@ -177,6 +177,29 @@ fn products_that_load_ahead_agree_with_exact_ones() {
 }
 
 #[test]
+fn a_narrow_product_is_split_and_joined() {
+    let sample = Sample::new(Q8_0, 64, 17 * 256, [1, 1, 32], RopePairs::Halves).unwrap();
+    let graph = sample.feed_forward(Q8_0, Q4K).unwrap().feed_forward(Q8_0, Q4K).unwrap().graph;
+    with_gpu(PLAIN, |gpu| {
+        let plan = forward(&graph, &planner(&graph, DeviceKind::Discrete, gpu.adapter.limits), 6, 256);
+        assert!(plan.iter().any(|it| matches!(it.kernel, Kernel::Product { splits: 2.., .. })));
+        assert_near_exact(&as_if_discrete(gpu), &graph, &[1, 5, 1], 0.03);
+    });
+}
+
+#[test]
+fn weights_reach_a_card_through_staging_as_they_do_shared_memory_directly() {
+    let graph = Sample::new(Q4K, 256, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
+    with_gpu(PLAIN, |mut gpu| {
+        let mut logits = |kind| {
+            gpu.adapter.info.kind = kind;
+            last_logits(&gpu, &graph, &[1])
+        };
+        assert_eq!(logits(DeviceKind::Integrated), logits(DeviceKind::Discrete));
+    });
+}
+
+#[test]
 fn each_knob_at_either_end_errs_only_by_rounding() {
     let sample = Sample::new(Q8_0, 128, 128, [2, 1, 32], RopePairs::Halves).unwrap();
     let graph = sample.attention(Q8_0, Q8_0, true).unwrap().feed_forward(Q8_0, Q8_0).unwrap().graph;

@@ -10,6 +10,9 @@ use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
 /// The most rows that an integer product takes together.
 pub const DECODE_ROWS: usize = 16;
 
+/// The most workgroups that a product with splits has.
+pub const SPLIT_GROUPS: usize = 256;
+
 const GROUPS: &[usize] = &[32, 64, 128, 256, 512, 1024, 2048];
 
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +23,8 @@ pub struct Tuning {
     product_groups: usize,
     /// The blocks that a thread of it loads ahead. Without latency to hide, unrolled code only slows the compiler down.
     product_depth: usize,
+    /// Up to how many workgroups a decoding step's product with few outputs is split.
+    split_groups: usize,
     /// How many workgroups keep the device busy with attention.
     attention_groups: usize,
     /// Whether a decoding step's attention is one dispatch, as 0 or 1.
@@ -53,6 +58,7 @@ impl Tuning {
             row_cost,
             product_groups: groups,
             product_depth: depth,
+            split_groups: groups / 2,
             attention_groups: groups,
             fused_attention: 1,
             fused_routing_rows: 2,
@@ -69,6 +75,7 @@ impl Tuning {
         let mut fields = vec![
             Knob::of("product_groups", GROUPS, &[Decode, Batch], &mut self.product_groups),
             Knob::of("product_depth", &[1, 2, 4, 8], &[Decode, Batch], &mut self.product_depth),
+            Knob::of("split_groups", &[0, 64, 128, SPLIT_GROUPS], &[Decode, Batch], &mut self.split_groups),
             Knob::of("attention_groups", GROUPS, &[Deep], &mut self.attention_groups),
             Knob::of("fused_attention", &[0, 1], &[Decode, Batch, Deep], &mut self.fused_attention),
             Knob::of("fused_routing_rows", &[0, 2, 8], &[Decode, Batch], &mut self.fused_routing_rows),
@@ -119,6 +126,13 @@ impl Tuning {
         let least = tokens.div_ceil(4).next_power_of_two().max(2);
         let wanted = (8 * self.product_groups).div_ceil(groups).min(sharers * blocks.div_ceil(depth));
         (wanted.next_power_of_two().min(1 << most.ilog2()).max(least), depth)
+    }
+
+    /// Among how many workgroups to divide the `slices` of each of `tiles`, in a bucket of `rows`.
+    pub fn product_splits(&self, rows: usize, tiles: usize, slices: usize) -> usize {
+        let least_slices = rows.div_ceil(4).next_power_of_two().max(4);
+        let most = if rows <= DECODE_ROWS { (self.split_groups / tiles).min(slices / least_slices) } else { 1 };
+        1 << most.max(1).ilog2()
     }
 
     /// The threads and the tiling of a cooperative product of `rows` by `outputs`.

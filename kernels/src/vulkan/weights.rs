@@ -61,7 +61,7 @@ fn joined_vectors(graph: &Graph) -> Vec<f32> {
 pub fn allocate(context: &Arc<Context>, graph: &Graph) -> Result<Arena> {
     let sizes = graph.matrices.iter().map(|matrix| matrix.rows.div_ceil(TILE_ROWS) * tile_bytes(matrix));
     let sizes: Vec<u64> = sizes.chain([4 * joined_vectors(graph).len()]).map(|size| size.max(1) as u64).collect();
-    Arena::new(context, &sizes)
+    Arena::new(context, &sizes, MemoryKind::Weights)
 }
 
 /// A buffer for the weights of that graph to pass through.
@@ -72,24 +72,30 @@ pub fn staging(context: &Arc<Context>, graph: &Graph, arena: &Arena) -> Result<B
 }
 
 /// Fills the arena, once all earlier work is done with it.
-pub fn upload(context: &Arc<Context>, graph: &Graph, arena: &Arena, staging: &mut Buffer) -> Result<()> {
+pub fn upload(context: &Arc<Context>, graph: &Graph, arena: &mut Arena, staging: &mut Buffer) -> Result<()> {
     crate::threads::start_rayon()?;
-    for (matrix, &region) in graph.matrices.iter().zip(&arena.regions) {
+    context.wait_idle()?;
+    for (matrix, region) in graph.matrices.iter().zip(arena.regions.clone()) {
         let (tiles, tile_bytes) = (TiledMatrix::new(matrix, region.address)?, tile_bytes(matrix));
         let at_once = staging.all().bytes as usize / tile_bytes;
         for first in (0..tiles.count).step_by(at_once) {
             let part = region.part((first * tile_bytes) as u64, (at_once.min(tiles.count - first) * tile_bytes) as u64);
-            send(context, staging, part, |bytes| {
-                bytes.par_chunks_mut(tile_bytes).enumerate().try_for_each_init(Vec::new, |rows, (i, tile)| {
+            send(context, arena, staging, part, |bytes| {
+                let tiles_here = bytes.par_chunks_mut(tile_bytes).enumerate();
+                tiles_here.try_for_each_init(<(Vec<u8>, Vec<u8>)>::default, |(rows, packed), (i, tile)| {
                     let start = (first + i) * TILE_ROWS;
                     matrix.read_rows(start..matrix.rows.min(start + TILE_ROWS), rows)?;
-                    tiles.format.repack(rows, tile);
+                    // A GPU's memory may be uncached, and is then quick only when written in order.
+                    packed.resize(tile.len(), 0);
+                    tiles.format.repack(rows, packed);
+                    tile.copy_from_slice(packed);
                     Ok(())
                 })
             })?;
         }
     }
-    send(context, staging, arena.regions[graph.matrices.len()], |bytes| {
+    let vectors = arena.regions[graph.matrices.len()];
+    send(context, arena, staging, vectors, |bytes| {
         bytes.copy_from_slice(bytemuck::cast_slice(&joined_vectors(graph)));
         Ok(())
     })
@@ -97,10 +103,15 @@ pub fn upload(context: &Arc<Context>, graph: &Graph, arena: &Arena, staging: &mu
 
 fn send(
     context: &Arc<Context>,
+    arena: &mut Arena,
     staging: &mut Buffer,
     to: Region,
     write: impl Fn(&mut [u8]) -> Result<()>,
 ) -> Result<()> {
+    // SAFETY: `upload` has waited for the device, and each submission below is waited for.
+    if let Some(bytes) = unsafe { arena.mapped(to) } {
+        return write(bytes);
+    }
     // SAFETY: the only submissions that use the buffer are the ones below, which are waited for.
     write(&mut unsafe { staging.contents() }[..to.bytes as usize])?;
     Commands::run(context, |commands| commands.copy(staging.all().part(0, to.bytes), to))

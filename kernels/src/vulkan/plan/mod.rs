@@ -7,7 +7,7 @@ mod products;
 
 use super::kernel::{Dispatch, Kernel, Operand};
 use super::repack::{TILE_ROWS, TileType};
-use super::tuning::{DECODE_ROWS, Tuning};
+use super::tuning::{DECODE_ROWS, SPLIT_GROUPS, Tuning};
 use super::weights::VulkanWeights;
 use crate::gpu::{Activations, Bucket, Op, PickLayout, Round, Target};
 use crate::{Graph, Heads, KvType, Layer, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Result, RopePairs, TensorType, VectorId};
@@ -41,7 +41,7 @@ pub enum Scratch {
     GroupedResults,
     /// See `shaders/attention.glsl`.
     Queries,
-    /// Likewise.
+    /// Likewise. A product's splits pass on their sums here too.
     Partials,
     /// Rows of [`Planner::logit_width`].
     Logits,
@@ -120,10 +120,11 @@ impl Planner {
             4 * grouped,
             // A cooperative workgroup that starts at the last query reads up to 63 more.
             most(|heads| 2 * (MAX_ROWS * heads.queries + 64) * heads.width),
-            most(|heads| 4 * MAX_ROWS * heads.queries * (heads.width + 4)),
+            most(|heads| 4 * MAX_ROWS * heads.queries * (heads.width + 4))
+                .max(4 * SPLIT_GROUPS * DECODE_ROWS * TILE_ROWS),
             4 * MAX_OUTPUTS * self.logit_width(),
             PickLayout::new(self.vocab, MAX_OUTPUTS).part_bytes(self.vocab),
-            most(|heads| 4 * DECODE_ROWS * heads.queries),
+            most(|heads| 4 * DECODE_ROWS * heads.queries).max(4 * SPLIT_GROUPS),
         ]
         .map(|bytes| bytes.max(16) as u64)
     }

@@ -77,8 +77,9 @@ impl Planner {
         let dispatch = match operand {
             Operand::Bytes { tokens, .. } => {
                 let (slices, depth) = self.tuning.slicing(tokens, rows / tokens * tiles, blocks, sharers);
-                let kernel = Kernel::Product { operand, kinds, mode, depth, routed };
-                Dispatch::new(kernel, 32 * slices, [rows / tokens, tiles, 1])
+                let splits = if mode == Epilogue::Add { self.tuning.product_splits(rows, tiles, slices) } else { 1 };
+                let kernel = Kernel::Product { operand, kinds, mode, depth, splits, routed };
+                Dispatch::new(kernel, 32 * slices / splits, [rows / tokens, tiles, splits])
             }
             Operand::Halves => {
                 let together = routing.map_or(rows, |it| it.tile_rows);
@@ -91,7 +92,9 @@ impl Planner {
         let [first, second, third] = [0, 1, 2].map(|i| matrices[i.min(matrices.len() - 1)]);
         // An address that the kernel has no use for must be valid all the same.
         let [norm, mask, routes] = [norm, wanted, routing.map(|it| it.tiles)].map(|it| it.unwrap_or(floats));
-        let addresses = [first.address, second.address, third.address, source, floats, next, norm, mask, routes];
+        let [sums, arrivals] = [Scratch::Partials, Scratch::Arrivals].map(|buffer| self.at(buffer));
+        let addresses =
+            [first.address, second.address, third.address, source, floats, next, norm, mask, routes, sums, arrivals];
         let kinds = [first, second, third].map(|matrix| matrix.format.bit());
         let sizes = [tiles_before(1), tiles_before(2), blocks, tiles * TILE_ROWS, epsilon, wanted.is_some().into()];
         let work = rows as u64 * (all_tiles * TILE_ROWS) as u64 * (32 * blocks) as u64;

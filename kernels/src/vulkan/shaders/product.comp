@@ -5,12 +5,15 @@
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_integer_dot_product : require
 #include "common.glsl"
+#include "arrival.glsl"
 #include "operand.glsl"
 #include "weights.glsl"
 #include "projection.glsl"
 
 // The blocks that a thread loads before it uses any: 1, 2, 4 or 8.
 layout(constant_id = 6) const uint DEPTH = 8;
+// Under ADD with few tiles, the workgroups along z that divide the columns further. There are then only TOKENS rows.
+layout(constant_id = 8) const uint SPLITS = 1;
 
 const uint SLICES = THREADS / 32;
 // The slices that share a matrix.
@@ -50,7 +53,7 @@ void accumulate(uint kind, Address tile, uint lane, uint member) {
     // These kinds take more registers a block, and their rows need not be whole spans.
     bool ragged = (kind & NARROW) != 0;
     uint depth = min(DEPTH, kind == F16 ? 2 : ragged ? 4 : 8);
-    for (uint unit = member; unit * depth < blocks; unit += TEAM) {
+    for (uint unit = member; unit * depth < blocks; unit += TEAM * SPLITS) {
         uint span = unit / (8 / depth), sub = unit % (8 / depth) * depth;
         Stored stored[DEPTH];
         [[unroll]] for (uint i = 0; i < DEPTH; i++) {
@@ -90,7 +93,7 @@ void main() {
     }
 
     [[unroll]] for (uint token = 0; token < TOKENS; token++) sums[token] = squares[token] = 0;
-    uint kind, member = slice % TEAM;
+    uint kind, member = gl_WorkGroupID.z * TEAM + slice % TEAM;
     Address weights = locate(tile, slice >= TEAM, kind);
     if (is(kind, Q4_K)) accumulate(Q4_K, weights, lane, member);
     else if (is(kind, Q5_K)) accumulate(Q5_K, weights, lane, member);
@@ -107,12 +110,18 @@ void main() {
         if (MODE != ADD && lane == 0) slice_squares[slice * TOKENS + token] = squares[token];
     }
     barrier();
+    uint at = row * (width / 4) + quad, split_quads = TOKENS * width / 4;
+    if (SPLITS > 1) {
+        if (finishes) FreshFloats4(split_sums).at[gl_WorkGroupID.z * split_quads + at] = team_sum(0, thread);
+        if (!is_last(arrivals, tile, SPLITS)) return;
+    }
     if (!finishes) return;
 
-    vec4 result = team_sum(0, thread);
+    vec4 result = SPLITS > 1 ? vec4(0) : team_sum(0, thread);
+    [[unroll]] for (uint i = 0; SPLITS > 1 && i < SPLITS; i++) result += FreshFloats4(split_sums).at[i * split_quads + at];
     if (MODE == ADD) {
         result += residual;
-        OutFloats4(floats).at[row * (width / 4) + quad] = result;
+        OutFloats4(floats).at[at] = result;
         emit(operand, width, row, quad, result * gains, dot(result, result));
         return;
     }
@@ -121,7 +130,7 @@ void main() {
     float unit = inversesqrt(total / float(32 * blocks) + epsilon);
     result *= unit;
     if (MODE == PROJECT) {
-        OutFloats4(floats).at[row * (width / 4) + quad] = result;
+        OutFloats4(floats).at[at] = result;
     } else {
         vec4 up = team_sum(TEAM, thread) * unit;
         [[unroll]] for (uint i = 0; i < 4; i++) result[i] = swiglu(result[i], up[i]);

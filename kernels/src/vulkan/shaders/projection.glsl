@@ -15,6 +15,8 @@ layout(push_constant, std430) uniform Parameters {
     Address wanted;
     // Under ROUTED, [expert, rows] for each tile of the input.
     Address routes;
+    // For an integer product with splits: their sums by [split][row][output], and a counter for each tile.
+    Address split_sums, arrivals;
     uint first_kind, second_kind, third_kind;
     // The output tiles where the second and third matrices begin.
     uint second_at, third_at;
