@@ -59,7 +59,7 @@ enum Command {
     Embed(embed::Args),
     /// Serve Ollama's, OpenAI's and Anthropic's HTTP APIs
     #[cfg(feature = "serve")]
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// List the models that a running server has in memory
     #[cfg(feature = "serve")]
     Ps(running::Server),
@@ -100,7 +100,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
         Some(Command::Check(args)) => check::run(args),
         Some(Command::Embed(args)) => embed::run(args),
         #[cfg(feature = "serve")]
-        Some(Command::Serve(args)) => serve::run(args),
+        Some(Command::Serve(args)) => serve::run(*args),
         #[cfg(feature = "serve")]
         Some(Command::Ps(server)) => running::ps(&server),
         #[cfg(feature = "serve")]

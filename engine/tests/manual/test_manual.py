@@ -22,6 +22,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 STAND_INS = {
     "qwen3:1.7b": "thinker",
     "qwen3:8b": "thinker",
+    "qwen3:30b-a3b": "thinker",
     "HuggingFaceTB/SmolLM3-3B": "thinker",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "thinker",
     "qwen3-embedding:0.6b": "embedder",

@@ -12,8 +12,9 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 
-/// What settings were measured with, and checks passed with. They say nothing about any other.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// What settings were measured with, and checks passed with. A check says nothing about any other. Settings outlast a
+/// build, and must pass the check again in the next.
+#[derive(Debug, Serialize, Deserialize)]
 struct Conditions {
     device: String,
     driver: String,
@@ -66,12 +67,9 @@ impl Store {
         };
         let damaged = |error| self.ignored(format_args!("is damaged ({error})"));
         let Tuning::<Conditions> { conditions, settings } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        match conditions {
-            _ if conditions == self.conditions => Ok(Settings(settings)),
-            Conditions { driver, .. } if driver != self.conditions.driver => {
-                Err(self.ignored(format_args!("is for the driver {driver}")))
-            }
-            _ => Err(self.ignored("is for another build of qwen-run")),
+        match conditions.driver {
+            driver if driver == self.conditions.driver => Ok(Settings(settings)),
+            driver => Err(self.ignored(format_args!("is for the driver {driver}"))),
         }
     }
 

@@ -131,7 +131,6 @@ fn a_stale_or_damaged_tuning_is_ignored_with_a_note() {
     for (edited, fault) in [
         (text[..40].to_owned(), "is damaged"),
         (text.replace(r#""driver": """#, r#""driver": "old""#), "is for the driver old"),
-        (text.replace(r#""version": ""#, r#""version": "0."#), "another build"),
         (text.replace("{}", r#"{"depth": 3}"#), r#"no setting "depth""#),
     ] {
         std::fs::write(store.path(), edited).unwrap();
@@ -141,4 +140,15 @@ fn a_stale_or_damaged_tuning_is_ignored_with_a_note() {
             "{note:?}"
         );
     }
+}
+
+#[test]
+fn a_tuning_of_another_build_is_read() {
+    let (graph, cache) = (Shape::TINY.graph().unwrap(), tempfile::tempdir().unwrap());
+    let store = Store::new(cache.path(), &Fake("good", DeviceKind::Discrete, |_| Ok(())), &graph).unwrap();
+    store.keep(&Settings::default()).unwrap();
+    let stored = r#"{"device": "fake", "driver": "", "version": "0.0.1", "kernels": "0f", "settings": {"waves": 2}}"#;
+    std::fs::write(store.path(), stored).unwrap();
+    let settings = store.settings().unwrap();
+    assert!(settings == Settings([("waves".into(), 2)].into()) && !store.is_checked(&settings));
 }
