@@ -21,7 +21,9 @@ _AHEAD = 4
 
 
 class Generation:
-    def __init__(self, model: Path = "qwen3:1.7b", *, progress: bool = True, **settings: Unpack[EngineSettings]) -> None:
+    def __init__(
+        self, model: Path = "qwen3:1.7b", *, progress: bool = True, **settings: Unpack[EngineSettings]
+    ) -> None:
         """Loads a model, downloading it if need be.
 
         `model` is a GGUF file, a Hugging Face folder, `owner/repo[:QUANT]`, a short name, or a name in Ollama's store.

@@ -49,7 +49,11 @@ class Engine:
     def close(self) -> None: ...
 
 def run_batch(
-    engine: Engine, plan: tuple[_Path, _Path, str], options: Options, cancel: Cancel, on_progress: Callable[[int, int | None], object]
+    engine: Engine,
+    plan: tuple[_Path, _Path, str],
+    options: Options,
+    cancel: Cancel,
+    on_progress: Callable[[int, int | None], object],
 ) -> tuple[str, list[str]]: ...
 def write_table(
     journal: _Path, path: _Path, corrections: _Path | None, rows: str | None, options: Options
