@@ -4,8 +4,8 @@ import asyncio
 import dataclasses
 import datetime
 import itertools
-import threading
 import pickle
+import threading
 
 import pandas
 import polars

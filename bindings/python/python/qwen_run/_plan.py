@@ -3,7 +3,8 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import pydantic
@@ -23,7 +24,7 @@ def to_json(value: object) -> str:
             return other.tolist()
         if isinstance(other, Mapping):
             return dict(other)
-        if isinstance(other, Set):
+        if isinstance(other, AbstractSet):
             return list(other)
         if hasattr(other, "__fspath__"):
             return other.__fspath__()
