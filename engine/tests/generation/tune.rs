@@ -26,11 +26,11 @@ fn bench_times_replies_with_a_schema_and_without() {
         &schema,
     ];
     let ran = TestModel::random().run(&args);
-    for test in ["decode", "reply", "schema"] {
+    for test in ["decode", "reply", "schema", "grounded"] {
         assert!(ran.stderr.contains(&format!("{test} at depth 0, 1 at once: ")), "{ran:?}");
     }
     let report = ran.json();
     let results = report["results"].as_array().unwrap();
-    assert_eq!(results.iter().map(|it| &it["test"]).collect::<Vec<_>>(), ["decode", "reply", "schema"]);
+    assert_eq!(results.iter().map(|it| &it["test"]).collect::<Vec<_>>(), ["decode", "reply", "schema", "grounded"]);
     assert!(results.iter().all(|it| it["tokens_per_s"].as_f64().is_some_and(|speed| speed > 0.0)), "{report}");
 }
