@@ -62,6 +62,13 @@ fn what_cannot_be_mended_is_held_unless_it_is_accepted() {
 }
 
 #[test]
+fn a_copy_that_the_schema_cuts_short_is_not_blamed_on_the_source() {
+    let name = json!({"type": "string", "pattern": "^[^ぁ-ん]+$"});
+    let request = asking(&speller(&["\"", "森", "さん\""]), "森さんが支払った。", name).ground(true);
+    assert_eq!(outcome(request), (json!("森"), vec![DoubtKind::Forced]));
+}
+
+#[test]
 fn a_value_where_the_model_wanted_null_is_a_doubt() {
     let model = speller(&["null"]);
     assert_eq!(outcome(asking(&model, "No price.", json!({"type": "integer"}))).1, [DoubtKind::Missing]);

@@ -155,11 +155,11 @@ impl Reply {
             return (Verdict::Write(json), doubt.filter(|_| !is_grounded));
         }
         let wanted = quoted(spelling.text);
+        let unfit = format!(
+            "the model wanted to write {wanted}, which does not fit the schema; loosen it, or correct the value"
+        );
         let Some((schema, pointer)) = self.grounded_place().filter(|_| is_grounded) else {
-            let reason = format!(
-                "the model wanted to write {wanted}, which does not fit the schema; loosen it, or correct the value"
-            );
-            return (if may_be_null { null } else { Verdict::Masked }, Some((DoubtKind::Forced, reason)));
+            return (if may_be_null { null } else { Verdict::Masked }, Some((DoubtKind::Forced, unfit)));
         };
 
         let fits_schema = &mut |json: &str| serde_json::from_str(json).is_ok_and(|it| schema.slot(&pointer, &it).fits);
@@ -167,7 +167,10 @@ impl Reply {
         let slot = schema.slot(&pointer, &Value::Null);
         let is_number = own.as_ref().is_some_and(|it| it.json.trim_matches('"').parse::<f64>().is_ok());
         let is_guess = own.as_ref().is_some_and(|it| matches!(it.doubt, Some((DoubtKind::Guessed, _))));
-        let doubt = Some((DoubtKind::Ungrounded, not_in_source(&wanted)));
+        // The source may well have a text that only the schema forbids, such as a name with its honorific.
+        let is_unfit = is_whole && own.is_none() && written.is_string && !fits_schema(&spelling.json());
+        let doubt =
+            Some(if is_unfit { (DoubtKind::Forced, unfit) } else { (DoubtKind::Ungrounded, not_in_source(&wanted)) });
         match own {
             _ if !may_be_null => (Verdict::Masked, doubt),
             // It made the value up, or worked it out. Either way null is the truth about the source.
