@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, through the driver alone: it is opened at run time, and compiles our PTX for the card.
 //!
-//! `device/` holds the kernels and `ptx/` what `regenerate` makes of them. [`plan`] turns operations into launches, and a
-//! [`CudaQueue`](card::Card) runs those: the driver's, or in tests an emulated one.
+//! `device/` holds the kernels and `ptx/` what `regenerate` makes of them. `plan` turns operations into launches, and a
+//! `CudaQueue` runs those: the driver's, or in tests an emulated one.
 
 mod args;
 mod card;

@@ -15,7 +15,7 @@ pub(crate) const PARAMETER: &str = "<parameter=";
 /// The first line that begins with this ends a value.
 pub(crate) const PARAMETER_END: &str = "</parameter>";
 
-/// The line that opens a [`FUNCTION`] or a [`PARAMETER`].
+/// The line that opens a [`FUNCTION`] or a `PARAMETER`.
 pub fn opening(tag: &str, name: &str) -> String {
     format!("{tag}{name}>\n")
 }
