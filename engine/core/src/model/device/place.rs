@@ -92,9 +92,9 @@ impl Placer<'_> {
                     other.kind == DeviceKind::Discrete && other.id.split(':').next() == info.id.split(':').next()
                 };
                 let mut team = vec![first];
-                while !self.choose(&team, None).is_ok_and(|split| !split.uses_cpu(self.graph))
-                    && let Some(other) = gpus.next_if(|other| joins(&other.info()))
-                {
+                let is_enough =
+                    |team: &[Vetted]| self.choose(team, None).is_ok_and(|split| !split.uses_cpu(self.graph));
+                while let Some(other) = gpus.next_if(|other| joins(&other.info()) && !is_enough(&team)) {
                     let info = other.info();
                     team.extend(self.volunteer(other).map_err(|why| pass(info, &why)));
                 }
