@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::tower::{Encoder, Tower};
 use crate::tune::{Knob, Settings};
 use crate::{BlockId, BlockKind, Graph, Pick, Result, Selection, Step};
 
@@ -39,6 +40,9 @@ pub trait Device: Send + Sync {
 
     /// Validates the graph and loads its weights. Weights that cannot fit are refused before any is read.
     fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>>;
+
+    /// The same for a vision tower.
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>>;
 
     /// The bytes that it has free.
     fn free_memory(&self) -> Result<u64> {

@@ -1,6 +1,7 @@
 //! How much of the machine's memory this process may use.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use sysinfo::{CGroupLimits, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
@@ -8,6 +9,31 @@ use crate::{Error, Result};
 
 /// What weights and state leave free for the rest of the process, whose allocations would abort it if they failed.
 const HEADROOM: u64 = 64 << 20;
+
+/// The sum of all [`Promise`]s.
+static PROMISED: AtomicU64 = AtomicU64::new(0);
+
+/// Memory that is mapped but not yet written. The system counts it as free, and [`available`] does not.
+pub(crate) struct Promise(u64);
+
+impl Promise {
+    pub fn new(bytes: u64) -> Self {
+        PROMISED.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+
+    /// Some of it has been written.
+    pub fn redeem(&mut self, bytes: u64) {
+        self.0 -= bytes;
+        PROMISED.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.redeem(self.0);
+    }
+}
 
 fn system() -> Option<System> {
     System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram())).ok()
@@ -55,7 +81,9 @@ pub fn available() -> Option<u64> {
     let mut system = system();
     let container = system.as_mut().and_then(group_limits).map(|limits| limits.total_memory.saturating_sub(limits.rss));
     let machine = system.map(|system| system.available_memory());
-    [machine, container, below_process_limits()].into_iter().flatten().min().map(|it| it.saturating_sub(HEADROOM))
+    // The process's own limits count memory from when it is mapped.
+    let unwritten = [machine, container].into_iter().flatten().map(|it| it.saturating_sub(PROMISED.load(Relaxed)));
+    unwritten.chain(below_process_limits()).min().map(|it| it.saturating_sub(HEADROOM))
 }
 
 /// Refuses `needed` bytes for `device` if they cannot be had.

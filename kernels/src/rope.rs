@@ -20,6 +20,23 @@ pub struct Rope {
     pub gain: f32,
 }
 
+/// Where a row stands, as RoPE sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// That of a token, or that at which a picture begins.
+    pub position: usize,
+    /// The row and the column in a picture.
+    pub cell: [usize; 2],
+    /// So many of the pairs 1, 4, 7… turn further by the row, and so many of 2, 5, 8… by the column.
+    pub sections: [usize; 2],
+}
+
+impl From<usize> for Place {
+    fn from(position: usize) -> Self {
+        Self { position, cell: [0; 2], sections: [0; 2] }
+    }
+}
+
 impl Rope {
     /// The unscaled embedding with the given base.
     pub fn new(pairs: RopePairs, width: usize, base: f64) -> Self {
@@ -32,10 +49,11 @@ impl Rope {
         2 * self.frequencies.len()
     }
 
-    /// `[cos, sin]` of each pair at `position`, with the gain. `(a, b)` becomes `(a cos - b sin, a sin + b cos)`.
-    pub fn rotation(&self, position: usize) -> impl Iterator<Item = [f32; 2]> {
-        self.frequencies.iter().map(move |frequency| {
-            let (sin, cos) = (frequency * position as f64).sin_cos();
+    /// `[cos, sin]` of each pair at a place, with the gain. `(a, b)` becomes `(a cos - b sin, a sin + b cos)`.
+    pub fn rotation(&self, Place { position, cell, sections }: Place) -> impl Iterator<Item = [f32; 2]> {
+        self.frequencies.iter().enumerate().map(move |(pair, frequency)| {
+            let axis = (pair % 3).checked_sub(1).filter(|&axis| pair / 3 < sections[axis]);
+            let (sin, cos) = (frequency * (position + axis.map_or(0, |axis| cell[axis])) as f64).sin_cos();
             [cos as f32 * self.gain, sin as f32 * self.gain]
         })
     }

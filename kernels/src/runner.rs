@@ -3,8 +3,8 @@
 use crate::state::BlockAllocator;
 use crate::tune::{Knob, Settings};
 use crate::{
-    BLOCK_POSITIONS, Backend, BlockKind, Device, Error, Graph, HeadRows, MAX_OUTPUTS, MAX_ROWS, MAX_TOP_K, Pick,
-    Result, Run, Selection, Sequence, StateLayout, Step, TokenId, Widths,
+    BLOCK_POSITIONS, Backend, BlockKind, Device, Error, Graph, HeadRows, Inset, MAX_INSET_PLANES, MAX_OUTPUTS,
+    MAX_ROWS, MAX_TOP_K, Pick, Result, Run, Selection, Sequence, StateLayout, Step, TokenId, Widths, inset,
 };
 
 /// Idle blocks are kept for reuse up to this size, or a quarter of the blocks in use if that is more.
@@ -213,9 +213,16 @@ impl Runner {
 
     fn validate(&self, feeds: &[Feed<'_>]) -> Result<()> {
         let rows: usize = feeds.iter().map(|feed| feed.tokens.len()).sum();
+        let is_ready = |Inset { tokens, grid, values }: &Inset| {
+            let has_planes =
+                |it: &Vec<f32>| (1..=MAX_INSET_PLANES).any(|planes| it.len() == planes * tokens.len() * self.hidden);
+            values.get().is_some_and(has_planes) && grid.is_none_or(|it| tokens.len().is_multiple_of(it.columns))
+        };
         let sound = |feed: &Feed<'_>| {
+            let is_known =
+                |(token, at): (&TokenId, _)| feed.sequence.inset_at(at).map_or(token.index() < self.tokens, is_ready);
             feed.tokens.len() >= feed.outputs.max(1)
-                && feed.tokens.iter().all(|token| token.index() < self.tokens)
+                && feed.tokens.iter().zip(feed.sequence.len()..).all(is_known)
                 && feed.sequence.blocks.first().is_none_or(|block| self.blocks[BlockKind::Kv as usize].owns(block))
         };
         if !(1..=MAX_ROWS).contains(&rows) || !feeds.iter().all(sound) {
@@ -238,6 +245,14 @@ impl Runner {
             let rows = step.tokens.len()..step.tokens.len() + tokens.len();
             let blocks = step.blocks.len()..step.blocks.len() + sequence.blocks.len();
             step.tokens.extend(*tokens);
+            for (row, index) in rows.clone().zip(sequence.len()..).filter(|_| !sequence.insets.is_empty()) {
+                step.places.resize(row, None);
+                step.places.push(Some(inset::place(&sequence.insets, index)));
+                if let Some(inset) = sequence.inset_at(index) {
+                    step.tokens[row] = TokenId(0);
+                    step.insets.push(row, inset, index, self.hidden);
+                }
+            }
             step.blocks.extend(sequence.blocks.iter().map(|block| block.id));
             step.outputs.extend(rows.end - *outputs..rows.end);
             step.runs.push(Run { rows, start: sequence.len(), blocks });

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{BLOCK_POSITIONS, BlockId};
+use crate::inset::InsetRows;
+use crate::{BLOCK_POSITIONS, BlockId, Place};
 
 /// The most rows in a step.
 pub const MAX_ROWS: usize = 512;
@@ -19,6 +20,17 @@ impl TokenId {
     /// The id as an index into a row of logits.
     pub fn index(self) -> usize {
         self.0 as usize
+    }
+
+    /// An id beyond every vocabulary, for the rows of the picture with this number. So sequences that have the same
+    /// tokens have the same pictures too.
+    pub fn standing_in(picture: u32) -> Self {
+        Self(picture | 1 << 31)
+    }
+
+    /// Whether it is such an id.
+    pub fn stands_in(self) -> bool {
+        self.0 >> 31 == 1
     }
 }
 
@@ -69,6 +81,9 @@ pub struct Step {
     pub(crate) recurrences: Vec<Recurrence>,
     pub(crate) outputs: Vec<usize>,
     pub(crate) given: Vec<f32>,
+    pub(crate) insets: InsetRows,
+    /// For each row up to the last whose sequence has insets.
+    pub(crate) places: Vec<Option<Place>>,
 }
 
 impl Step {
@@ -85,6 +100,12 @@ impl Step {
     /// The rows, grouped by sequence.
     pub fn runs(&self) -> &[Run] {
         &self.runs
+    }
+
+    /// Where each row of a run stands.
+    pub fn places(&self, run: &Run) -> impl Iterator<Item = Place> {
+        let place = |(row, index): (usize, usize)| self.places.get(row).copied().flatten().unwrap_or(index.into());
+        run.rows.clone().zip(run.start..).map(place)
     }
 
     /// One for each run if the graph has recurrent layers, and none otherwise.
@@ -119,5 +140,7 @@ impl Step {
         self.recurrences.clear();
         self.outputs.clear();
         self.given.clear();
+        self.places.clear();
+        self.insets = InsetRows::default();
     }
 }

@@ -7,11 +7,11 @@ use crate::{Attention, BlockKind, Result, RopePairs, Run, Step};
 
 impl CandleBackend {
     /// Rotates `[row, head, value]` for the positions of `run`.
-    fn rotate(&self, run: &Run, x: &Tensor) -> Result<Tensor> {
+    fn rotate(&self, step: &Step, run: &Run, x: &Tensor) -> Result<Tensor> {
         let ((rows, heads, whole), rope) = (x.dims3()?, &self.graph.rope);
         let width = rope.width();
         let (x, rest) = (x.narrow(2, 0, width)?, x.narrow(2, width, whole - width)?);
-        let turns: Vec<f32> = (run.start..run.end()).flat_map(|position| rope.rotation(position)).flatten().collect();
+        let turns: Vec<f32> = step.places(run).flat_map(|place| rope.rotation(place)).flatten().collect();
         let turns = Tensor::from_vec(turns, (rows, 1, width / 2, 2), &self.device)?;
         let (cos, sin) = (turns.get_on_dim(3, 0)?, turns.get_on_dim(3, 1)?);
         let (axis, pairs) = match rope.pairs {
@@ -54,7 +54,7 @@ impl CandleBackend {
             (q, k) = (self.norm(norms.q, &q)?, self.norm(norms.k, &k)?);
         }
         if rotates {
-            (q, k) = (self.rotate(run, &q)?, self.rotate(run, &k)?);
+            (q, k) = (self.rotate(step, run, &q)?, self.rotate(step, run, &k)?);
         }
 
         let entries = Tensor::cat(&[k.flatten_from(1)?, v], 1)?.to_dtype(DType::F16)?.contiguous()?;

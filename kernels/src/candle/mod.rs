@@ -3,12 +3,14 @@
 mod attention;
 mod delta_net;
 mod feed_forward;
+mod tower;
 
 use std::{sync::Arc, time::Instant};
 
 use candle_core::quantized::{QMatMul, QTensor, ggml_file::qtensor_from_ggml};
 use candle_core::{D, DType, Module, Tensor};
 
+use crate::tower::{Encoder, Tower};
 use crate::{
     BLOCK_POSITIONS, Backend, BlockId, BlockKind, Device, DeviceInfo, DeviceKind, Error, FeedForward, Graph, HeadRows,
     Layer, Matrix, MatrixId, Mixer, Pick, Result, Segment, Selection, Stage, StateLayout, Step, TensorType, VectorId,
@@ -118,6 +120,11 @@ impl Device for Candle {
         }))
     }
 
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+        crate::threads::start_rayon()?;
+        Ok(Box::new(tower::CandleEncoder::load(tower, &self.0, &self.info().id)?))
+    }
+
     fn has_kv(&self, kv: crate::KvType) -> bool {
         kv == crate::KvType::F16
     }
@@ -207,7 +214,8 @@ impl Backend for CandleBackend {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        self.run(step, &Segment::whole(self.graph.layers.len()), step.given())
+        let layers = self.graph.layers.len();
+        crate::inset::run_whole(self, step, layers)
     }
 
     fn select(&mut self, picks: &[Pick<'_>], _: HeadRows) -> Result<Vec<Selection>> {

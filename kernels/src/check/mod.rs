@@ -4,6 +4,7 @@ mod likeness;
 mod sample;
 pub(crate) mod scenes;
 mod variants;
+pub(crate) mod vision;
 
 use std::fmt;
 
@@ -88,6 +89,7 @@ impl Comparison<'_> {
         }
         findings.extend(self.experts()?);
         findings.extend(self.recurrence()?);
+        findings.extend(self.vision()?);
         findings.extend(self.model(&Sample::qwen3()?)?);
         Ok(findings)
     }
@@ -239,6 +241,7 @@ pub fn assert_passed(findings: &[Finding]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tower::{Encoder, Tower};
     use crate::{DeviceInfo, FeedForward, Layer, Mixer, Stage, candle::Candle, tune::Settings};
 
     /// candle, given a graph with a fault.
@@ -253,6 +256,10 @@ mod tests {
             let mut graph = graph.clone();
             self.0(&mut graph);
             Candle::cpu().load(&graph)
+        }
+
+        fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+            Candle::cpu().load_tower(tower)
         }
 
         fn bandwidth(&self) -> Result<f64> {

@@ -111,9 +111,9 @@ impl<S: Simd> Attender<S> {
         rotations.clear();
         self.pages.clear();
         for (index, run) in step.runs().iter().enumerate() {
+            rotations.extend(step.places(run).flat_map(|place| rope.rotation(place)));
             for (row, position) in run.rows.clone().zip(run.start..) {
                 rows.push(RowPosition { run: index, position });
-                rotations.extend(rope.rotation(position));
                 if row == run.rows.start || position.is_multiple_of(PAGE) {
                     self.pages.push(row..run.rows.end.min(row + PAGE - position % PAGE));
                 }

@@ -47,7 +47,7 @@ impl WithSimd for Load<'_> {
         crate::memory::require(super::ID, PackedWeights::size(&graph.matrices).saturating_add(working as u64))?;
 
         let rows = |width: usize| MappedBuffer::huge(MAX_ROWS * width);
-        let weights = PackedWeights::load(&graph.matrices, &mut pool)?;
+        let weights = PackedWeights::load(graph, &mut pool)?;
         Ok(Box::new(CpuBackend {
             s,
             width: graph.hidden,
@@ -320,7 +320,8 @@ impl<S: Simd> Backend for CpuBackend<S> {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        self.run(step, &Segment::whole(self.layers.len()), step.given())
+        let layers = self.layers.len();
+        crate::inset::run_whole(self, step, layers)
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Selection>> {
@@ -360,7 +361,7 @@ impl<S: Simd> Stage for CpuBackend<S> {
     fn run(&mut self, step: &Step, segment: &Segment, given: &[f32]) -> Result<()> {
         self.logits_complete = false;
         self.forward(step, segment, given);
-        Ok(())
+        self.projector.weights.take_failure()
     }
 
     fn hand_on(&mut self, rows: &mut [f32]) -> Result<()> {
@@ -369,7 +370,7 @@ impl<S: Simd> Stage for CpuBackend<S> {
     }
 
     fn replace_weights(&mut self, graph: &Graph) -> Result<()> {
-        self.projector.weights = PackedWeights::load(&graph.matrices, &mut self.pool)?;
+        self.projector.weights = PackedWeights::load(graph, &mut self.pool)?;
         self.vectors.values.clone_from(&graph.vectors);
         Ok(())
     }

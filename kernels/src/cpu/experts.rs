@@ -57,6 +57,8 @@ impl Router {
     ) {
         projector.project(pool, [(experts.router, &mut self.logits)], Effect::Set);
         self.choose(experts, projector.inputs.all().count, projector.weights.tiles(experts.router) * LANES);
+        let chosen = self.groups.iter().map(|group| self.choices[group.start].expert);
+        projector.weights.admit(pool, experts, chosen);
         self.gate_up(pool, projector, experts.stacked);
         self.add_down(pool, projector, experts, hidden);
     }

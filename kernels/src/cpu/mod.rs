@@ -15,8 +15,10 @@ mod math;
 mod pool;
 mod project;
 mod recur;
+mod repack;
 #[cfg(test)]
 mod tests;
+mod tower;
 mod weights;
 
 use std::num::NonZero;
@@ -26,6 +28,7 @@ use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 pub use self::isa::Isa;
 use self::pool::ThreadPool;
+use crate::tower::{Encoder, Tower};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage};
 
 const ID: &str = "cpu";
@@ -99,6 +102,11 @@ impl Device for Cpu {
     fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         graph.validate()?;
         self.isa.run(backend::Load { graph, pool: ThreadPool::new(self.threads)? })?
+    }
+
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+        tower.validate()?;
+        self.isa.run(tower::Load { tower, pool: ThreadPool::new(self.threads)? })?
     }
 
     fn bandwidth(&self) -> Result<f64> {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::{Cpu, Isa};
 use crate::candle::Candle;
@@ -24,9 +25,23 @@ fn every_instruction_set_agrees_with_candle() {
 }
 
 #[test]
+fn a_rounded_tower_stays_near_the_exact_one_and_has_the_same_bits_on_any_threads_after_any_picture() {
+    let tower = crate::tower::Tower { rounds: true, ..crate::tower::sample::tower(4, 72).unwrap() };
+    let [small, large] = [8, 300].map(|count| crate::tower::sample::patches(&tower, count));
+    let exact = tower.encode(&mut *Candle::cpu().load_tower(&tower).unwrap(), &large).unwrap();
+    let [one, three] = [1, 3].map(|threads| {
+        let mut encoder = cpu(Isa::available()[0], threads).load_tower(&tower).unwrap();
+        (1..threads).for_each(|_| drop(tower.encode(&mut *encoder, &small).unwrap()));
+        tower.encode(&mut *encoder, &large).unwrap()
+    });
+    assert!(one == three && crate::check::relative_error(&one, &exact) < 0.03);
+}
+
+#[test]
 fn every_type_keeps_its_values_when_repacked() {
     use TensorType::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3Xxs, MxFp4, Q8_0};
     let mut rng = fastrand::Rng::with_seed(1);
+    let blank = Sample::new(Q8_0, 32, 32, [1, 1, 32], RopePairs::Halves).unwrap().graph;
     let rare = [Iq3Xxs, Iq2S, Iq2Xs, Iq2Xxs, Iq1M, Iq1S, MxFp4];
     for kind in crate::check::TUNED_TYPES.into_iter().chain(crate::check::OTHER_TYPES).chain(rare) {
         let values: Vec<f32> = (0..35 * 512).map(|i| (rng.f32() - 0.4) * (1 + i / 16 % 7) as f32).collect();
@@ -35,12 +50,13 @@ fn every_type_keeps_its_values_when_repacked() {
             None => crate::random::matrix(kind, 35, 512, &mut rng).unwrap(),
         };
         let mut pool = super::ThreadPool::new(2).unwrap();
-        let weights = super::weights::PackedWeights::load(std::slice::from_ref(&matrix), &mut pool).unwrap();
+        let graph = Graph { matrices: vec![matrix.clone()], layers: Vec::new(), ..blank.clone() };
+        let weights = super::weights::PackedWeights::load(&graph, &mut pool).unwrap();
         for (row, expected) in matrix.dequantize_rows(0..35).unwrap().chunks(512).enumerate() {
             let mut found = [0.0; 512];
             weights.row(crate::MatrixId(0), row, &mut found);
             let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
-            let limit = if super::weights::widened(kind) == Some(Q8_0) { largest / 200.0 } else { 1e-6 };
+            let limit = if super::repack::widened(kind) == Some(Q8_0) { largest / 200.0 } else { 1e-6 };
             assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < limit), "row {row} of {kind:?}");
         }
     }
@@ -153,6 +169,48 @@ fn a_failed_read_is_an_error_and_too_large_a_model_is_never_read() {
     assert!(matches!(Cpu::default().load(&graph), Err(Error::Read(_))));
     (graph.vocab, graph.matrices[0].rows) = (1 << 40, 1 << 40);
     assert!(matches!(Cpu::default().load(&graph), Err(Error::OutOfMemory { .. })));
+}
+
+/// A source that counts the bytes read from it, and can be broken.
+struct Watched {
+    source: Arc<dyn ReadAt>,
+    read: AtomicUsize,
+    is_broken: AtomicBool,
+}
+
+impl ReadAt for Watched {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read.fetch_add(buffer.len(), Relaxed);
+        if self.is_broken.load(Relaxed) {
+            Unreadable.read_at(offset, buffer)
+        } else {
+            self.source.read_at(offset, buffer)
+        }
+    }
+}
+
+#[test]
+fn an_expert_is_read_when_chosen_and_kept_when_chosen_again() {
+    let sample = Sample::new(TensorType::Q8_0, 256, 256, [1, 1, 32], RopePairs::Halves).unwrap();
+    let mut graph = sample.experts(TensorType::Q4K, TensorType::Q6K, [2, 8], false).unwrap().graph;
+    let down = graph.layers[0].experts().unwrap().stacked.down;
+    let down = &mut graph.matrices[down.0];
+    let watched = Arc::new(Watched { source: down.source.clone(), read: 0.into(), is_broken: false.into() });
+    let two_experts = down.bytes() as usize / 4;
+    down.source = watched.clone();
+    let mut runner = Runner::load(&cpu(Isa::available()[0], 2), &graph).unwrap();
+    assert_eq!(watched.read.load(Relaxed), 0);
+    let mut step = || {
+        let bits = runner.read(&mut Sequence::default(), &[TokenId(3)]).map(|()| last_bits(&mut runner));
+        bits.map(|bits| (bits, watched.read.swap(0, Relaxed)))
+    };
+    let (bits, read) = step().unwrap();
+    assert_eq!(read, two_experts);
+    watched.is_broken.store(true, Relaxed);
+    assert!(matches!(step(), Err(Error::Read(_))));
+    watched.is_broken.store(false, Relaxed);
+    watched.read.store(0, Relaxed);
+    assert_eq!([step().unwrap(), step().unwrap()], [(bits.clone(), two_experts), (bits, 0)]);
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub enum Kernel {
     AttendBytes,
     AttendWideBytes,
     Recur,
+    RecurSlices,
+    GateHeads,
     Remember,
     Route,
     Choose,
@@ -33,11 +35,15 @@ pub enum Kernel {
     Product32,
     Product64,
     Scan,
+    TowerNorm,
+    TowerProduct,
+    TowerRotate,
+    TowerSoftmax,
 }
 
 impl Kernel {
     /// In the order of the variants.
-    pub const NAMES: [&CStr; 21] = [
+    pub const NAMES: [&CStr; 27] = [
         c"embed",
         c"gather",
         c"store_cache",
@@ -47,6 +53,8 @@ impl Kernel {
         c"attend_bytes",
         c"attend_wide_bytes",
         c"recur",
+        c"recur_slices",
+        c"gate_heads",
         c"remember",
         c"route",
         c"choose",
@@ -59,6 +67,10 @@ impl Kernel {
         c"product_32",
         c"product_64",
         c"scan",
+        c"tower_norm",
+        c"tower_product",
+        c"tower_rotate",
+        c"tower_softmax",
     ];
 }
 
@@ -185,6 +197,8 @@ pub struct Attention {
     pub arrivals: Address,
     pub stores_cache: u32,
     pub min_span: u32,
+    pub stages: u32,
+    pub unused: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -195,6 +209,7 @@ pub struct DeltaNet {
     pub recurrences: Address,
     pub qkv: Address,
     pub rates: Address,
+    pub results: Address,
     pub convolution: Address,
     pub decay: Address,
     pub alpha_bias: Address,

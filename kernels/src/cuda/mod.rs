@@ -15,6 +15,7 @@ mod paper;
 mod plan;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod tower;
 mod tuning;
 mod weights;
 

@@ -48,6 +48,11 @@ fn converted_types_agree_with_candle() {
 }
 
 #[test]
+fn towers_and_their_insets_agree_with_candle() {
+    check_on(cards().step_by(3), |comparison| comparison.vision());
+}
+
+#[test]
 fn attention_agrees_with_candle() {
     check_on(cards().step_by(2), |comparison| comparison.attention());
 }
@@ -80,6 +85,7 @@ fn the_layers_of_qwen35_err_only_by_rounding() {
     let cases = [
         (sample().attention(F16, F16, true).unwrap().gated(F16), 300),
         (sample().delta_net(F16, F16, DeltaHeads { keys: 2, values: 4, width: 96 }), 20),
+        (sample().delta_net(F16, F16, DeltaHeads { keys: 1, values: 2, width: 96 }), 70),
         (sample().delta_net(F16, F16, DeltaHeads { keys: 3, values: 33, width: 32 }), 5),
         (sample().experts(F16, F16, [16, 300], true), 1),
     ];

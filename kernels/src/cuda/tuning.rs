@@ -24,6 +24,10 @@ pub struct Tuning {
     pub staged_warps: usize,
     /// The warps a multiprocessor from which such a product takes blocks of eight.
     pub large_block_warps: usize,
+    /// Whether a prompt's attention stages keys and values in shared memory, as 0 or 1.
+    pub staged_attention: usize,
+    /// Whether several blocks share each head of a prompt's delta net, where multiprocessors would be idle, as 0 or 1.
+    pub sliced_recurrence: usize,
 }
 
 impl Tuning {
@@ -38,6 +42,8 @@ impl Tuning {
         min_span: 256,
         staged_warps: 3,
         large_block_warps: 7,
+        staged_attention: 1,
+        sliced_recurrence: 1,
     };
 
     /// Each knob, and where its value is.
@@ -54,6 +60,8 @@ impl Tuning {
             Knob::of("min_span", &[64, 128, 256, 512], &[Deep], &mut self.min_span),
             Knob::of("staged_warps", &[1, 3, 6, 12], &[Prompt], &mut self.staged_warps),
             Knob::of("large_block_warps", &[4, 7, 14], &[Prompt], &mut self.large_block_warps),
+            Knob::of("staged_attention", &[0, 1], &[Prompt], &mut self.staged_attention),
+            Knob::of("sliced_recurrence", &[0, 1], &[Prompt], &mut self.sliced_recurrence),
         ]
     }
 

@@ -99,7 +99,8 @@ impl<D: Driver> Backend for GpuBackend<D> {
     }
 
     fn submit(&mut self, step: &Step) -> Result<()> {
-        self.run(step, &Segment::whole(self.layers), step.given())
+        let layers = self.layers;
+        crate::inset::run_whole(self, step, layers)
     }
 
     fn select(&mut self, picks: &[Pick<'_>], head: HeadRows) -> Result<Vec<Selection>> {

@@ -1,7 +1,7 @@
 //! How much device memory a graph needs.
 
 use super::{Bucket, Grouping, PickLayout};
-use crate::{BlockKind, Error, Graph, Layer, MAX_OUTPUTS, Result, StateLayout};
+use crate::{BlockKind, DeltaHeads, Error, Graph, Layer, MAX_OUTPUTS, Result, StateLayout};
 
 /// The number of values in each activation of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,7 +10,7 @@ pub struct Activations {
     pub hidden: usize,
     /// Queries, keys and values, and a delta net's gates.
     pub qkv: usize,
-    /// Attention's gates, a delta net's beta and alpha, or a shared expert's result.
+    /// Attention's gates, a delta net's beta and alpha followed by its ungated results, or a shared expert's result.
     pub side: usize,
     /// The input of any product: normalized rows, attention's output or the gated feed-forward values.
     pub inner: usize,
@@ -29,11 +29,16 @@ pub struct Activations {
 }
 
 impl Activations {
+    /// The values of a row's beta and alpha, each padded to a multiple of 32.
+    pub fn rates_width(heads: &DeltaHeads) -> usize {
+        2 * heads.values.next_multiple_of(32)
+    }
+
     /// The sizes for steps of up to `rows` rows.
     pub fn new(graph: &Graph, rows: usize) -> Self {
         let gated = graph.layers.iter().filter_map(Layer::attention).filter(|it| it.gate.is_some());
         let qkv = graph.widest(|heads| heads.q_width() + 2 * heads.kv_width());
-        let rates = graph.widest_delta_net(|heads| 2 * heads.values.next_multiple_of(32));
+        let rates = graph.widest_delta_net(|heads| Self::rates_width(heads) + heads.v_width());
         let shared = graph.widest_experts(|it| it.shared.map_or(0, |_| graph.hidden));
         Self {
             hidden: rows * graph.hidden,

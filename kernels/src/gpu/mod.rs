@@ -13,6 +13,7 @@ mod memory;
 mod picks;
 mod slabs;
 mod step;
+pub mod tower;
 
 pub use backend::GpuBackend;
 pub use convert::{NATIVE_TYPES, convert};

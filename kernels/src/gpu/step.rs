@@ -50,6 +50,11 @@ impl Bucket {
     /// Where the rows begin.
     pub const ROWS_AT: usize = 4;
 
+    /// Whether it is wider than a step that decodes or checks drafts.
+    pub fn is_prompt(&self) -> bool {
+        self.rows > 32
+    }
+
     /// The rows of the bucket that serves a step of `rows`.
     pub fn round_rows(rows: usize) -> usize {
         [1, 2, 3, 4, 6, 8, 12, 16, 32].into_iter().find(|&width| width >= rows).unwrap_or(rows.next_multiple_of(64))
@@ -137,8 +142,8 @@ pub(super) fn encode(
         }
     }
     words.resize(bucket.rotations_at(), 0);
-    for position in step.runs().iter().flat_map(|run| run.start..run.end()) {
-        words.extend(rope.rotation(position).flatten().map(f32::to_bits));
+    for place in step.runs().iter().flat_map(|run| step.places(run)) {
+        words.extend(rope.rotation(place).flatten().map(f32::to_bits));
     }
     words.resize(bucket.recurrences_at(), 0);
     if is_recurrent {

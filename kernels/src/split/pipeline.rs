@@ -4,8 +4,8 @@ use super::guest::Guest;
 use super::{Home, Room, Split, have_one_shape};
 use crate::tune::Settings;
 use crate::{
-    Backend, BlockId, BlockKind, Device, Error, Graph, HeadRows, Pick, Result, Segment, Selection, Stage, StateLayout,
-    Step, Widths,
+    Backend, BlockId, BlockKind, Device, Error, Graph, HeadRows, MAX_INSET_PLANES, Pick, Result, Segment, Selection,
+    Stage, StateLayout, Step, Widths,
 };
 
 /// A [`Split`] graph, loaded.
@@ -14,8 +14,8 @@ pub struct Pipeline {
     members: Vec<Member>,
     /// Where visitors run, each of one shape.
     guests: Vec<Guest>,
-    /// The way of a step, and that of one with at least `visit_rows`.
-    routes: [Vec<Leg>; 2],
+    /// The way of a step, by whether it has insets, and by whether it has at least `visit_rows`.
+    routes: [[Vec<Leg>; 2]; 2],
     visit_rows: usize,
     layout: StateLayout,
     width: usize,
@@ -36,6 +36,8 @@ enum Leg {
     Member(usize, Segment),
     /// The guest that takes the weights of this graph.
     Visit(usize, Box<Graph>),
+    /// This plane of the step's insets enters.
+    Inset(usize),
 }
 
 impl Member {
@@ -91,11 +93,11 @@ impl Pipeline {
             members.push(member(Some(gpu), device, settings, budget)?);
         }
         let guest = |graph| load(gpus[0].0.device, gpus[0].1, graph).and_then(Guest::new);
-        let guests = split.guests(graph);
+        let (guests, staying) = (split.guests(graph), Split { visit_rows: None, ..split.clone() });
         Ok(Self {
             members,
             guests: guests.iter().map(guest).collect::<Result<_>>()?,
-            routes: [route(graph, &Split { visit_rows: None, ..split.clone() }), route(graph, split)],
+            routes: [0, MAX_INSET_PLANES].map(|planes| [&staying, split].map(|split| route(graph, split, planes))),
             visit_rows: split.visit_rows.unwrap_or(usize::MAX),
             layout: StateLayout::new(graph),
             width: graph.hidden,
@@ -108,8 +110,8 @@ impl Pipeline {
     }
 }
 
-/// Joins the halves that follow each other on one device.
-fn route(graph: &Graph, split: &Split) -> Vec<Leg> {
+/// Joins the halves that follow each other on one device, but for a break wherever one of so many `planes` enters.
+fn route(graph: &Graph, split: &Split, planes: usize) -> Vec<Leg> {
     let uses_cpu = usize::from(split.uses_cpu(graph));
     let member = |home: Home| home.map_or(0, |gpu| uses_cpu + gpu);
     let (guests, mut visitors) = (split.guests(graph), split.visitors(graph).into_iter());
@@ -117,7 +119,11 @@ fn route(graph: &Graph, split: &Split) -> Vec<Leg> {
     let mut legs = vec![Leg::Member(0, Segment { layers: 0..0, hands_on: true })];
     let mut done = vec![0; uses_cpu + split.gpu_layers.len()];
     let head = (Some(split.gpu_layers.len() - 1), None);
-    for (home, half) in split.halves(graph).into_iter().map(|(home, half)| (home, Some(half))).chain([head]) {
+    let halves_before = |plane| graph.layers.iter().take(plane).flat_map(|it| it.halves()).flatten().count();
+    let breaks: Vec<_> = (0..planes.min(graph.layers.len() + 1)).map(halves_before).collect();
+    let halves = split.halves(graph).into_iter().map(|(home, half)| (home, Some(half))).chain([head]);
+    for (index, (home, half)) in halves.enumerate() {
+        legs.extend(breaks.iter().position(|&at| at == index).map(Leg::Inset));
         let (member, hands_on) = (member(home), half.is_some());
         let layers = done[member]..done[member] + usize::from(hands_on);
         done[member] = layers.end;
@@ -180,7 +186,7 @@ impl Backend for Pipeline {
     fn submit(&mut self, step: &Step) -> Result<()> {
         let rows = step.tokens().len();
         step.given().clone_into(&mut self.hidden);
-        for leg in &self.routes[usize::from(rows >= self.visit_rows)] {
+        for leg in &self.routes[usize::from(!step.insets.is_empty())][usize::from(rows >= self.visit_rows)] {
             match leg {
                 Leg::Member(member, segment) => {
                     let stage = &mut self.members[*member].stage;
@@ -190,6 +196,7 @@ impl Backend for Pipeline {
                         stage.hand_on(&mut self.hidden)?;
                     }
                 }
+                Leg::Inset(plane) => step.insets.apply(*plane, &mut self.hidden),
                 Leg::Visit(guest, visitor) => {
                     self.guests[*guest].receive(visitor)?;
                     self.guests[*guest].run(rows, &mut self.hidden)?;

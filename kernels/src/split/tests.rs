@@ -1,7 +1,7 @@
 use super::*;
 use crate::TensorType::{F32, Q4K, Q6K, Q8_0};
 use crate::candle::Candle;
-use crate::check::{Sample, scenes};
+use crate::check::{Sample, scenes, vision::with_insets};
 use crate::cpu::Cpu;
 use crate::tune::Settings;
 use crate::{
@@ -48,9 +48,10 @@ const SCENES: [Scene; 4] = [scenes::committing, scenes::several_sequences, scene
 pub fn assert_splits_agree(gpu: &dyn Device) {
     let graph = hybrid(2);
     let mut whole = Runner::load(&Cpu::default(), &graph).unwrap();
-    let expected = scenes::committing(&mut whole).unwrap();
+    let run = |it: &mut Runner| [scenes::committing(it).unwrap(), with_insets(it, &graph, 27).unwrap()].concat();
+    let expected = run(&mut whole);
     for split in [split(1, 0, &[1], None), split(0, 2, &[2], Some(33)), split(0, 0, &[1, 1], None)] {
-        let found = scenes::committing(&mut runner(&graph, &split, gpu)).unwrap();
+        let found = run(&mut runner(&graph, &split, gpu));
         let errors = found.chunks(graph.vocab).zip(expected.chunks(graph.vocab));
         let error = errors.map(|(a, b)| crate::check::relative_error(a, b)).fold(0.0, f32::max);
         assert!(found.len() == expected.len() && error < 0.08, "{split:?}: {error}");
@@ -76,6 +77,11 @@ fn on_one_kind_of_device_a_split_changes_no_bit() {
         for split in &splits {
             let mut runner = runner(&graph, split, &Cpu::default());
             assert!(SCENES.map(|scene| scene(&mut runner).unwrap()) == expected, "{split:?}");
+            for chunk in [1, 5, 27] {
+                let [found, expected] =
+                    [(&mut runner, chunk), (&mut whole, 27)].map(|it| with_insets(it.0, &graph, it.1));
+                assert!(found.unwrap() == expected.unwrap(), "{split:?} with insets, in chunks of {chunk}");
+            }
             assert_eq!(scenes::wrong_selections(&mut runner).unwrap(), 0.0);
         }
     }
@@ -96,6 +102,10 @@ impl Device for Card {
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn crate::Stage>> {
         Cpu::default().load(graph)
+    }
+
+    fn load_tower(&self, tower: &crate::tower::Tower) -> Result<Box<dyn crate::tower::Encoder>> {
+        Cpu::default().load_tower(tower)
     }
 
     fn bandwidth(&self) -> Result<f64> {

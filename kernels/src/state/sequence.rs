@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::blocks::{BLOCK_POSITIONS, Block, BlockAllocator};
 use super::recurrent::{Growth, RecurrentState};
-use crate::{Backend, Recurrence, Result, TokenId};
+use crate::{Backend, Inset, Recurrence, Result, TokenId};
 
 /// The tokens that a back end has read, and the state that they left.
 ///
@@ -24,6 +24,7 @@ pub struct Sequence {
     ahead: usize,
     /// The lengths that forks will want, ascending.
     marks: Vec<usize>,
+    pub(crate) insets: Vec<Inset>,
 }
 
 impl Sequence {
@@ -40,6 +41,16 @@ impl Sequence {
     /// Whether nothing has been read.
     pub fn is_empty(&self) -> bool {
         self.tokens.is_empty()
+    }
+
+    /// Names the insets among the tokens that it has read and those that it will read, in order.
+    pub fn set_insets(&mut self, insets: Vec<Inset>) {
+        self.insets = insets;
+    }
+
+    /// The inset that has the token at `index`.
+    pub(crate) fn inset_at(&self, index: usize) -> Option<&Inset> {
+        self.insets.iter().find(|it| it.tokens.contains(&index))
     }
 
     /// The number of tokens that are final.
@@ -166,7 +177,7 @@ impl Sequence {
     /// Gives back what it has grown by for a step that failed. That may have overwritten recurrent state.
     pub(crate) fn abandon_step(&mut self) {
         match self.recurrent {
-            Some(_) => *self = Self::default(),
+            Some(_) => *self = Self { insets: std::mem::take(&mut self.insets), ..Self::default() },
             None => self.roll_back(self.len()),
         }
     }

@@ -17,8 +17,9 @@ macro_rules! shaders {
 
 /// Each shader's name and code.
 pub const SPIRV: &[(&str, &[u8])] = shaders!(
-    "embed" "normalize" "product" "product_cooperative" "rotate" "attend" "attend_cooperative" "merge" "recur"
-    "remember" "route" "choose" "group" "combine" "select" "stream"
+    "embed" "normalize" "product" "product_staged" "product_cooperative" "rotate" "attend" "attend_cooperative" "merge"
+    "recur" "gate_heads" "remember" "route" "choose" "group" "combine" "select" "stream" "tower_rows" "tower_product"
+    "tower_product_cooperative"
 );
 
 /// The form of a product's input: see `shaders/operand.glsl`.
@@ -108,12 +109,14 @@ pub enum Kernel {
     Embed { kinds: usize },
     Normalize { operand: Operand },
     Product { operand: Operand, kinds: usize, mode: Epilogue, depth: usize, splits: usize, routed: bool },
+    StagedProduct { operand: Operand, kinds: usize, mode: Epilogue },
     CooperativeProduct { kinds: usize, mode: Epilogue, tiling: Tiling, routed: bool },
     Rotate { cache: Cache, rotation: Rotation },
     Attend { cache: Cache, each: usize, prepares: Option<Rotation>, merges: Option<Merging> },
     CooperativeAttend { cache: Cache },
     Merge { cache: Cache, merging: Merging },
-    Recur { operand: Operand, head_dim: usize },
+    Recur { operand: Operand, head_dim: usize, slices: usize },
+    GateHeads { operand: Operand, head_dim: usize },
     Remember { head_dim: usize },
     Route { rows: usize, groups: Option<Operand> },
     Choose,
@@ -121,6 +124,8 @@ pub enum Kernel {
     Combine { operand: Operand },
     Select { first: bool, each: usize, kept: usize },
     Stream { loads: usize },
+    TowerRows(crate::gpu::tower::Kernel),
+    TowerProduct { cooperative: bool },
 }
 
 impl Kernel {
@@ -135,6 +140,9 @@ impl Kernel {
                 spirv("product"),
                 with(operand, &[(4, kinds), (5, mode as usize), (6, depth), (8, splits), (11, routed.into())]),
             ),
+            Self::StagedProduct { operand, kinds, mode } => {
+                (spirv("product_staged"), with(operand, &[(4, kinds), (5, mode as usize)]))
+            }
             Self::CooperativeProduct { kinds, mode, tiling: Tiling { rows, chunk, across, depth }, routed } => (
                 spirv("product_cooperative"),
                 vec![
@@ -158,7 +166,8 @@ impl Kernel {
             }
             Self::CooperativeAttend { cache } => (spirv("attend_cooperative"), cache.constants()),
             Self::Merge { cache, merging } => (spirv("merge"), [cache.constants(), merging.constants()].concat()),
-            Self::Recur { operand, head_dim } => (spirv("recur"), with(operand, &[(4, head_dim)])),
+            Self::Recur { operand, head_dim, slices } => (spirv("recur"), with(operand, &[(4, head_dim), (5, slices)])),
+            Self::GateHeads { operand, head_dim } => (spirv("gate_heads"), with(operand, &[(4, head_dim)])),
             Self::Remember { head_dim } => (spirv("remember"), vec![(4, head_dim)]),
             Self::Route { rows, groups: None } => (spirv("route"), vec![(4, rows)]),
             Self::Route { rows, groups: Some(operand) } => (spirv("route"), with(operand, &[(4, rows), (5, 1)])),
@@ -167,6 +176,9 @@ impl Kernel {
             Self::Combine { operand } => (spirv("combine"), with(operand, &[])),
             Self::Select { first, each, kept } => (spirv("select"), vec![(2, first.into()), (3, each), (4, kept)]),
             Self::Stream { loads } => (spirv("stream"), vec![(2, loads)]),
+            Self::TowerRows(kernel) => (spirv("tower_rows"), vec![(2, kernel as usize)]),
+            Self::TowerProduct { cooperative: false } => (spirv("tower_product"), Vec::new()),
+            Self::TowerProduct { cooperative: true } => (spirv("tower_product_cooperative"), Vec::new()),
         }
     }
 }

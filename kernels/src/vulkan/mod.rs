@@ -13,6 +13,7 @@ mod plan;
 mod repack;
 #[cfg(test)]
 mod tests;
+mod tower;
 mod tuning;
 mod weights;
 
@@ -32,6 +33,7 @@ use self::memory::{Buffer, MemoryKind};
 use self::plan::Planner;
 use self::tuning::Tuning;
 use crate::gpu::counts::{Counts, Plans};
+use crate::tower::{Encoder, Tower};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage, gpu};
 
 /// NVIDIA's id as a vendor of PCI devices.
@@ -104,6 +106,10 @@ impl Device for VulkanDevice {
         let context = Context::new(&self.adapter)?;
         gpu::check_fit(&self.adapter.info.id, &graph, self.adapter.free_memory())?;
         Ok(Box::new(gpu::GpuBackend::new(VulkanDriver::load(&context, self.tuning, &graph)?, &graph)))
+    }
+
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+        gpu::tower::GpuEncoder::load(tower::TowerQueue::new(Context::new(&self.adapter)?)?, tower)
     }
 
     fn free_memory(&self) -> Result<u64> {

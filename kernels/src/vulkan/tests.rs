@@ -118,6 +118,11 @@ fn recurrences_agree_with_candle() {
 }
 
 #[test]
+fn towers_and_their_insets_agree_with_candle() {
+    check(|comparison| comparison.vision());
+}
+
+#[test]
 fn a_whole_model_agrees_with_candle() {
     check(|comparison| comparison.model(&Sample::qwen3()?));
 }
@@ -173,6 +178,20 @@ fn products_that_load_ahead_agree_with_exact_ones() {
         }
         let sample = Sample::new(Q8_0, 256, 256, [1, 1, 32], RopePairs::Halves).unwrap();
         assert_near_exact(&gpu, &sample.experts(Q4K, Q4K, [8, 40], false).unwrap().graph, &[1], 0.03);
+    });
+}
+
+#[test]
+fn a_prompt_without_cooperative_matrices_reads_each_tile_once_for_many_rows() {
+    with_gpu(PLAIN, |gpu| {
+        for (up, down, hidden, ffn) in [(Q4K, Q6K, 512, 256), (Q8_0, Q8_0, 160, 96)] {
+            let sample = Sample::new(Q8_0, hidden, ffn, [2, 1, 128], RopePairs::Halves).unwrap();
+            let graph = sample.attention(up, down, true).unwrap().feed_forward(up, down).unwrap().graph;
+            let plan = forward(&graph, &planner(&graph, DeviceKind::Discrete, gpu.adapter.limits), 512, 512);
+            let staged = plan.iter().filter(|it| matches!(it.kernel, Kernel::StagedProduct { .. }));
+            assert_eq!(staged.map(|it| it.groups[0]).collect::<Vec<_>>(), [4, 4, 8, 4]);
+            assert_near_exact(&gpu, &graph, &[128, 50], 0.04);
+        }
     });
 }
 
@@ -326,14 +345,26 @@ fn every_pipeline_compiles() {
     let models = [large(1), Sample::qwen35moe().unwrap()];
     let with_bytes = models.clone().map(|graph| Graph { kv: crate::KvType::Q8, ..graph });
     for graph in models.iter().chain(&with_bytes).chain(&typed).map(|graph| gpu::convert(graph).unwrap()) {
-        let (planner, lowering) = (planner(&graph, DeviceKind::Integrated, adapter.limits), gpu::Lowering::new(&graph));
-        for rows in [1, 2, 4, 8, 16, 32, 512] {
+        let (lowering, plain) = (gpu::Lowering::new(&graph), DeviceLimits { matrix_side: None, ..adapter.limits });
+        for (rows, limits) in
+            [1, 2, 4, 8, 16, 32, 512].map(|rows| (rows, adapter.limits)).into_iter().chain([(512, plain)])
+        {
+            let planner = planner(&graph, DeviceKind::Discrete, limits);
             let head = gpu::Pass::Select(gpu::PickLayout::new(151_936, rows.min(32)), HeadRows::All);
             let plan = [forward(&graph, &planner, rows, 4096), planner.plan(&lowering.ops(&head), 0)].concat();
             for dispatch in plan.into_iter().filter(|it| seen.insert((it.kernel, it.threads))) {
                 println!("pipeline: {:?}, {} threads", dispatch.kernel, dispatch.threads);
                 pipelines.prepare(&[dispatch]).expect("the driver compiles it");
             }
+        }
+    }
+    use gpu::tower::Kernel::{Norm, Product, Rotate, Softmax};
+    let plain = (Product, DeviceLimits { matrix_side: None, ..adapter.limits });
+    for (kernel, limits) in [Norm, Product, Rotate, Softmax].map(|it| (it, adapter.limits)).into_iter().chain([plain]) {
+        let dispatch = tower::dispatch(&(kernel, [1; 3], Default::default()), limits);
+        if seen.insert((dispatch.kernel, dispatch.threads)) {
+            println!("pipeline: {:?}, {} threads", dispatch.kernel, dispatch.threads);
+            pipelines.prepare(&[dispatch]).expect("the driver compiles it");
         }
     }
 }

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::adapter::{Adapter, DeviceLimits};
 use super::kernel::{Cache, Kernel, Tiling};
+use crate::gpu::{Bucket, Grouping};
 use crate::tune::{Knob, Settings, Workload};
-use crate::{DeviceKind, MAX_ROWS, Widths, gpu::Grouping};
+use crate::{DeviceKind, MAX_ROWS, Widths};
 
 /// The most rows that an integer product takes together.
 pub const DECODE_ROWS: usize = 16;
@@ -31,6 +32,10 @@ pub struct Tuning {
     fused_attention: usize,
     /// The most rows whose experts are routed, chosen and grouped in one dispatch. One workgroup then takes them in turn.
     pub fused_routing_rows: usize,
+    /// Whether a prompt's integer products stage their weights in shared memory, as 0 or 1.
+    staged_products: usize,
+    /// Up to how many workgroups the heads of a prompt's delta net are sliced.
+    recurrence_groups: usize,
     /// Whether prompts use the device's cooperative matrices, as 0 or 1.
     cooperative: usize,
     /// The workgroups from which a cooperative product takes large tiles.
@@ -62,6 +67,8 @@ impl Tuning {
             attention_groups: groups,
             fused_attention: 1,
             fused_routing_rows: 2,
+            staged_products: 1,
+            recurrence_groups: groups / 2,
             cooperative: 1,
             large_tile_groups: groups / 2,
             tile_depth: depth.min(2),
@@ -79,6 +86,8 @@ impl Tuning {
             Knob::of("attention_groups", GROUPS, &[Deep], &mut self.attention_groups),
             Knob::of("fused_attention", &[0, 1], &[Decode, Batch, Deep], &mut self.fused_attention),
             Knob::of("fused_routing_rows", &[0, 2, 8], &[Decode, Batch], &mut self.fused_routing_rows),
+            Knob::of("staged_products", &[0, 1], &[Prompt], &mut self.staged_products),
+            Knob::of("recurrence_groups", &[0, 64, 128, 256], &[Prompt], &mut self.recurrence_groups),
         ];
         if self.limits.matrix_side.is_some() {
             fields.push(Knob::of("tile_depth", &[1, 2], &[Prompt], &mut self.tile_depth));
@@ -126,6 +135,17 @@ impl Tuning {
         let least = tokens.div_ceil(4).next_power_of_two().max(2);
         let wanted = (8 * self.product_groups).div_ceil(groups).min(sharers * blocks.div_ceil(depth));
         (wanted.next_power_of_two().min(1 << most.ilog2()).max(least), depth)
+    }
+
+    /// The rows that a workgroup of a staged product takes, if one serves `rows`. Each 16 have a slice for each matrix.
+    pub fn staged_rows(&self, rows: usize, sharers: usize) -> Option<usize> {
+        let most = (self.limits.threads / 32).min(8) / sharers * DECODE_ROWS;
+        [128, 64].into_iter().find(|&it| it <= most && rows.is_multiple_of(it) && self.staged_products == 1)
+    }
+
+    /// The workgroups that share each of a delta net's `heads`.
+    pub fn recurrence_slices(&self, bucket: &Bucket, heads: usize) -> usize {
+        if bucket.is_prompt() && 4 * heads <= self.recurrence_groups { 4 } else { 1 }
     }
 
     /// Among how many workgroups to divide the `slices` of each of `tiles`, in a bucket of `rows`.

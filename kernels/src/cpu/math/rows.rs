@@ -22,6 +22,23 @@ pub fn rms_norm<S: Simd>(s: S, values: &[f32], weights: &[f32], eps: f32, normed
     }
 }
 
+/// Sets `normed` to `(values - mean) * weights / sqrt(variance + eps) + biases`.
+#[inline(always)]
+pub fn layer_norm<S: Simd>(s: S, values: &[f32], [weights, biases]: [&[f32]; 2], eps: f32, normed: &mut [f32]) {
+    let mut sums = s.float(0.0);
+    for values in values.as_chunks().0 {
+        sums = s.add(sums, s.load(values));
+    }
+    let mean = s.sum(sums) / values.len() as f32;
+    for (normed, value) in normed.iter_mut().zip(values) {
+        *normed = value - mean;
+    }
+    let scale = 1.0 / (sum_of_squares(s, normed) / values.len() as f32 + eps).sqrt();
+    for ((normed, weight), bias) in normed.iter_mut().zip(weights).zip(biases) {
+        *normed = *normed * scale * weight + bias;
+    }
+}
+
 /// `numerator * sigmoid(x)`
 #[inline(always)]
 pub fn times_sigmoid<S: Simd>(s: S, numerator: S::Float, x: S::Float) -> S::Float {

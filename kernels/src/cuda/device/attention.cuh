@@ -2,7 +2,8 @@
 //
 // A block takes one KV head, one tile of rows with all their queries for that head, and one split of the positions.
 // Each warp has 16 queries; where there are warps to spare, they divide the positions. Warps merge in shared memory,
-// and the last split to finish merges the splits.
+// and the last split to finish merges the splits. In a prompt every warp needs the same positions, so the block stages
+// them in shared memory, and turns a cache of bytes into halves once.
 //
 // The wide kernel takes heads of up to two strips, gates, and RoPE on part of a head. The sums of both strips would not
 // fit in registers, so each has a block of its own, and both compute the scores. A query takes the room of two partials.
@@ -34,41 +35,62 @@ struct AttentionArgs {
     int stores_cache;
     // The fewest positions worth a split.
     int min_span;
+    // Whether a block whose warps all need the same positions stages them.
+    int stages, unused;
 };
 
 // Lower than any score, but finite, so that differences from it are never NaN.
 constexpr float NO_SCORE = -1e30f;
 
+// Sixteen positions of the cache, of which `present` exist. Each call gives eight halves of one, from `at` on.
+template <bool BYTES> struct Cached {
+    const Heads& heads;
+    const Half* keys;
+    int first_value, present;
+
+    // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
+    DEVICE uint4 load(const Half* from, int position, int at) const {
+        return at < heads.width ? heads.load<BYTES>(from, min(position, present - 1) * heads.width + at) : uint4{};
+    }
+
+    DEVICE uint4 key(int position, int at) const { return load(keys, position, at); }
+    // It counts from the start of the block's strip.
+    DEVICE uint4 value(int position, int at) const {
+        return load(keys + heads.span(BLOCK_POSITIONS), position, first_value + at);
+    }
+};
+
+// The same in shared memory. The padding gives the lanes that read together different banks.
+template <int STRIPS> struct Staged {
+    uint4 keys[WARP_POSITIONS][STRIPS * STRIP / 8 + 4], values[WARP_POSITIONS][STRIP / 8 + 1];
+
+    DEVICE uint4 key(int position, int at) const { return keys[position][at / 8]; }
+    DEVICE uint4 value(int position, int at) const { return values[position][at / 8]; }
+};
+
 // One warp's running softmax. Index 0 is query g and index 1 is query g + 8.
-template <int STRIPS, bool BYTES> struct Softmax {
+template <int STRIPS> struct Softmax {
     static constexpr int KEY_PIECES = STRIPS * STRIP / 32;
 
     // [64 values][i]: column n of the result is value 8n + i of those 64.
     float4 outputs[STRIP / 64][8] = {};
     float highest[2] = {NO_SCORE, NO_SCORE}, weight[2] = {};
 
-    // Takes in 16 positions, of which `present` exist and each query may see the first `visible`. It sums the strip
-    // of the values from `first_value` on.
-    DEVICE void add(const uint4 (&queries)[2][KEY_PIECES], const Half* keys, const Heads& heads,
-                    int first_value, int present, const int (&visible)[2]) {
+    // Takes in 16 positions, `Cached` or `Staged`, of which each query may see the first `visible`.
+    template <class Source>
+    DEVICE void add(const uint4 (&queries)[2][KEY_PIECES], const Source& source, const int (&visible)[2]) {
         const int g = lane_index() / 4, t = lane_index() % 4;
-        const int width = heads.width;
-        const Half* values = keys + heads.span(BLOCK_POSITIONS);
-        // A slot past the end may hold NaN, which a weight of zero would not cancel, so the last one stands in.
-        const auto load = [&](const Half* from, int position, int at) {
-            return at < width ? heads.load<BYTES>(from, min(position, present - 1) * width + at) : uint4{};
-        };
         uint4 k[2][KEY_PIECES], v[STRIP / 64][4];
 #pragma unroll
         for (int c = 0; c < KEY_PIECES; c++) {
-            k[0][c] = load(keys, g, 32 * c + 8 * t), k[1][c] = load(keys, 8 + g, 32 * c + 8 * t);
+            k[0][c] = source.key(g, 32 * c + 8 * t), k[1][c] = source.key(8 + g, 32 * c + 8 * t);
         }
         const auto load_values = [&] {
 #pragma unroll
             for (int c = 0; c < STRIP / 64; c++) {
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    v[c][i] = load(values, i / 2 * 8 + 2 * t + i % 2, first_value + 64 * c + 8 * g);
+                    v[c][i] = source.value(i / 2 * 8 + 2 * t + i % 2, 64 * c + 8 * g);
                 }
             }
         };
@@ -169,7 +191,7 @@ DEVICE float4 merge(const Partial* partials, int count, int stride, float& log_w
 
 template <int STRIPS, bool BYTES> struct Attention {
     static constexpr bool WIDE = STRIPS > 1;
-    static constexpr int KEY_PIECES = Softmax<STRIPS, BYTES>::KEY_PIECES;
+    static constexpr int KEY_PIECES = Softmax<STRIPS>::KEY_PIECES;
 
     const AttentionArgs& args;
     const Heads& heads = args.heads;
@@ -192,6 +214,8 @@ template <int STRIPS, bool BYTES> struct Attention {
     DEVICE const Half* keys_at(int position) const {
         return heads.keys(table[position / BLOCK_POSITIONS], kv_head, position);
     }
+
+    DEVICE Cached<BYTES> cached(int position) const { return {heads, keys_at(position), first_value, end - position}; }
 
     DEVICE void request(int position) const {
         if (position >= end || first_query > 0) return;
@@ -236,18 +260,52 @@ template <int STRIPS, bool BYTES> struct Attention {
             }
         }
         sync_block();
-        if (position_part >= position_warps) return;
+        const bool is_spare = position_part >= position_warps;
 
-        const int stride = position_warps * WARP_POSITIONS;
         const int stop = min(end, tile.first_position + (first_query + WARP_QUERIES - 1) / group + 1);
-        Softmax<STRIPS, BYTES> softmax;
+        Softmax<STRIPS> softmax;
+        if (args.stages && position_warps == 1) {
+            stage_each([&](const Staged<STRIPS>& staged, int position) {
+                if (position < stop && !is_spare) softmax.add(mine, staged, {limits[0] - position, limits[1] - position});
+            });
+        } else if (!is_spare) {
+            const int stride = position_warps * WARP_POSITIONS;
 #pragma unroll 1
-        for (int position = begin + position_part * WARP_POSITIONS; position < stop; position += stride) {
-            softmax.add(mine, keys_at(position), heads, first_value, stop - position,
-                        {limits[0] - position, limits[1] - position});
-            request(position + PREFETCH_ROUNDS * stride);
+            for (int position = begin + position_part * WARP_POSITIONS; position < stop; position += stride) {
+                softmax.add(mine, cached(position), {limits[0] - position, limits[1] - position});
+                request(position + PREFETCH_ROUNDS * stride);
+            }
         }
-        softmax.store(shared + warp_index() * WARP_QUERIES);
+        if (!is_spare) softmax.store(shared + warp_index() * WARP_QUERIES);
+    }
+
+    // Calls `use` with each 16 positions of the split, which the block's 256 threads have put in shared memory. There
+    // are two places by turns, and a thread holds its part of the next positions meanwhile.
+    template <class Use> DEVICE void stage_each(Use use) const {
+        static_assert(2 * sizeof(Staged<STRIPS>) <= 8 * WARP_QUERIES * sizeof(Partial));
+        const int row = threadIdx.x / 16, piece = threadIdx.x % 16;
+        uint4 keys[STRIPS], value;
+        const auto fetch = [&](int position) {
+            const Cached<BYTES> source = cached(position);
+#pragma unroll
+            for (int i = 0; i < STRIPS; i++) keys[i] = source.key(row, i * STRIP + 8 * piece);
+            value = source.value(row, 8 * piece);
+        };
+        // Wide heads have no registers to hold anything meanwhile.
+        if (!WIDE) fetch(begin);
+#pragma unroll 1
+        for (int position = begin; position < end; position += WARP_POSITIONS) {
+            Staged<STRIPS>& staged = reinterpret_cast<Staged<STRIPS>*>(shared)[position / WARP_POSITIONS % 2];
+            if (WIDE) fetch(position);
+#pragma unroll
+            for (int i = 0; i < STRIPS; i++) staged.keys[row][i * STRIP / 8 + piece] = keys[i];
+            staged.values[row][piece] = value;
+            sync_block();
+            if (!WIDE && position + WARP_POSITIONS < end) fetch(position + WARP_POSITIONS);
+            request(position + PREFETCH_ROUNDS * WARP_POSITIONS);
+            use(staged, position);
+        }
+        sync_block();
     }
 
     DEVICE void store_output(int query, float4 values) const {

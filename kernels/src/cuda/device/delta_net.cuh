@@ -1,4 +1,4 @@
-// The gated delta net. Block (x, y) of either kernel serves recurrence y of the step.
+// The gated delta net. Block (x, y) of `recur` and `remember` serves recurrence y of the step.
 //
 // A layer's part of a snapshot is each value head's matrix, in the order of `recur`'s threads, and then the channels of
 // the last three tokens. Its part of an input is a token's channels, beta and alpha.
@@ -16,6 +16,8 @@ struct DeltaNetArgs {
     const RecurrenceRecord* recurrences;
     // For each row: its channels and gates; and its beta and alpha, each padded to whole groups.
     const float *qkv, *rates;
+    // For each row, what `recur_slices` passes to `gate_heads`.
+    float* results;
     const float *convolution, *decay, *alpha_bias, *head_norm;
     // The floats in a block before this layer's part.
     size_t snapshot_offset, input_offset;
@@ -60,10 +62,32 @@ struct RunTokens {
     }
 };
 
-// The convolution, the recurrence and the gated norm of value head blockIdx.x, on two threads for each of its values.
-// The matrix stays in registers through all of a run's tokens: an octet of lanes has four of its values, and each
-// member an eighth of the keys. Only the recurrence takes the tokens in turn.
-struct DeltaNet {
+// An octet normalizes and gates the results of one head of one row.
+DEVICE void gate_head(const DeltaNetArgs& args, const float4* results, int row, int head, bool active) {
+    const int member = threadIdx.x % 8, quads = args.width / 4;
+    const int channels = (2 * args.key_heads + args.value_heads) * args.width;
+    float squares = 0;
+#pragma unroll 1
+    for (int quad = member; quad < quads && active; quad += 8) squares += total(results[quad] * results[quad]);
+    const float unit = rsqrtf(__fdividef(sum_of_lanes<8>(squares), args.width) + args.norm_eps);
+#pragma unroll 1
+    for (int quad = member; quad < quads; quad += 8) {
+        float4 values = {};
+        if (active) {
+            const float4 gate = quad_at(args.qkv + row * (channels + args.next.width) + channels, head * quads + quad);
+            values = results[quad] * unit * quad_at(args.head_norm, quad) * gate * sigmoid(gate);
+        }
+        store_quantized(args.next, row, 4 * (head * quads + quad), values, 0, active);
+    }
+}
+
+// The convolution and the recurrence of value head blockIdx.x, on two threads for each of its values. The matrix stays
+// in registers through all of a run's tokens: an octet of lanes has a `Value`, and each member an eighth of the keys.
+// Only the recurrence takes the tokens in turn.
+//
+// With a float4, one block has the whole head, and gates it too. With a float, four blocks along z have a quarter each.
+template <class Value> struct DeltaNet {
+    static constexpr int SLICES = sizeof(float4) / sizeof(Value);
     enum { QUERY, KEY, VALUE };
 
     const DeltaNetArgs& args;
@@ -73,12 +97,18 @@ struct DeltaNet {
     // By token, how strongly it is written, and how much of the matrix it keeps.
     float2* const factors = reinterpret_cast<float2*>(shared_memory());
     // [turn][j] belongs to key 4 * (8 * turn + member) + j.
-    float4 state[MAX_TURNS][4] = {};
+    Value state[MAX_TURNS][4] = {};
+    // Which of the head's `Value`s the octet has.
+    const int own = blockIdx.z * quads + octet;
 
     // A token's result takes the place of its value.
     DEVICE float4* part_of(int slot, int part) const {
         return reinterpret_cast<float4*>(factors + CHUNK_TOKENS) + (3 * slot + part) * quads;
     }
+
+    DEVICE Value& value_of(int slot) const { return reinterpret_cast<Value*>(part_of(slot, VALUE))[own]; }
+
+    static DEVICE float sum_of_octet(float v) { return sum_of_lanes<8>(v); }
 
     static DEVICE float4 sum_of_octet(float4 v) {
         return {sum_of_lanes<8>(v.x), sum_of_lanes<8>(v.y), sum_of_lanes<8>(v.z), sum_of_lanes<8>(v.w)};
@@ -124,8 +154,8 @@ struct DeltaNet {
     }
 
     // This thread's share of the matrix times a key or a query.
-    DEVICE float4 times(const float4 (&vector)[MAX_TURNS]) const {
-        float4 sum = {};
+    DEVICE Value times(const float4 (&vector)[MAX_TURNS]) const {
+        Value sum = {};
 #pragma unroll
         for (int i = 0; i < 4 * MAX_TURNS; i++) sum = sum + state[i / 4][i % 4] * (&vector[i / 4].x)[i % 4];
         return sum;
@@ -133,55 +163,46 @@ struct DeltaNet {
 
     // Only an octet's first member touches its value, so tokens need no barrier between them.
     DEVICE void fold(int slot) {
-        float4 key[MAX_TURNS] = {}, query[MAX_TURNS] = {}, value = {};
+        float4 key[MAX_TURNS] = {}, query[MAX_TURNS] = {};
+        Value value = {};
 #pragma unroll
         for (int turn = 0; turn < MAX_TURNS; turn++) {
             if (turn >= turns) continue;
             key[turn] = part_of(slot, KEY)[8 * turn + member], query[turn] = part_of(slot, QUERY)[8 * turn + member];
         }
-        if (member == 0) value = part_of(slot, VALUE)[octet];
+        if (member == 0) value = value_of(slot);
         const float2 factor = factors[slot];
-        const float4 change = sum_of_octet(value + times(key) * -factor.y) * factor.x;
+        const Value change = sum_of_octet(value + times(key) * -factor.y) * factor.x;
 #pragma unroll
         for (int i = 0; i < 4 * MAX_TURNS; i++) {
             state[i / 4][i % 4] = state[i / 4][i % 4] * factor.y + change * (&key[i / 4].x)[i % 4];
         }
-        const float4 result = sum_of_octet(times(query));
-        if (member == 0) part_of(slot, VALUE)[octet] = result;
+        const Value result = sum_of_octet(times(query));
+        if (member == 0) value_of(slot) = result;
     }
 
-    // An octet normalizes and gates one token's result.
+    // An octet gates one token's results, or passes on this block's slice of them.
     DEVICE void finish(int slot, int token, bool active) const {
-        float squares = 0;
-#pragma unroll 1
-        for (int quad = member; quad < quads && active; quad += 8) {
-            squares += total(part_of(slot, VALUE)[quad] * part_of(slot, VALUE)[quad]);
-        }
-        const float unit = rsqrtf(__fdividef(sum_of_lanes<8>(squares), args.width) + args.norm_eps);
-#pragma unroll 1
-        for (int quad = member; quad < quads; quad += 8) {
-            float4 values = {};
-            if (active) {
-                const float4 gate = quad_at(tokens.channels_of(token) + tokens.channels, head * quads + quad);
-                values = part_of(slot, VALUE)[quad] * unit * quad_at(args.head_norm, quad) * gate * sigmoid(gate);
-            }
-            store_quantized(args.next, tokens.row_of(token), 4 * (head * quads + quad), values, 0, active);
-        }
+        if (SLICES == 1) return gate_head(args, part_of(slot, VALUE), tokens.row_of(token), head, active);
+        float4* to = reinterpret_cast<float4*>(args.results) + (tokens.row_of(token) * args.value_heads + head) * quads;
+        const int quad = blockIdx.z * quads / SLICES + member;
+        if (active && member < quads / SLICES) to[quad] = part_of(slot, VALUE)[quad];
     }
 
-    // Calls `use` with each four values of the matrix that this thread has, and with their place in a snapshot.
+    // Calls `use` with each `Value` of the matrix that this thread has, and with its place in a snapshot.
     template <class Use> DEVICE void with_matrix(void* snapshot, Use use) {
-        float4* stored = reinterpret_cast<float4*>(tokens.matrix(snapshot, head)) + threadIdx.x;
+        Value* stored = reinterpret_cast<Value*>(tokens.matrix(snapshot, head));
+        stored += (own / SLICES * 8 + member) * SLICES + own % SLICES;
 #pragma unroll
         for (int i = 0; i < 4 * MAX_TURNS; i++) {
-            if (i / 4 < turns) use(state[i / 4][i % 4], stored[i * blockDim.x]);
+            if (i / 4 < turns) use(state[i / 4][i % 4], stored[i * blockDim.x * SLICES]);
         }
     }
 
     DEVICE void run() {
         const RecurrenceRecord& run = tokens.run;
         await_inputs();
-        if (run.from) with_matrix(run.from, [](float4& held, float4& stored) { held = stored; });
+        if (run.from) with_matrix(run.from, [](Value& held, Value& stored) { held = stored; });
         int save = 0, saves_after = run.saves > 0 ? tokens.saves[0].tokens : 0;
 #pragma unroll 1
         for (int start = 0; start < run.replays + run.rows; start += CHUNK_TOKENS) {
@@ -196,7 +217,7 @@ struct DeltaNet {
             for (int slot = 0; slot < count; slot++) {
                 fold(slot);
                 if (start + slot + 1 != saves_after) continue;
-                with_matrix(tokens.saves[save].block, [](float4& held, float4& stored) { stored = held; });
+                with_matrix(tokens.saves[save].block, [](Value& held, Value& stored) { stored = held; });
                 saves_after = ++save < run.saves ? tokens.saves[save].tokens : 0;
             }
             sync_block();
@@ -211,7 +232,21 @@ struct DeltaNet {
 
 KERNEL(recur, DeltaNetArgs, 256, 1) {
     release_next_kernel();
-    if (int(blockIdx.y) < args.step->recurrences) DeltaNet{args}.run();
+    if (int(blockIdx.y) < args.step->recurrences) DeltaNet<float4>{args}.run();
+}
+
+KERNEL(recur_slices, DeltaNetArgs, 256, 1) {
+    release_next_kernel();
+    if (int(blockIdx.y) < args.step->recurrences) DeltaNet<float>{args}.run();
+}
+
+// Follows `recur_slices`. An octet has head blockIdx.x of one row.
+KERNEL(gate_heads, DeltaNetArgs, 128, 1) {
+    release_next_kernel();
+    const int row = (blockIdx.y * blockDim.x + threadIdx.x) / 8, head = blockIdx.x;
+    const float* results = args.results + (row * args.value_heads + head) * args.width;
+    await_inputs();
+    gate_head(args, reinterpret_cast<const float4*>(results), row, head, row < args.step->rows);
 }
 
 // Stores what later steps need of the inputs: the last channels in each snapshot, and the records. A thread has four

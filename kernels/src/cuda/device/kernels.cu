@@ -15,6 +15,7 @@
 #include "delta_net.cuh"
 #include "experts.cuh"
 #include "select.cuh"
+#include "tower.cuh"
 
 // Products, by the rows that a block takes. `geometry.rs` has the same table.
 KERNEL(product_8, ProductArgs, 512, 1) { Product<1, 1, READ_HELD>{args}.run(); }

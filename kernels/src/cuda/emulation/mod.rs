@@ -8,6 +8,7 @@ use std::{env, io, ptr};
 use super::args::{Kernel, Launch};
 use super::card::{Address, CudaQueue};
 use super::driver::{self, CudaDriver};
+use crate::tower::{Encoder, Tower};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage};
 
 /// The twin of the struct in `library.cpp`.
@@ -114,6 +115,10 @@ impl Device for Emulated {
 
     fn load(&self, graph: &Graph) -> Result<Box<dyn Stage>> {
         CudaDriver::backend(self.queue(), graph)
+    }
+
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+        super::tower::load(self.queue(), tower)
     }
 
     fn bandwidth(&self) -> Result<f64> {

@@ -1,19 +1,21 @@
 //! Real cards, through NVIDIA's driver.
 
 mod context;
+mod pinned;
 mod stream;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use cudarc::driver::sys::{self, CUdevice_attribute::*};
-use cudarc::driver::{DriverError, result};
+use context::Context;
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::{DriverError, result, sys};
+use stream::Stream;
 
 use super::card::CudaQueue;
 use super::driver::{self, CudaDriver};
+use crate::tower::{Encoder, Tower};
 use crate::{Device, DeviceInfo, DeviceKind, Error, Graph, Result, Stage, gpu};
-use context::Context;
-use stream::Stream;
 
 /// The CUDA version of the compiler that made the PTX, which an older driver refuses.
 const MIN_DRIVER: i32 = 12010;
@@ -124,6 +126,10 @@ impl Device for CudaDevice {
 
     fn code(&self) -> Result<Cow<'static, [u8]>> {
         context::image(&self.properties)
+    }
+
+    fn load_tower(&self, tower: &Tower) -> Result<Box<dyn Encoder>> {
+        super::tower::load(self.stream()?, tower)
     }
 
     fn bandwidth(&self) -> Result<f64> {

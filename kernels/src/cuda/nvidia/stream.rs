@@ -1,10 +1,12 @@
 //! A queue on a real card. Recordings are CUDA graphs.
 
-use std::{ffi::c_void, ptr, sync::Arc};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{ffi::c_void, ptr};
 
 use cudarc::driver::{DriverError, result, sys};
 
 use super::context::Context;
+use super::pinned::{PIECE_BYTES, Pinned};
 use crate::cuda::args::Launch;
 use crate::cuda::card::{Address, CudaQueue};
 use crate::{Error, Result};
@@ -12,6 +14,8 @@ use crate::{Error, Result};
 pub struct Stream {
     context: Arc<Context>,
     handle: sys::CUstream,
+    /// Every copy to or from the host passes through it.
+    pinned: Mutex<Pinned>,
 }
 
 pub struct Recording {
@@ -28,9 +32,10 @@ unsafe impl Send for Recording {}
 
 impl Stream {
     pub fn new(context: Arc<Context>) -> Result<Self> {
+        let pinned = Mutex::new(Pinned::new(context.clone())?);
         let handle =
             context.call("make a stream", || result::stream::create(result::stream::StreamKind::NonBlocking))?;
-        Ok(Self { context, handle })
+        Ok(Self { context, handle, pinned })
     }
 
     /// Adds a launch to the capture. One that is `dependent` may start before the launch ahead of it ends.
@@ -105,16 +110,31 @@ impl CudaQueue for Stream {
     }
 
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's contract. The driver has read pageable memory by the time that it returns.
-        self.context.call("take data", || unsafe { result::memcpy_htod_async(to.0, bytes, self.handle) })
+        for (index, bytes) in bytes.chunks(PIECE_BYTES).enumerate() {
+            let (mut pinned, to) =
+                (self.pinned.lock().unwrap_or_else(PoisonError::into_inner), to.plus(index * PIECE_BYTES));
+            // SAFETY: every copy of a piece is queued on this stream before the lock is given back.
+            let piece = unsafe { pinned.piece(bytes.len(), || self.wait()) }?;
+            piece.copy_from_slice(bytes);
+            // SAFETY: the caller's contract, and the piece stays as it is until the stream has been waited for.
+            self.context.call("take data", || unsafe { result::memcpy_htod_async(to.0, piece, self.handle) })?;
+        }
+        Ok(())
     }
 
     unsafe fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller's contract, and the copy ends before `bytes` is given back.
-        self.context.call("run a step", || unsafe {
-            result::memcpy_dtoh_async(bytes, from.0, self.handle)?;
-            result::stream::synchronize(self.handle)
-        })
+        let mut pinned = self.pinned.lock().unwrap_or_else(PoisonError::into_inner);
+        for (index, bytes) in bytes.chunks_mut(PIECE_BYTES).enumerate() {
+            // SAFETY: as in `upload`.
+            let piece = unsafe { pinned.piece(bytes.len(), || self.wait()) }?;
+            // SAFETY: the caller's contract, and the copy ends before the piece is read.
+            self.context.call("run a step", || unsafe {
+                result::memcpy_dtoh_async(piece, from.plus(index * PIECE_BYTES).0, self.handle)?;
+                result::stream::synchronize(self.handle)
+            })?;
+            bytes.copy_from_slice(piece);
+        }
+        Ok(())
     }
 
     unsafe fn copy(&self, from: Address, to: Address, bytes: usize) -> Result<()> {
@@ -151,7 +171,9 @@ impl CudaQueue for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: this is the handle's last use. The driver finishes what is queued.
+        // Queued copies read the pinned memory, which is freed next.
+        let _ = self.wait();
+        // SAFETY: this is the handle's last use.
         let _ = self.context.call("end a stream", || unsafe { result::stream::destroy(self.handle) });
     }
 }

@@ -201,6 +201,8 @@ impl<C: CudaQueue> CudaDriver<C> {
             arrivals: memory.arrivals.address(),
             stores_cache: stores_cache.into(),
             min_span: self.tuning.min_span as u32,
+            stages: self.tuning.staged_attention as u32,
+            unused: 0,
         };
         let grid = attention.grid(bucket, layer.heads, self.tuning.min_span);
         let attend = Launch::new(attend, grid, ATTENTION_WARPS, PARTIALS_BYTES, args);

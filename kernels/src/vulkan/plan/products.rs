@@ -2,7 +2,7 @@
 
 use super::{Planner, Scratch};
 use crate::vulkan::kernel::{Dispatch, Epilogue, Kernel, Operand};
-use crate::vulkan::repack::TILE_ROWS;
+use crate::vulkan::repack::{TILE_ROWS, TileType};
 use crate::{MatrixId, gpu::Target};
 
 /// What a product reads and writes: see `shaders/projection.glsl`.
@@ -74,14 +74,19 @@ impl Planner {
         let sharers = if mode == Epilogue::Gate { 2 } else { 1 };
         let tiles = all_tiles / sharers;
 
-        let dispatch = match operand {
-            Operand::Bytes { tokens, .. } => {
+        let is_plain = !routed && wanted.is_none() && kinds & TileType::F16.bit() == 0;
+        let dispatch = match (operand, self.tuning.staged_rows(rows, sharers).filter(|_| is_plain)) {
+            (Operand::Bytes { tokens, .. }, Some(together)) => {
+                let threads = 32 * sharers * together / tokens;
+                Dispatch::new(Kernel::StagedProduct { operand, kinds, mode }, threads, [rows / together, tiles, 1])
+            }
+            (Operand::Bytes { tokens, .. }, None) => {
                 let (slices, depth) = self.tuning.slicing(tokens, rows / tokens * tiles, blocks, sharers);
                 let splits = if mode == Epilogue::Add { self.tuning.product_splits(rows, tiles, slices) } else { 1 };
                 let kernel = Kernel::Product { operand, kinds, mode, depth, splits, routed };
                 Dispatch::new(kernel, 32 * slices / splits, [rows / tokens, tiles, splits])
             }
-            Operand::Halves => {
+            (Operand::Halves, _) => {
                 let together = routing.map_or(rows, |it| it.tile_rows);
                 let (threads, tiling) = self.tuning.tiling(together, all_tiles * TILE_ROWS, blocks);
                 let groups = [rows.div_ceil(tiling.chunk), (all_tiles * TILE_ROWS).div_ceil(tiling.rows), 1];

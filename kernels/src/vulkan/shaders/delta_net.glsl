@@ -1,4 +1,4 @@
-// What the kernels of a delta net share. Workgroup (x, y) serves recurrence y of a Bucket.
+// What the kernels of a delta net share. Except in gate_heads.comp, workgroup (x, y) serves recurrence y of a Bucket.
 //
 // A layer's part of a snapshot is each value head's matrix, in the order of recur.comp's threads, and then the channels
 // of the last three tokens. Its part of an input is a token's channels, beta and alpha.
@@ -14,6 +14,8 @@ layout(push_constant, std430) uniform Parameters {
     Address step_words, recurrences;
     // For each row: its channels and gates; and its beta and alpha, each padded to a multiple of 32.
     Address qkv, rates;
+    // For each row, what the slices of recur.comp pass to gate_heads.comp.
+    Address results;
     Address operand, convolution, decay, alpha_bias, head_norm;
     uint key_heads, value_heads;
     // Where this layer's part of each kind of block begins.
@@ -56,8 +58,8 @@ Address input_of(Run run, uint index) {
     return advance(OutWords2(step_words).at[run.lists / 2 + 2 * run.saves + index], input_offset);
 }
 
-OutFloats4 matrix_of(Address snapshot, uint head) {
-    return OutFloats4(advance(snapshot, snapshot_offset + head * HEAD_DIM * HEAD_DIM * 4));
+Address matrix_of(Address snapshot, uint head) {
+    return advance(snapshot, snapshot_offset + head * HEAD_DIM * HEAD_DIM * 4);
 }
 
 Address history_of(Address snapshot, uint slot) {

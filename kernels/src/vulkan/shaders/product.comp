@@ -9,6 +9,7 @@
 #include "operand.glsl"
 #include "weights.glsl"
 #include "projection.glsl"
+#include "integers.glsl"
 
 // The blocks that a thread loads before it uses any: 1, 2, 4 or 8.
 layout(constant_id = 6) const uint DEPTH = 8;
@@ -22,29 +23,17 @@ const uint TEAM = MODE == GATE ? SLICES / 2 : SLICES;
 shared vec4 slice_sums[SLICES * TOKENS * 8];
 shared float slice_squares[SLICES * TOKENS];
 
-float sums[TOKENS], squares[TOKENS];
-
-int dot16(uvec4 a, uvec4 b) {
-    return dotPacked4x8EXT(int(a.x), int(b.x)) + dotPacked4x8EXT(int(a.y), int(b.y))
-         + dotPacked4x8EXT(int(a.z), int(b.z)) + dotPacked4x8EXT(int(a.w), int(b.w));
-}
-
 void multiply(uint kind, Stored stored, uint lane, uint sub, Words4 records, uint first_record) {
-    Block block = decode(kind, stored, lane, sub);
+    if (kind != F16) {
+        add_block(decode(kind, stored, lane, sub), kind == Q6_K, (kind & OFFSET) != 0, records, first_record);
+        return;
+    }
     [[unroll]] for (uint token = 0; token < TOKENS; token++) {
         uint record = (first_record + token) * RECORD;
-        vec4 summary = uintBitsToFloat(records.at[record + 2]);
-        if (MODE != ADD) squares[token] += summary.z;
-        if (kind == F16) {
-            [[unroll]] for (uint quad = 0; quad < 8; quad++) {
-                sums[token] += dot(f16_quad(stored, quad), uintBitsToFloat(records.at[record + 3 + quad]));
-            }
-            continue;
+        if (MODE != ADD) squares[token] += uintBitsToFloat(records.at[record + 2]).z;
+        [[unroll]] for (uint quad = 0; quad < 8; quad++) {
+            sums[token] += dot(f16_quad(stored, quad), uintBitsToFloat(records.at[record + 3 + quad]));
         }
-        int front = dot16(block.front, records.at[record]), back = dot16(block.back, records.at[record + 1]);
-        float scaled = kind == Q6_K ? dot(block.scales, vec2(front, back)) : block.scales.x * float(front + back);
-        sums[token] += scaled * summary.x;
-        if ((kind & (Q4_K | Q5_K | Q4_0)) != 0) sums[token] -= block.offset * summary.y;
     }
 }
 
@@ -119,21 +108,7 @@ void main() {
 
     vec4 result = SPLITS > 1 ? vec4(0) : team_sum(0, thread);
     [[unroll]] for (uint i = 0; SPLITS > 1 && i < SPLITS; i++) result += FreshFloats4(split_sums).at[i * split_quads + at];
-    if (MODE == ADD) {
-        result += residual;
-        OutFloats4(floats).at[at] = result;
-        emit(operand, width, row, quad, result * gains, dot(result, result));
-        return;
-    }
     float total = 0;
-    [[unroll]] for (uint i = 0; i < TEAM; i++) total += slice_squares[i * TOKENS + thread / 8];
-    float unit = inversesqrt(total / float(32 * blocks) + epsilon);
-    result *= unit;
-    if (MODE == PROJECT) {
-        OutFloats4(floats).at[at] = result;
-    } else {
-        vec4 up = team_sum(TEAM, thread) * unit;
-        [[unroll]] for (uint i = 0; i < 4; i++) result[i] = swiglu(result[i], up[i]);
-        emit(operand, width, row, quad, result, 0);
-    }
+    [[unroll]] for (uint i = 0; MODE != ADD && i < TEAM; i++) total += slice_squares[i * TOKENS + thread / 8];
+    finish(row, quad, result + residual, MODE == GATE ? team_sum(TEAM, thread) : gains, total);
 }
