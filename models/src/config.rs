@@ -83,6 +83,17 @@ pub struct Config {
     pub context: usize,
     /// Whether the embedding table is also the output matrix.
     pub tied: bool,
-    /// Whether it gives an embedding in place of logits: the normalized residual stream of a text's last token.
-    pub embeds: bool,
+    /// What its output is.
+    pub purpose: Purpose,
+}
+
+/// What a model is made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It gives a logit for each token.
+    Generation,
+    /// It gives the normalized residual stream of a text's last token in place of logits.
+    Embedding,
+    /// It gives only the logits of "yes" and of "no".
+    Ranking,
 }

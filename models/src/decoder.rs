@@ -5,7 +5,7 @@ use qwen_run_kernels::{
     OutputHead, QkNorm, SharedExpert, TensorType, VectorId,
 };
 
-use crate::{Config, Dims, ExpertDims, Result};
+use crate::{Config, Dims, ExpertDims, Purpose, Result};
 
 /// A store of weights under their GGUF names, such as `blk.0.attn_q.weight`.
 pub trait Weights {
@@ -52,7 +52,8 @@ pub fn graph(config: &Config, weights: &mut impl Weights) -> Result<Graph> {
         norm: builder.vector("output_norm", hidden)?,
         matrix: match config {
             // So every back end gives embeddings as it gives logits.
-            Config { embeds: true, .. } => builder.add_matrix(Matrix::identity(hidden)),
+            Config { purpose: Purpose::Embedding, .. } => builder.add_matrix(Matrix::identity(hidden)),
+            Config { purpose: Purpose::Ranking, .. } => builder.matrix("cls.output", 2, hidden)?,
             Config { tied: true, .. } => embedding,
             _ => builder.matrix("output", vocab, hidden)?,
         },

@@ -15,6 +15,9 @@ pub enum Error {
     /// There is no model of that name, or the name is not one that a model could have.
     #[error("{0}")]
     NotFound(String),
+    /// The model has no vision tower, or none that can be had.
+    #[error("{0}")]
+    Blind(String),
     /// A file is damaged, or holds something that is not supported.
     #[error("cannot use {path:?}: {fault}")]
     File {
@@ -56,7 +59,7 @@ impl Error {
     /// Whether the fault lies in what the user gave, and not in the network or the disk.
     pub fn is_input(&self) -> bool {
         match self {
-            Self::NotFound(_) | Self::File { .. } | Self::Template(_) | Self::Unencodable(_) => true,
+            Self::NotFound(_) | Self::Blind(_) | Self::File { .. } | Self::Template(_) | Self::Unencodable(_) => true,
             Self::Download { .. } | Self::Io { .. } => false,
             Self::Kernels(qwen_run_kernels::Error::Read(error)) => error.kind() == io::ErrorKind::InvalidData,
             Self::Kernels(error) => matches!(error, qwen_run_kernels::Error::Shape(_)),

@@ -8,6 +8,7 @@
 
 pub mod decoder;
 pub mod synthetic;
+pub mod vision;
 
 mod config;
 mod convert;
@@ -17,6 +18,7 @@ mod family;
 mod files;
 mod gguf;
 mod hyperparameters;
+mod image;
 mod locate;
 mod mix;
 mod model;
@@ -24,11 +26,12 @@ mod sampling;
 mod template;
 mod tokenizer;
 
-pub use config::{Config, DeltaDims, Dims, ExpertDims};
+pub use config::{Config, DeltaDims, Dims, ExpertDims, Purpose};
 pub use error::{Error, Result};
 pub use family::{Chat, Family};
+pub use image::{Image, ImageError};
 pub use locate::{Defaults, Fetch, Installed, Located, Progress, StoreKind, Stores, installed, locate, locate_named};
-pub use locate::{Removed, repository_of};
+pub use locate::{Removed, TowerPlace, repository_of};
 pub use mix::Mix;
 pub use model::{Model, Summary};
 pub use sampling::SamplingDefaults;

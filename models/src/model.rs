@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    ChatTemplate, Config, Error, Result, SamplingDefaults, Tokenizer,
+    ChatTemplate, Config, Error, Purpose, Result, SamplingDefaults, Tokenizer,
     decoder::{self, PredictionLayer, Weights, same_shape},
     error::quoted,
     gguf::{Header, Tensor, file_type_name, read_parts, tensor_type_name},
@@ -27,7 +27,7 @@ const DIGEST_SAMPLE_BYTES: u64 = 1024;
 /// An open model file. The matrices and the vocabulary stay on disk until they are asked for.
 #[derive(Debug)]
 pub struct Model {
-    header: Header,
+    pub(crate) header: Header,
     config: Config,
     graph: Graph,
 }
@@ -109,6 +109,12 @@ impl Model {
         Tokenizer::read(&self.header.metadata, self.config.dims.vocab, false)
     }
 
+    /// Whether it was trained to rank. Qwen publishes its rerankers as plain decoders, which only their name tells apart.
+    pub fn is_reranker(&self) -> bool {
+        let name = self.header.metadata.scalars.get("general.name").and_then(Value::as_str);
+        self.config.purpose == Purpose::Ranking || name.is_some_and(|it| it.to_ascii_lowercase().contains("rerank"))
+    }
+
     /// The sampling that its metadata recommends.
     pub fn sampling(&self) -> SamplingDefaults {
         SamplingDefaults::stated_in(&self.header.metadata.scalars)
@@ -172,13 +178,14 @@ impl Model {
     }
 }
 
-/// Whether a tensor is for images or for predicting further tokens, which files of the Qwen3.5 line may have, or is
-/// the output matrix of an embedding model.
+/// Whether a tensor is for images or for predicting further tokens, or is the output matrix of a model that does not
+/// generate.
 fn is_spare(name: &str, header: &Header, config: &Config) -> bool {
     let blocks = header.metadata.count(&format!("{}.block_count", config.family.name)).ok().flatten().unwrap_or(0);
     match name.split('.').collect::<Vec<_>>()[..] {
-        ["v" | "mm" | "mtp", ..] => config.family.has_delta_net,
-        ["output", _] => config.embeds,
+        ["v" | "mm", ..] => config.family.has_tower,
+        ["mtp", ..] => config.family.has_delta_net,
+        ["output", _] => config.purpose != Purpose::Generation,
         ["blk", layer, ..] => layer.parse().is_ok_and(|layer| (config.dims.layers..blocks).contains(&layer)),
         _ => false,
     }

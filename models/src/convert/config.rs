@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    DeltaDims, Dims, Error, ExpertDims, Family, Result,
+    DeltaDims, Dims, Error, ExpertDims, Family, Purpose, Result,
     error::{one_line, quoted},
     files,
     hyperparameters::{Hyperparameters, Scaling, Yarn},
@@ -76,7 +76,10 @@ pub(super) fn read(path: &Path) -> Result<Hyperparameters> {
 }
 
 fn declare(mut json: Value, embeds: bool) -> Result<Hyperparameters, String> {
-    let family = Family::of_model_type(json["model_type"].as_str().ok_or("it names no model_type")?)?;
+    let family = Family::of_model_type(match json["model_type"].as_str().ok_or("it names no model_type")? {
+        "idefics3" | "smolvlm" => json["text_config"]["model_type"].as_str().unwrap_or("llama"),
+        other => other,
+    })?;
     // A model that also reads images has the text part's settings in there, apart from a few of the whole.
     if let Value::Object(text) = json["text_config"].take() {
         for (key, value) in text {
@@ -137,7 +140,7 @@ fn declare(mut json: Value, embeds: bool) -> Result<Hyperparameters, String> {
         rope_scaling: rope.map_or(Ok(Scaling::None), |rope| rope.scaling(context))?,
         context,
         tied: settings.tie_word_embeddings,
-        embeds,
+        purpose: if embeds { Purpose::Embedding } else { Purpose::Generation },
     }
     .check()
 }

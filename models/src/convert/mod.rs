@@ -4,6 +4,7 @@ mod config;
 mod names;
 mod quantize;
 mod tokenizer;
+mod transposed;
 mod weights;
 
 use std::{
@@ -25,7 +26,7 @@ const VERSION: &str = "v1";
 /// The extension of the file beside a conversion that holds its [digest](Model::digest).
 const DIGEST: &str = "digest";
 
-const CONFIG: &str = "config.json";
+pub(crate) const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const TEMPLATE: &str = "chat_template.jinja";
@@ -37,8 +38,12 @@ const WEIGHTS: &str = "model.safetensors";
 /// The files beside the weights that a conversion reads, if they are there.
 pub(crate) const SETTINGS: [&str; 6] = [CONFIG, TOKENIZER_CONFIG, TEMPLATE, TOKENIZER, SHARD_INDEX, POOLING];
 
-/// The recommended sampling. A conversion leaves it out, so that its digest is the same with and without this file.
-pub(crate) const GENERATION: &str = "generation_config.json";
+const GENERATION: &str = "generation_config.json";
+pub(crate) const PREPROCESSOR: &str = "preprocessor_config.json";
+
+/// The recommended sampling, and how images are prepared. A conversion leaves them out, so that its digest is the same
+/// with and without these files.
+pub(crate) const EXTRAS: [&str; 2] = [GENERATION, PREPROCESSOR];
 
 /// A folder that has every file that a conversion needs.
 pub(crate) struct Folder {

@@ -11,12 +11,12 @@ use std::{
 use qwen_run_kernels::{Matrix, ReadAt, TensorType};
 use safetensors::{Dtype, tensor::Metadata};
 
-use super::{Folder, names, quantize::QuantizingReader};
+use super::{Folder, names, quantize::QuantizingReader, transposed::transposed};
 use crate::{
     Config, Error, Mix, Result,
     decoder::{self, Weights, same_shape},
     error::{one_line, quoted},
-    gguf::OpenFile,
+    gguf::{OpenFile, Tensor},
 };
 
 const MAX_TABLE_BYTES: u64 = 16 << 20;
@@ -36,17 +36,38 @@ pub(super) struct Safetensors<'a> {
     used: BTreeSet<String>,
 }
 
-impl<'a> Safetensors<'a> {
-    pub fn open(folder: &'a Folder, config: &'a Config, mix: Mix) -> Result<Self> {
+/// Whether the tensor with this name in transformers belongs to a vision tower.
+fn is_for_images(name: &str) -> bool {
+    ["model.visual.", "visual.", "model.vision_model.", "model.connector."].iter().any(|it| name.starts_with(it))
+}
+
+impl ShardTensor {
+    fn checked(&self, name: &str) -> Result<Tensor> {
+        let kind = match self.dtype {
+            Dtype::BF16 => TensorType::BF16,
+            Dtype::F16 => TensorType::F16,
+            Dtype::F32 => TensorType::F32,
+            other => {
+                let fault = format!("tensor {} is {other:?}; use weights in BF16, F16 or F32", one_line(name));
+                return Err(Error::file(&self.file.path, fault));
+            }
+        };
+        let bytes = (self.shape.iter().product::<usize>() * kind.type_size()) as u64;
+        Ok(Tensor { kind, shape: self.shape.clone(), file: self.file.clone(), offset: self.offset, bytes })
+    }
+}
+
+impl Folder {
+    fn tensors(&self) -> Result<BTreeMap<String, ShardTensor>> {
         let mut tensors = BTreeMap::new();
-        for path in &folder.shards {
+        for path in &self.shards {
             let file = Arc::new(OpenFile::open(path)?);
             let (table, data) = read_table(&file)?;
             for (name, info) in table.tensors() {
                 // A checkpoint of the decoder alone, or of one beside a vision model, has other prefixes.
                 let is_bare = ["embed_tokens.", "layers.", "norm."].iter().any(|start| name.starts_with(start));
-                let name =
-                    if is_bare { format!("model.{name}") } else { name.replace("model.language_model.", "model.") };
+                let name = if is_bare { format!("model.{name}") } else { name };
+                let name = name.replace("model.language_model.", "model.").replace("model.text_model.", "model.");
                 let offset = data + info.data_offsets.0 as u64;
                 let stored = ShardTensor { file: file.clone(), dtype: info.dtype, shape: info.shape.clone(), offset };
                 if tensors.insert(name.clone(), stored).is_some() {
@@ -54,7 +75,19 @@ impl<'a> Safetensors<'a> {
                 }
             }
         }
-        Ok(Self { folder: &folder.path, config, mix, tensors, used: BTreeSet::new() })
+        Ok(tensors)
+    }
+
+    /// The tensors of its vision tower, which no conversion has.
+    pub fn tower_tensors(&self) -> Result<BTreeMap<String, Tensor>> {
+        let own = self.tensors()?.into_iter().filter(|(name, _)| is_for_images(name));
+        own.map(|(name, stored)| stored.checked(&name).map(|tensor| (name, tensor))).collect()
+    }
+}
+
+impl<'a> Safetensors<'a> {
+    pub fn open(folder: &'a Folder, config: &'a Config, mix: Mix) -> Result<Self> {
+        Ok(Self { folder: &folder.path, config, mix, tensors: folder.tensors()?, used: BTreeSet::new() })
     }
 
     /// Fails unless the weights are just those that the decoder needs.
@@ -63,11 +96,7 @@ impl<'a> Safetensors<'a> {
         graph.validate().map_err(|error| Error::file(self.folder, error.to_string()))?;
         // Some checkpoints also store what follows from their configuration: RoPE's frequencies, or a tied head.
         let derived = |name: &str| name.ends_with("rotary_emb.inv_freq") || name == "lm_head.weight";
-        // Those of the Qwen3.5 line also read images, and predict further tokens.
-        let spare = |name: &str| {
-            self.config.family.has_delta_net
-                && ["model.visual.", "visual.", "mtp."].iter().any(|it| name.starts_with(it))
-        };
+        let spare = |name: &str| is_for_images(name) || self.config.family.has_delta_net && name.starts_with("mtp.");
         match self.tensors.keys().find(|name| !self.used.contains(*name) && !derived(name) && !spare(name)) {
             Some(name) => Err(Error::file(self.folder, format!("its tensor {} is not supported", quoted(name)))),
             None => Ok(()),
@@ -79,19 +108,27 @@ impl<'a> Safetensors<'a> {
         let (rows, cols) = (shape[..shape.len() - 1].iter().product(), shape[shape.len() - 1]);
         let stored =
             self.tensors.get(&name).ok_or_else(|| Error::file(self.folder, format!("it has no tensor {name}")))?;
-        let refuse = |fault| Err(Error::file(&stored.file.path, format!("tensor {name} is {fault}")));
-        let kind = match stored.dtype {
-            _ if !same_shape(&stored.shape, shape) => {
-                return refuse(format!("{:?}, but config.json calls for {shape:?}", stored.shape));
-            }
-            Dtype::BF16 => TensorType::BF16,
-            Dtype::F16 => TensorType::F16,
-            Dtype::F32 => TensorType::F32,
-            other => return refuse(format!("{other:?}; use weights in BF16, F16 or F32")),
+        if !same_shape(&stored.shape, shape) {
+            let fault = format!("tensor {name} is {:?}, but config.json calls for {shape:?}", stored.shape);
+            return Err(Error::file(&stored.file.path, fault));
+        }
+        let matrix = Matrix {
+            kind: stored.checked(&name)?.kind,
+            rows,
+            cols,
+            source: stored.file.clone(),
+            offset: stored.offset,
         };
-        let matrix = Matrix { kind, rows, cols, source: stored.file.clone(), offset: stored.offset };
         self.used.insert(name);
         Ok(matrix)
+    }
+
+    /// The matrices of all experts in one tensor. Qwen3-VL stores each with its rows and columns exchanged.
+    fn take_stacked(&mut self, name: String, [count, rows, cols]: [usize; 3]) -> Result<Matrix> {
+        match self.tensors.get(&name).is_some_and(|it| rows != cols && it.shape == [count, cols, rows]) {
+            true => self.take(name, &[count, cols, rows]).map(|all| transposed(all, cols)),
+            false => self.take(name, &[count, rows, cols]),
+        }
     }
 
     /// The matrix `name`, which is `parts` below each other.
@@ -146,9 +183,9 @@ impl Weights for Safetensors<'_> {
                     (0..count).map(|expert| self.take(format!("{experts}.{expert}.{part}_proj.weight"), &[rows, cols]));
                 each.collect::<Result<_>>()?
             }
-            "down" => vec![self.take(format!("{experts}.down_proj"), &[count, rows, cols])?],
+            "down" => vec![self.take_stacked(format!("{experts}.down_proj"), [count, rows, cols])?],
             _ => {
-                let (both, half) = (self.take(joined, &[count, 2 * rows, cols])?, usize::from(part == "up"));
+                let (both, half) = (self.take_stacked(joined, [count, 2 * rows, cols])?, usize::from(part == "up"));
                 vec![decoder::alternate_rows(&both, rows, half)]
             }
         };

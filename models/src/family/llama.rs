@@ -12,6 +12,7 @@ pub(super) const LLAMA: Family = Family {
     model_type: "llama",
     has_experts: false,
     has_delta_net: false,
+    has_tower: false,
     rope_pairs: RopePairs::Adjacent,
     layer,
     complete_config: |_| Ok(()),

@@ -16,7 +16,16 @@ pub(crate) use self::qwen3::{QWEN3, QWEN3_MOE};
 pub(crate) use self::qwen35::{QWEN35, QWEN35_MOE};
 use crate::{Result, decoder::LayerBuilder, error::quoted};
 
-const ALL: [&Family; 6] = [&QWEN3, &QWEN3_MOE, &QWEN35, &QWEN35_MOE, &llama::LLAMA, &smollm3::SMOLLM3];
+const ALL: [&Family; 8] = [
+    &QWEN3,
+    &QWEN3_MOE,
+    &qwen3::QWEN3_VL,
+    &qwen3::QWEN3_VL_MOE,
+    &QWEN35,
+    &QWEN35_MOE,
+    &llama::LLAMA,
+    &smollm3::SMOLLM3,
+];
 
 /// The contents of a Hugging Face `config.json`.
 type ConfigJson = Map<String, Value>;
@@ -31,8 +40,10 @@ pub struct Family {
     model_type: &'static str,
     /// Whether its files state the sizes of experts.
     pub(crate) has_experts: bool,
-    /// Whether they state those of a delta net. Such files may also have parts that text does not need.
+    /// Whether they state those of a delta net. Such files may also have a layer that predicts further tokens.
     pub(crate) has_delta_net: bool,
+    /// Whether all its models come with a vision tower.
+    pub(crate) has_tower: bool,
     /// Which values RoPE pairs in a GGUF file. Safetensors always pair halves, and are converted to this.
     pub(crate) rope_pairs: RopePairs,
     /// Builds a layer.

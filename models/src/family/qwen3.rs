@@ -1,4 +1,4 @@
-//! Qwen3: Llama with a norm over each query head and each key head, dense or with experts.
+//! Qwen3: Llama with a norm over each query head and each key head, dense or with experts. Qwen3-VL has its layers.
 
 use qwen_run_kernels::{Attention, Layer, Mixer, RopePairs};
 use serde_json::Value;
@@ -18,6 +18,7 @@ pub(crate) const QWEN3: Family = Family {
     model_type: "qwen3",
     has_experts: false,
     has_delta_net: false,
+    has_tower: false,
     rope_pairs: RopePairs::Halves,
     layer,
     complete_config,
@@ -25,6 +26,19 @@ pub(crate) const QWEN3: Family = Family {
 
 pub(crate) const QWEN3_MOE: Family =
     Family { name: "qwen3moe", model_type: "qwen3_moe", has_experts: true, complete_config: check_experts, ..QWEN3 };
+
+pub(super) const QWEN3_VL: Family = Family { name: "qwen3vl", model_type: "qwen3_vl", has_tower: true, ..QWEN3 };
+
+pub(super) const QWEN3_VL_MOE: Family = Family {
+    name: "qwen3vlmoe",
+    model_type: "qwen3_vl_moe",
+    has_experts: true,
+    complete_config: |config| {
+        set_default(config, "norm_topk_prob", true);
+        check_experts(config)
+    },
+    ..QWEN3_VL
+};
 
 fn layer(builder: &mut LayerBuilder) -> Result<Layer> {
     let attention = Attention { qk_norm: builder.qk_norm()?, ..builder.attention()? };

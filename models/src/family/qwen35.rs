@@ -15,6 +15,7 @@ pub(crate) const QWEN35: Family = Family {
     },
     model_type: "qwen3_5",
     has_delta_net: true,
+    has_tower: true,
     layer,
     complete_config,
     ..QWEN3

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use qwen_run_kernels::ReadAt;
@@ -16,6 +17,7 @@ pub(crate) struct OpenFile {
     file: File,
     pub path: PathBuf,
     pub size: u64,
+    modified: Option<SystemTime>,
 }
 
 impl OpenFile {
@@ -29,8 +31,8 @@ impl OpenFile {
             return Err(Error::file(path, "it is not a regular file"));
         }
         let file = File::open(path).map_err(unreadable)?;
-        let size = file.metadata().map_err(unreadable)?.len();
-        Ok(Self { file, path: path.to_owned(), size })
+        let metadata = file.metadata().map_err(unreadable)?;
+        Ok(Self { file, path: path.to_owned(), size: metadata.len(), modified: metadata.modified().ok() })
     }
 
     /// A stream of the bytes from `offset` on.
@@ -48,7 +50,12 @@ impl OpenFile {
 
 impl ReadAt for OpenFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.reader(offset).read_exact(buffer)
+        let read = self.reader(offset).read_exact(buffer);
+        // Experts are read long after loading, and must not come from another model.
+        if self.file.metadata()?.modified().ok() != self.modified {
+            return Err(io::Error::other(format!("{:?} has changed since it was opened; load it again", self.path)));
+        }
+        read
     }
 }
 
@@ -65,5 +72,21 @@ impl Read for Reader<'_> {
         let count = std::os::windows::fs::FileExt::seek_read(self.file, buffer, self.offset)?;
         self.offset += count as u64;
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_overwritten_is_not_read_again() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "first").unwrap();
+        file.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let open = OpenFile::open(file.path()).unwrap();
+        assert_eq!(open.bytes(0, 5).unwrap(), b"first");
+        std::fs::write(&file, "other").unwrap();
+        assert!(open.bytes(0, 5).unwrap_err().to_string().contains("has changed"));
     }
 }

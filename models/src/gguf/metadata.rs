@@ -67,6 +67,11 @@ impl Metadata {
         Ok(bytes.map(|bytes| bytes.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect()))
     }
 
+    pub fn numbers(&self, key: &str) -> Result<Option<Vec<f32>>> {
+        let bytes = self.array(key, "a list of 32-bit floats", &[ValueType::F32])?;
+        Ok(bytes.map(|bytes| bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
+    }
+
     pub fn flags(&self, key: &str) -> Result<Option<Vec<bool>>> {
         let bytes = self.array(key, "a list of booleans", &[ValueType::Bool])?;
         Ok(bytes.map(|bytes| bytes.into_iter().map(|byte| byte != 0).collect()))

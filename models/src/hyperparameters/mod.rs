@@ -7,7 +7,7 @@ use std::f64::consts::TAU;
 use qwen_run_kernels::Rope;
 
 use crate::{
-    Config, Dims, Family, Result,
+    Config, Dims, Family, Purpose, Result,
     error::quoted,
     gguf::{Entries, Header, Metadata},
 };
@@ -35,8 +35,9 @@ const EXTRA_GAIN: &str = "rope.scaling.attn_factor";
 const BETA_FAST: &str = "rope.scaling.yarn_beta_fast";
 const BETA_SLOW: &str = "rope.scaling.yarn_beta_slow";
 
-/// The pooling that takes the last token.
+/// The pooling that takes the last token, and that which ranks.
 const LAST_TOKEN: usize = 3;
+const RANK: usize = 4;
 
 /// How positions are stretched past the context that the model was trained on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,12 +93,12 @@ pub(crate) struct Hyperparameters {
     pub rope_scaling: Scaling,
     pub context: usize,
     pub tied: bool,
-    pub embeds: bool,
+    pub purpose: Purpose,
 }
 
 impl Hyperparameters {
     pub fn config(&self) -> Config {
-        let &Self { family, dims, norm_eps, mut context, tied, embeds, .. } = self;
+        let &Self { family, dims, norm_eps, mut context, tied, purpose, .. } = self;
         let mut rope = Rope::new(family.rope_pairs, dims.rope_width, self.rope_base);
         match self.rope_scaling {
             Scaling::None => {}
@@ -108,7 +109,7 @@ impl Hyperparameters {
                 context = context.max((yarn.factor * yarn.trained_context as f64).min(f64::from(1 << 24)) as usize);
             }
         }
-        Config { family, dims, norm_eps, rope, context, tied, embeds }
+        Config { family, dims, norm_eps, rope, context, tied, purpose }
     }
 
     /// The family of a file that holds a model, or is its first part.
@@ -158,14 +159,11 @@ impl Hyperparameters {
             rope_scaling: read_scaling(metadata, key, context)?,
             context,
             tied: !tensors.contains_key("output.weight"),
-            embeds: match metadata.index(&key(POOLING))? {
-                None | Some(0) => false,
-                Some(LAST_TOKEN) => true,
-                Some(_) => {
-                    return Err(
-                        metadata.fault("it is a reranker, or pools all tokens; use a chat model or Qwen3-Embedding")
-                    );
-                }
+            purpose: match metadata.index(&key(POOLING))? {
+                None | Some(0) => Purpose::Generation,
+                Some(LAST_TOKEN) => Purpose::Embedding,
+                Some(RANK) => Purpose::Ranking,
+                Some(_) => return Err(metadata.fault("it pools all tokens; use a chat model or Qwen3-Embedding")),
             },
         })
         .and_then(|declared| declared.check().map_err(|fault| metadata.fault(fault)))
@@ -216,8 +214,10 @@ impl Hyperparameters {
         for (name, count) in sizes.into_iter().chain([(HEADS, heads), (KV_HEADS, kv_heads)]).chain(head_widths) {
             entries.count(&key(name), count);
         }
-        if self.embeds {
-            entries.count(&key(POOLING), LAST_TOKEN);
+        match self.purpose {
+            Purpose::Generation => {}
+            Purpose::Embedding => entries.count(&key(POOLING), LAST_TOKEN),
+            Purpose::Ranking => entries.count(&key(POOLING), RANK),
         }
         layers::write(&self.dims, key, entries);
         let mut numbers = vec![(NORM_EPS, f64::from(self.norm_eps)), (ROPE_BASE, self.rope_base)];

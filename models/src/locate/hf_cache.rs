@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{name::Quant, parts};
+use super::{name::Quant, parts, tower};
 use crate::{Mix, convert::Folder, files};
 
 /// A model's files on this machine.
@@ -46,6 +46,13 @@ impl Repo {
             Some(paths) => paths.iter().all(|path| path.is_file()).then(|| Cached::Gguf(paths[0].clone())),
             None => Some(Cached::Safetensors(Folder::open(snapshot).ok()?, quant.mix()?)),
         })
+    }
+
+    /// Its mmproj, if one is here.
+    pub fn tower(&self) -> Option<PathBuf> {
+        let within =
+            |snapshot: &PathBuf| Some(snapshot.join(tower::choose(file_names(snapshot).iter().map(String::as_str))?));
+        self.snapshots().iter().find_map(within)
     }
 
     /// The first part that is not here, of a split model that has others here.

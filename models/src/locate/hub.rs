@@ -117,6 +117,18 @@ impl<'a> Hub<'a> {
         }))
     }
 
+    /// Downloads some files, and gives the folder that has them.
+    pub fn get_files(&self, repo: &str, names: &[&str]) -> Result<PathBuf> {
+        let listing = self.list(repo)?;
+        names.iter().try_fold(PathBuf::new(), |_, name| Ok(self.store(&listing, name)?.with_file_name("")))
+    }
+
+    /// Downloads a repository's mmproj, if it has one.
+    pub fn get_tower(&self, repo: &str) -> Result<Option<PathBuf>> {
+        let listing = self.list(repo)?;
+        super::tower::choose(listing.names()).map(|name| self.store(&listing, name)).transpose()
+    }
+
     /// Stores the model that `file` is all or part of, and returns the path of its first file.
     fn store_parts(&self, listing: &Listing, file: &str) -> Result<PathBuf> {
         let parts = parts::all(file);
@@ -134,9 +146,7 @@ impl<'a> Hub<'a> {
         let mut snapshot = self.store(listing, "config.json")?;
         snapshot.pop();
         Folder::check_supported(&snapshot)?;
-        for name in
-            convert::SETTINGS.into_iter().chain([convert::GENERATION]).filter(|name| listing.entry(name).is_some())
-        {
+        for name in convert::SETTINGS.into_iter().chain(convert::EXTRAS).filter(|name| listing.entry(name).is_some()) {
             self.store(listing, name)?;
         }
         for name in Folder::shard_names(&snapshot)? {

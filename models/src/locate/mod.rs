@@ -14,12 +14,13 @@ mod parts;
 mod proxy;
 mod remove;
 mod stores;
+mod tower;
 
 use std::{path::PathBuf, time::SystemTime};
 
 use serde_json::{Map, Value};
 
-pub use self::{remove::Removed, stores::Stores};
+pub use self::{remove::Removed, stores::Stores, tower::TowerPlace};
 use crate::{Result, SamplingDefaults};
 
 /// How a model that is not at hand may be got.
@@ -69,6 +70,8 @@ pub struct Located {
     pub defaults: Defaults,
     /// The sampling that its safetensors folder recommends. A GGUF file [states its own](crate::Model::sampling).
     pub sampling: SamplingDefaults,
+    /// Where its vision tower is, if it has one.
+    pub tower: TowerPlace,
 }
 
 /// The settings of an Ollama model. Other models have none.

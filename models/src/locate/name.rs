@@ -5,7 +5,7 @@ use crate::{Mix, files::is_plain_name};
 
 /// Each short name's repositories, in order of preference: Qwen's own where it has a Q4_K_M file. A name comes after
 /// any that it begins with.
-const SHORT_NAMES: [(&str, &[&str]); 25] = [
+const SHORT_NAMES: [(&str, &[&str]); 38] = [
     ("qwen3:0.6b", &["unsloth/Qwen3-0.6B-GGUF", "Qwen/Qwen3-0.6B-GGUF"]),
     ("qwen3:1.7b", &["unsloth/Qwen3-1.7B-GGUF", "Qwen/Qwen3-1.7B-GGUF"]),
     ("qwen3:4b", &["Qwen/Qwen3-4B-GGUF", "unsloth/Qwen3-4B-GGUF"]),
@@ -21,6 +21,19 @@ const SHORT_NAMES: [(&str, &[&str]); 25] = [
     ("qwen3-embedding:0.6b", &["Qwen/Qwen3-Embedding-0.6B-GGUF"]),
     ("qwen3-embedding:4b", &["Qwen/Qwen3-Embedding-4B-GGUF"]),
     ("qwen3-embedding:8b", &["Qwen/Qwen3-Embedding-8B-GGUF"]),
+    ("qwen3-vl:2b", &["Qwen/Qwen3-VL-2B-Instruct-GGUF"]),
+    ("qwen3-vl:4b", &["Qwen/Qwen3-VL-4B-Instruct-GGUF"]),
+    ("qwen3-vl:8b", &["Qwen/Qwen3-VL-8B-Instruct-GGUF"]),
+    ("qwen3-vl:30b", &["Qwen/Qwen3-VL-30B-A3B-Instruct-GGUF"]),
+    ("qwen3-vl:32b", &["Qwen/Qwen3-VL-32B-Instruct-GGUF"]),
+    ("qwen3-vl:2b-thinking", &["Qwen/Qwen3-VL-2B-Thinking-GGUF"]),
+    ("qwen3-vl:4b-thinking", &["Qwen/Qwen3-VL-4B-Thinking-GGUF"]),
+    ("qwen3-vl:8b-thinking", &["Qwen/Qwen3-VL-8B-Thinking-GGUF"]),
+    ("qwen3-vl:30b-thinking", &["Qwen/Qwen3-VL-30B-A3B-Thinking-GGUF"]),
+    ("qwen3-vl:32b-thinking", &["Qwen/Qwen3-VL-32B-Thinking-GGUF"]),
+    ("qwen3-reranker:0.6b", &["Qwen/Qwen3-Reranker-0.6B"]),
+    ("qwen3-reranker:4b", &["Qwen/Qwen3-Reranker-4B"]),
+    ("qwen3-reranker:8b", &["Qwen/Qwen3-Reranker-8B"]),
     ("qwen3.5:0.8b", &["unsloth/Qwen3.5-0.8B-GGUF"]),
     ("qwen3.5:2b", &["unsloth/Qwen3.5-2B-GGUF"]),
     ("qwen3.5:4b", &["unsloth/Qwen3.5-4B-GGUF"]),
@@ -34,11 +47,17 @@ const SHORT_NAMES: [(&str, &[&str]); 25] = [
 ];
 
 /// The size that a family's name means alone, as in Ollama.
-const USUAL_SIZES: [(&str, &str); 4] =
-    [("qwen3", "8b"), ("qwen3-coder", "30b"), ("qwen3-embedding", "8b"), ("qwen3.5", "9b")];
+const USUAL_SIZES: [(&str, &str); 6] = [
+    ("qwen3", "8b"),
+    ("qwen3-coder", "30b"),
+    ("qwen3-embedding", "8b"),
+    ("qwen3-reranker", "0.6b"),
+    ("qwen3-vl", "8b"),
+    ("qwen3.5", "9b"),
+];
 
-/// The one short name whose repository has no Q4_K_M file. It means Q8_0, as in Ollama.
-const ONLY_Q8_0: &str = "qwen3-embedding:0.6b";
+/// The short names that mean Q8_0, as the first does in Ollama. Its repository has no Q4_K_M file.
+const AS_Q8_0: [&str; 2] = ["qwen3-embedding:0.6b", "qwen3-reranker:0.6b"];
 
 /// Parts of Ollama's longer tags, and what they are in ours.
 const LONG_TAGS: [(&str, &str); 4] = [("30b-a3b", "30b"), ("35b-a3b", "35b"), ("122b-a10b", "122b"), ("-2507", "")];
@@ -77,12 +96,13 @@ impl Wanted {
 
     pub fn by_short_name(name: &str) -> Option<Self> {
         let name = LONG_TAGS.iter().fold(name.to_ascii_lowercase(), |name, (long, short)| name.replace(long, short));
+        let name = if name.starts_with("qwen3-vl:") { name.replace("-instruct", "") } else { name };
         let family = name.strip_suffix(":latest").unwrap_or(&name);
         let usual = USUAL_SIZES.iter().find(|(known, _)| *known == family);
         let name = usual.map_or(name.clone(), |(family, size)| format!("{family}:{size}"));
         SHORT_NAMES.iter().rev().find_map(|(short, repos)| {
             let quant = match name.strip_prefix(short)? {
-                "" if *short == ONLY_Q8_0 => "Q8_0",
+                "" if AS_Q8_0.contains(short) => "Q8_0",
                 "" => "latest",
                 rest => rest.strip_prefix('-')?,
             };

@@ -10,7 +10,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Defaults, Located};
+use super::{Defaults, Located, TowerPlace};
 use crate::{Error, Result, error::quoted, files};
 
 /// The first that has a name wins.
@@ -87,20 +87,22 @@ fn shorten(name: &str) -> &str {
 
 impl Manifest {
     pub fn read(&self) -> Result<Located> {
-        let (mut weights, mut defaults) = (None, Defaults::default());
+        let (mut weights, mut defaults, mut tower) = (None, Defaults::default(), TowerPlace::Beside);
         for layer in self.layers()? {
             match layer.kind() {
                 Some("model") => weights = Some(self.blob(&layer)?),
+                // A projector that is missing matters only once an image is shown.
+                Some("projector") => tower = TowerPlace::File(self.blob_path(&layer.digest)?.0),
                 Some("system") => defaults.system = Some(files::read_text(&self.blob(&layer)?)?),
                 Some("params") => defaults.options = files::read_json(&self.blob(&layer)?)?,
                 Some("adapter") => return Err(self.fault("has a LoRA adapter, which is not supported; merge it in")),
                 Some("messages") => return Err(self.fault("has a MESSAGE history; send those turns with the request")),
-                // The GGUF's own template replaces the Go one, and a licence or a projector changes no answer to text.
+                // The GGUF's own template replaces the Go one, and a licence changes no answer.
                 _ => {}
             }
         }
         let path = weights.ok_or_else(|| self.fault("has no GGUF weights on this machine; name another model"))?;
-        Ok(Located { path, name: self.name.clone(), defaults, sampling: Default::default() })
+        Ok(Located { path, name: self.name.clone(), defaults, sampling: Default::default(), tower })
     }
 
     /// Of a list of manifests, those of the first GGUF one that is here. Ollama pulls only the one that it would run.

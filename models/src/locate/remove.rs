@@ -6,12 +6,12 @@
 use std::path::{Path, PathBuf};
 use std::{fs, time::UNIX_EPOCH};
 
-use super::hf_cache::{Cached, Repo};
+use super::hf_cache::{Cached, Repo, file_names};
 use super::name::{Quant, Wanted};
 use super::{Stores, ollama, parts};
 use crate::{
     Error, Mix, Result,
-    convert::{Folder, GENERATION},
+    convert::{EXTRAS, Folder},
     error::quoted,
     files,
 };
@@ -67,10 +67,15 @@ impl Stores {
     }
 
     fn remove_cached(&self, cached: Cached, repo: &Repo) -> Result<Removed> {
+        // Another program may have fetched such a file beside our download, and the model can do without it.
+        let is_ours = |file: &PathBuf| self.receipt(file).is_some_and(|it| it.exists());
         let (links, mut bytes) = match cached {
             Cached::Gguf(first) => {
                 let names = parts::all(&first.file_name().unwrap_or_default().to_string_lossy());
-                (names.iter().map(|name| first.with_file_name(name)).collect(), 0)
+                let files = repo.snapshots().into_iter().flat_map(|it| file_names(&it));
+                let is_last = files.filter(|it| Quant::of_file(it).is_some()).count() <= names.len();
+                let tower = repo.tower().filter(|it| is_last && is_ours(it));
+                (names.iter().map(|name| first.with_file_name(name)).chain(tower).collect(), 0)
             }
             Cached::Safetensors(folder, mix) => {
                 let bytes = folder.remove_conversion(mix, &self.converted)?;
@@ -81,10 +86,8 @@ impl Stores {
                         kept: Some(format!("the download stays for {}:{}", repo.id, other.name())),
                     });
                 }
-                // Another program may have fetched this one beside our download, and can do without it.
-                let sampling =
-                    Some(folder.path.join(GENERATION)).filter(|it| self.receipt(it).is_some_and(|it| it.exists()));
-                (folder.files().into_iter().chain(sampling).collect::<Vec<_>>(), bytes)
+                let extras = EXTRAS.into_iter().map(|name| folder.path.join(name)).filter(is_ours);
+                (folder.files().into_iter().chain(extras).collect::<Vec<_>>(), bytes)
             }
         };
         // Another program that has one file of the model needs the others too.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Defaults, Fetch, Installed, Located, StoreKind,
+    Defaults, Fetch, Installed, Located, StoreKind, TowerPlace,
     hf_cache::{self, Cached, Repo},
     name::{self, Quant, Wanted},
     ollama, parts,
@@ -98,7 +98,7 @@ impl Stores {
             #[cfg(feature = "hub")]
             (None, Some(endpoint)) if !fetch.offline => super::hub::Hub::new(self, endpoint, fetch).get(&wanted)?,
             _ => {
-                let why = if cfg!(feature = "hub") { "offline mode is on" } else { "this build cannot download" };
+                let why = why_no_download(fetch);
                 let remedy = "pull it first, or name a local file";
                 let lack = match self.repos(&wanted).find_map(|repo| repo.missing_part(&wanted.quant)) {
                     Some(part) => format!("lacks its part {:?}", part.file_name().unwrap_or_default()),
@@ -108,6 +108,19 @@ impl Stores {
             }
         };
         self.finish(cached, name, fetch)
+    }
+
+    /// A folder that has these files of a repository, from the Hugging Face cache or else from the hub.
+    pub fn locate_files(&self, repo: &str, names: &[&str], fetch: &Fetch) -> Result<PathBuf> {
+        let mut snapshots = Repo::all(&self.hub_cache).filter(|it| it.id == repo).flat_map(|it| it.snapshots());
+        match (snapshots.find(|folder| names.iter().all(|name| folder.join(name).is_file())), &self.endpoint) {
+            (Some(folder), _) => Ok(folder),
+            #[cfg(feature = "hub")]
+            (None, Some(endpoint)) if !fetch.offline => {
+                super::hub::Hub::new(self, endpoint, fetch).get_files(repo, names)
+            }
+            _ => Err(Error::NotFound(format!("{repo} is not on this machine, and {}", why_no_download(fetch)))),
+        }
     }
 
     /// The models that can run without a download: Ollama's, then those of the Hugging Face cache.
@@ -160,14 +173,22 @@ impl Stores {
     }
 
     fn finish(&self, cached: Cached, name: &str, fetch: &Fetch) -> Result<Located> {
-        let (sampling, path) = match cached {
-            Cached::Gguf(path) => (Default::default(), path),
+        let (sampling, tower, path) = match cached {
+            Cached::Gguf(path) => {
+                let repo = Repo::all(&self.hub_cache).find(|repo| path.starts_with(&repo.path));
+                (Default::default(), repo.map_or(TowerPlace::Beside, |it| TowerPlace::Repository(it.id)), path)
+            }
             Cached::Safetensors(folder, mix) => {
-                (folder.sampling()?, folder.convert(name, mix, &self.converted, fetch)?)
+                let tower = TowerPlace::Folder(folder.path.clone());
+                (folder.sampling()?, tower, folder.convert(name, mix, &self.converted, fetch)?)
             }
         };
-        Ok(Located { path, name: name.into(), defaults: Defaults::default(), sampling })
+        Ok(Located { path, name: name.into(), defaults: Defaults::default(), sampling, tower })
     }
+}
+
+pub(super) fn why_no_download(fetch: &Fetch) -> &'static str {
+    if fetch.offline || cfg!(feature = "hub") { "offline mode is on" } else { "this build cannot download" }
 }
 
 /// A GGUF file, if it holds a model that can run.

@@ -4,6 +4,8 @@
 
 #[cfg(feature = "scripted")]
 mod script;
+#[cfg(feature = "scripted")]
+mod seeing;
 mod shapes;
 mod templates;
 mod vocabulary;
@@ -11,10 +13,13 @@ mod vocabulary;
 use std::{fs::File, path::Path};
 
 #[cfg(feature = "scripted")]
-pub use self::script::Script;
+pub use self::{
+    script::Script,
+    seeing::{random_seeing, random_tower},
+};
 use self::{shapes::RandomWeights, vocabulary::Pieces};
 pub use self::{shapes::Shape, templates::TemplateKind};
-use crate::{Error, Mix, Result, decoder::Weights, export::Export, hyperparameters::Hyperparameters};
+use crate::{Error, Mix, Purpose, Result, decoder::Weights, export::Export, hyperparameters::Hyperparameters};
 
 /// Writes a model of this shape with the hybrid template and the random Q4_K_M weights of [`Shape::graph`].
 ///
@@ -25,7 +30,12 @@ pub fn random(path: &Path, shape: &Shape) -> Result<()> {
 
 /// The same as an embedding model.
 pub fn random_embedder(path: &Path, shape: &Shape) -> Result<()> {
-    write_random(path, shape, Hyperparameters { embeds: true, ..shape.hyperparameters() })
+    write_random(path, shape, Hyperparameters { purpose: Purpose::Embedding, ..shape.hyperparameters() })
+}
+
+/// The same as a reranker.
+pub fn random_reranker(path: &Path, shape: &Shape) -> Result<()> {
+    write_random(path, shape, Hyperparameters { purpose: Purpose::Ranking, ..shape.hyperparameters() })
 }
 
 fn write_random(path: &Path, shape: &Shape, hyperparameters: Hyperparameters) -> Result<()> {

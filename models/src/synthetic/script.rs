@@ -38,6 +38,7 @@ pub struct Script {
     context: Option<usize>,
     ballast: usize,
     prediction: Option<[f32; 2]>,
+    sees: bool,
 }
 
 impl Script {
@@ -89,6 +90,11 @@ impl Script {
     /// before, with these weights.
     pub fn predicting(self, token: f32, follower: f32) -> Self {
         Self { prediction: Some([token, follower]), ..self }
+    }
+
+    /// Adds the tokens for images, a template that shows them, and a [tower](super::random_tower) in a file beside the model.
+    pub fn seeing(self) -> Self {
+        Self { sees: true, template: self.template.with_images(), ..self }
     }
 
     /// Thinks `Okay [ maybe𩸽?` (𩸽 is four tokens), then prefers a code fence (76%) to `{"` (23%), and closes
@@ -150,6 +156,10 @@ impl Script {
         let ids: BTreeMap<_, _> = named.map(|piece| (piece, pieces.learn(piece))).collect();
 
         let hidden = (self.rules.len() + 1).next_multiple_of(256);
+        if self.sees {
+            pieces = pieces.with_image_tokens();
+            super::random_tower(path, hidden, 0)?;
+        }
         let vocab = (pieces.len() + PADDING).next_multiple_of(64);
         let (mut embedding, mut output) = (vec![f16::ZERO; vocab * hidden], vec![f16::ZERO; vocab * hidden]);
         embedding.iter_mut().step_by(hidden).for_each(|first_axis| *first_axis = f16::ONE);

@@ -106,7 +106,7 @@ impl Shape {
             rope_scaling: Scaling::None,
             context: 40_960,
             tied: self.tied,
-            embeds: false,
+            purpose: crate::Purpose::Generation,
         }
     }
 

@@ -17,6 +17,9 @@ const ADDED: [&str; 9] = [
     "</think>",
 ];
 
+/// Those around an image, and the one for its rows.
+const FOR_IMAGES: [&str; 3] = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>"];
+
 /// Pieces are separated by `|`.
 const COMMON: &str = "\n\n|  |    |{\"|\":|\",|\"}|\":\"|\",\"| \"| {| {\"| [| [\"|[\"|\"]|{\n|,\n|\",\n|\"\n|}\n|]\n|},|],|]}|}}|\
     [{|}]|[]|{}|\"\"|\":{\"|\":[|.\n|.\n\n|```|json|true|false|null| true| false| null|system|user|assistant|name|type|\
@@ -46,6 +49,12 @@ impl Pieces {
             pieces.learn(piece.as_bytes());
         }
         pieces
+    }
+
+    #[cfg(feature = "scripted")]
+    pub fn with_image_tokens(mut self) -> Self {
+        self.tokens.extend(FOR_IMAGES.map(Vec::from));
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -80,11 +89,12 @@ impl Pieces {
     }
 
     pub fn vocabulary(&self, template: Option<String>) -> TokenizerData {
-        let describe = |token: &Vec<u8>| match ADDED.into_iter().find(|added| added.as_bytes() == token) {
-            Some(added) if added.starts_with("<|") => (added.into(), TokenType::Control),
-            Some(added) => (added.into(), TokenType::UserDefined),
-            None => (spell(token), TokenType::Normal),
-        };
+        let describe =
+            |token: &Vec<u8>| match ADDED.into_iter().chain(FOR_IMAGES).find(|added| added.as_bytes() == token) {
+                Some(added) if added.starts_with("<|") => (added.into(), TokenType::Control),
+                Some(added) => (added.into(), TokenType::UserDefined),
+                None => (spell(token), TokenType::Normal),
+            };
         TokenizerData {
             scheme: PreTokenizer::Qwen2,
             tokens: self.tokens.iter().map(describe).collect(),

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::Image;
+
 /// Who speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -51,8 +53,10 @@ impl ToolCall {
 pub struct Message {
     /// Who speaks.
     pub role: Role,
-    /// What they say.
+    /// What they say, after any images.
     pub content: String,
+    /// The images that they show, each with the text that comes before it.
+    pub images: Vec<(String, Image)>,
     /// What the assistant thought first. The template decides whether to show it.
     pub thinking: Option<String>,
     /// The calls that the assistant made.
@@ -62,7 +66,14 @@ pub struct Message {
 impl Message {
     /// A turn of text alone.
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self { role, content: content.into(), thinking: None, tool_calls: Vec::new() }
+        Self { role, content: content.into(), images: Vec::new(), thinking: None, tool_calls: Vec::new() }
+    }
+
+    /// Shows an image after its other images, and before its text.
+    #[must_use]
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push((String::new(), image));
+        self
     }
 
     /// The thought and the answer of an assistant's turn that was stored as the model wrote it.
@@ -73,13 +84,20 @@ impl Message {
     }
 
     /// The message as transformers hands it to a template. A template that `knows_thoughts` would split an inline one
-    /// off by itself, but it never sees the tags.
-    pub(super) fn to_json(&self, knows_thoughts: bool) -> Value {
+    /// off by itself, but it never sees the tags. Content is a list if it has images or the template `needs_parts`.
+    pub(super) fn to_json(&self, knows_thoughts: bool, needs_parts: bool) -> Value {
         let (thinking, content) = match self.inline_thought().filter(|_| knows_thoughts) {
             Some((thought, answer)) => (Some(thought), answer),
             None => (self.thinking.as_deref(), self.content.as_str()),
         };
         let mut message = json!({ "role": self.role.name(), "content": content });
+        if needs_parts || !self.images.is_empty() {
+            let text = |text: &str| {
+                (!text.is_empty() || self.images.is_empty()).then(|| json!({ "type": "text", "text": text }))
+            };
+            let shown = self.images.iter().flat_map(|(before, _)| [text(before), Some(json!({ "type": "image" }))]);
+            message["content"] = shown.chain([text(content)]).flatten().collect();
+        }
         if let Some(thinking) = thinking {
             message["reasoning_content"] = json!(thinking);
         }
@@ -104,4 +122,6 @@ pub struct Conversation<'a> {
     pub enable_thinking: Option<bool>,
     /// Likewise.
     pub reasoning_effort: Option<&'static str>,
+    /// The added token that the template writes for an image, and what takes its place for each.
+    pub images: Option<(&'static str, &'a [String])>,
 }

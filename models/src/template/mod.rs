@@ -71,7 +71,7 @@ impl ChatTemplate {
 
     /// Renders a conversation and the opening of the assistant's next turn.
     pub fn render(&self, tokenizer: &Tokenizer, conversation: &Conversation) -> Result<Prompt> {
-        let Conversation { messages, tools, enable_thinking, reasoning_effort } = *conversation;
+        let Conversation { messages, tools, enable_thinking, reasoning_effort, images } = *conversation;
         if messages.is_empty() {
             return Err(Error::Template("a conversation needs at least one message".into()));
         }
@@ -79,8 +79,10 @@ impl ChatTemplate {
         let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| shield.cover_json(tool)).collect::<Value>());
         let mut context = Map::new();
         let knows_thoughts = self.source.contains("reasoning_content");
+        // SmolVLM's template prints nothing of a message that is a plain text.
+        let needs_parts = self.source.contains("['content'][0]['type']") && !self.source.contains("is string");
         let messages_json = messages.iter().map(|turn| {
-            let mut json = shield.cover_json(&turn.to_json(knows_thoughts));
+            let mut json = shield.cover_json(&turn.to_json(knows_thoughts, needs_parts));
             if let (Some([open, close]), Some(Value::String(content))) = (self.call_tags, json.get_mut("content")) {
                 for ToolCall { name, arguments } in &turn.tool_calls {
                     let call = shield
@@ -104,7 +106,22 @@ impl ChatTemplate {
         let fuel = BASE_FUEL + FUEL_PER_MESSAGE * messages.len() + FUEL_PER_BYTE * context.to_string().len();
         environment.set_fuel(Some(fuel as u64));
         let rendered = environment.get_template(NAME).and_then(|template| template.render(Serde(&context)));
-        shield.uncover(&rendered.map_err(failed)?)
+        let rendered = rendered.map_err(failed)?;
+        shield.uncover(&if let Some((marker, texts)) = images { expand(&rendered, marker, texts)? } else { rendered })
+    }
+}
+
+/// Puts `texts` in place of the markers. One in a user's text has been broken, and is not found.
+fn expand(rendered: &str, marker: &str, texts: &[String]) -> Result<String> {
+    match rendered.matches(marker).count() {
+        count if count == texts.len() => {
+            let texts = texts.iter().map(String::as_str).chain([""]);
+            Ok(rendered.split(marker).zip(texts).flat_map(|(before, text)| [before, text]).collect())
+        }
+        count => Err(Error::Template(format!(
+            "it shows {count} of {} images; put them in messages of the user",
+            texts.len()
+        ))),
     }
 }
 

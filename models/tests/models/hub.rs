@@ -6,6 +6,7 @@ use std::{
     thread,
 };
 
+use qwen_run_models::synthetic::{self, Shape};
 use qwen_run_models::{Fetch, Model, Progress, Result, Stores};
 use tempfile::TempDir;
 
@@ -174,7 +175,7 @@ fn an_embedding_model_comes_with_its_pooling() {
     let pooling = ("1_Pooling/config.json".into(), br#"{"pooling_mode_lasttoken": true}"#.to_vec());
     setting.hub().files = files.chain([pooling]).collect();
     let located = setting.stores.locate(REPO, &Fetch::default()).unwrap();
-    assert!(Model::open(&located.path).unwrap().config().embeds);
+    assert_eq!(Model::open(&located.path).unwrap().config().purpose, qwen_run_models::Purpose::Embedding);
 }
 
 #[test]
@@ -250,4 +251,21 @@ fn a_download_goes_with_its_last_conversion_and_a_users_folder_stays() {
     }
     assert!(!setting.root.path().join("hub/models--Owner--Model").exists());
     assert_eq!(files().count(), setting.hub().files.len());
+}
+
+#[test]
+fn a_tower_is_downloaded_only_when_it_is_asked_for() {
+    let setting = Setting::new(&[]);
+    let path = setting.root.path().join("seer.gguf");
+    synthetic::random_seeing(&path, &Shape::TINY_HYBRID).unwrap();
+    let tower = fs::read(path.with_file_name("mmproj-seer.gguf")).unwrap();
+    let files = [(FILE, fs::read(&path).unwrap()), ("mmproj-F16.gguf", tower.clone()), ("mmproj-F32.gguf", vec![0])];
+    setting.hub().files = files.map(|(name, bytes)| (name.into(), bytes)).into();
+    let located = setting.stores.locate(REPO, &Fetch::default()).unwrap();
+    let model = Model::open(&located.path).unwrap();
+    let find = |offline| setting.stores.locate_tower(&located, &model, &Fetch { offline, progress: None });
+    assert_refused(find(true), "pull --vision");
+    assert!(setting.hub().transfers.len() == 1 && setting.stores.may_see(&located, &model));
+    assert!(fs::read(find(false).unwrap()).unwrap() == tower && find(true).is_ok());
+    assert_eq!((setting.hub().transfers.len(), setting.stores.installed().len()), (2, 1));
 }

@@ -12,3 +12,4 @@ mod logits;
 mod mock_hub;
 mod stores;
 mod text;
+mod towers;

@@ -254,6 +254,7 @@ fn published_templates_render_as_in_transformers() {
                     tools,
                     enable_thinking,
                     reasoning_effort: None,
+                    images: None,
                 });
             }
         }
