@@ -4,12 +4,38 @@ use std::{io::Read, str::FromStr};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use crate::MAX_TEXT_BYTES;
 use crate::error::{DocumentError, Result};
+use crate::source::limited;
 
 /// A character encoding. It parses from a name such as `cp932`, `shift_jis`, `euc-jp`, `gbk`, `big5` or `windows-1252`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Encoding(&'static encoding_rs::Encoding);
+
+#[cfg(feature = "readers")]
+impl Encoding {
+    /// The one that a file names in ASCII, which a file in UTF-16 cannot do.
+    pub(crate) fn declared(name: &str) -> Option<Self> {
+        name.parse().ok().map(|Self(encoding)| Self(encoding.output_encoding()))
+    }
+
+    /// `bytes` as text, with U+FFFD for each fault, and whether there was none. The default is UTF-8.
+    pub(crate) fn decode(encoding: Option<Self>, bytes: &[u8]) -> (String, bool) {
+        let encoding = encoding.map_or(encoding_rs::UTF_8, |it| it.0);
+        // Pieces that were encoded apart leave one escape sequence right before another, which the decoder calls a fault.
+        let mut joined = Vec::new();
+        for (index, piece) in
+            bytes.split(|&byte| byte == 0x1b).enumerate().filter(|_| encoding == encoding_rs::ISO_2022_JP)
+        {
+            if index == 0 || piece.len() > 2 {
+                joined.extend([&[0x1b][..index.min(1)], piece].concat());
+            }
+        }
+        let (text, _, has_faults) = encoding.decode(if joined.is_empty() { bytes } else { &joined });
+        (text.into(), !has_faults)
+    }
+}
 
 impl TryFrom<String> for Encoding {
     type Error = DocumentError;
@@ -55,6 +81,12 @@ fn legacy(encoding: Option<Encoding>) -> Option<&'static encoding_rs::Encoding> 
 pub fn decoded(bytes: impl Read, encoding: Option<Encoding>) -> impl Read {
     let mut decoder = DecodeReaderBytesBuilder::new();
     decoder.encoding(legacy(encoding)).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// The whole of a text file. The error goes on from its name.
+pub(crate) fn text(bytes: impl Read, encoding: Option<Encoding>) -> Result<String, String> {
+    let text = String::from_utf8(limited(decoded(bytes, encoding), MAX_TEXT_BYTES)?);
+    text.ok().filter(|text| is_sound(text, encoding)).ok_or_else(|| not_text(encoding))
 }
 
 /// Whether [`decoded`] text had no fault. A decoder writes U+FFFD for one, and a NUL shows a file that is no text.

@@ -42,6 +42,15 @@ impl Budget {
         Ok(read.map(drop))
     }
 
+    pub fn take(&mut self, bytes: usize) -> Result<(), String> {
+        self.check(bytes as u128).map(|()| self.left -= bytes as u64)
+    }
+
+    /// Refuses at once what says that it is too large.
+    pub fn check(&self, bytes: u128) -> Result<(), String> {
+        if bytes > self.left.into() { Err(self.exceeded()) } else { Ok(()) }
+    }
+
     fn exceeded(&self) -> String {
         format!("unpacks to more than {} MiB; split it", self.limit >> 20)
     }
@@ -55,8 +64,6 @@ pub fn check_archive(mut file: impl Read + Seek, limit: u64) -> Result<(), Strin
         return Err("has a password, or is in an old format; save it again without one, in today's".into());
     }
     let (mut archive, mut budget) = (zip::ZipArchive::new(file).map_err(damaged)?, Budget::new(limit));
-    if archive.decompressed_size().is_some_and(|size| size > limit.into()) {
-        return Err(budget.exceeded());
-    }
+    budget.check(archive.decompressed_size().unwrap_or(0))?;
     (0..archive.len()).try_for_each(|index| budget.spend(archive.by_index(index).map_err(damaged)?)?.map_err(damaged))
 }

@@ -1,29 +1,22 @@
-//! The text of a web page.
+//! Refuses a page that nests too deeply, before a parser spends its time on it.
 
 use std::borrow::Cow;
 
-use html2text::render::TrivialDecorator;
+use crate::xml::{MAX_DEPTH, too_deep};
 
-use super::{Document, unpacking::damaged};
-
-/// Lines are not wrapped, since a break could fall inside a name.
-const WIDTH: usize = 1 << 30;
-/// The most elements that are open at once. A parser's time grows with the square of this.
-const MAX_DEPTH: usize = 2000;
 /// These may be left open, or have no content.
 const UNCLOSED: [&str; 22] = [
     "area", "base", "br", "col", "dd", "dt", "embed", "hr", "img", "input", "li", "link", "meta", "option", "p",
     "param", "source", "td", "th", "tr", "track", "wbr",
 ];
 
-/// `html` is UTF-8.
-pub fn read(html: &[u8]) -> Result<Document, String> {
-    let html: Cow<[u8]> = if depth(html) > MAX_DEPTH { with_end_tags(html).into() } else { html.into() };
-    if depth(&html) > MAX_DEPTH {
-        return Err(format!("nests its elements more than {MAX_DEPTH} deep; save it as plain text"));
+/// The page, with end tags added if it is XHTML that needs them. A parser's time grows with the square of the depth.
+pub fn checked(html: &str) -> Result<Cow<'_, str>, String> {
+    if depth(html.as_bytes()) <= MAX_DEPTH {
+        return Ok(html.into());
     }
-    let config = html2text::config::with_decorator(TrivialDecorator::new()).raw_mode(true).allow_width_overflow();
-    Ok(Document { text: config.string_from_read(&*html, WIDTH).map_err(damaged)?, warnings: Vec::new() })
+    let closed = with_end_tags(html.as_bytes());
+    String::from_utf8(closed).ok().filter(|it| depth(it.as_bytes()) <= MAX_DEPTH).map(Cow::from).ok_or_else(too_deep)
 }
 
 /// A tag of an element that has an end tag.
@@ -57,8 +50,6 @@ fn depth(html: &[u8]) -> usize {
 /// With `<span></span>` for `<span/>`, as XHTML means it.
 fn with_end_tags(html: &[u8]) -> Vec<u8> {
     let closed = |text: &[u8]| match Tag::of(text).filter(|tag| !tag.is_closing && text[..tag.end].ends_with(b"/")) {
-        // The renderer drops an empty block, and would join the lines around it.
-        Some(Tag { name, end, .. }) if name.eq_ignore_ascii_case(b"div") => [b"br", &text[end..]].concat(),
         Some(Tag { name, end, .. }) => [&text[..end - 1], b"></", name, &text[end..]].concat(),
         None => text.to_vec(),
     };
