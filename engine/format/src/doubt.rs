@@ -37,6 +37,8 @@ pub enum DoubtKind {
     Conflict,
     /// Some of the document could not be read.
     Unread,
+    /// The value comes from a scan, and OCR is unsure of one of its characters.
+    Illegible,
 }
 
 impl Doubt {

@@ -12,6 +12,7 @@ pub mod constraint;
 pub mod doubt;
 pub mod edit;
 pub mod ground;
+pub mod jq;
 pub mod pointer;
 pub mod schema;
 

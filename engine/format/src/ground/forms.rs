@@ -45,14 +45,14 @@ impl Occurrence {
 }
 
 /// One value of the source: where it stands, and how it may be written.
-struct Entry {
-    occurrences: Vec<Occurrence>,
-    forms: Vec<(String, Assumed)>,
+pub struct Entry {
+    pub occurrences: Vec<Occurrence>,
+    pub forms: Vec<(String, Assumed)>,
 }
 
 #[derive(Default)]
 pub struct Forms {
-    entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// The entries that have each form.
     by_form: HashMap<String, Vec<(usize, Assumed)>>,
     /// The text and the offset of each byte that writes a date or a time.

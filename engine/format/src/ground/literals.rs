@@ -62,6 +62,18 @@ impl Literals {
         }
     }
 
+    /// Whether `wanted`, which the texts lack, may be a misreading of one of their numbers: one outside a date or a time
+    /// that is within a factor of ten, or that has the same digits before its zeros.
+    pub fn has_number_like(&self, wanted: f64) -> bool {
+        let digits = |number: f64| number.abs().to_string().replace('.', "").trim_matches('0').to_owned();
+        let is_like = |number: f64| (0.1..=10.0).contains(&(number / wanted).abs()) || digits(number) == digits(wanted);
+        wanted != 0.0
+            && self.readings.iter().any(|text| {
+                let mut alike = text.numbers.iter().filter(|it| it.value.canonical.parse().is_ok_and(is_like));
+                alike.any(|it| !covers(&text.dates, it.bytes.start) && !covers(&text.times, it.bytes.start))
+            })
+    }
+
     /// Whether the texts have this day beyond doubt, if they have it at all.
     pub(super) fn has_day(&self, day: Date) -> Option<bool> {
         self.days.get(&Date { time: None, ..day }).copied()
@@ -155,6 +167,10 @@ impl Literals {
         });
         in_place.unwrap_or_else(|| readings(spelling, self.conventions.order))
     }
+}
+
+fn covers<T>(readings: &[Reading<T>], byte: usize) -> bool {
+    readings[..readings.partition_point(|it| it.bytes.start <= byte)].iter().rev().any(|it| it.bytes.contains(&byte))
 }
 
 fn only<T: PartialEq>(mut all: impl Iterator<Item = T>) -> Option<T> {

@@ -15,6 +15,7 @@ use crate::schema::GroundedValue;
 /// What the source has of an answer.
 #[derive(Default)]
 pub struct Findings {
+    /// By pointer.
     pub spans: BTreeMap<String, Span>,
     /// The pointers of the values that it lacks.
     pub absent: Vec<String>,
@@ -76,6 +77,18 @@ impl<'a> Ruler<'a> {
 }
 
 impl Source {
+    /// The places of those values of an answer that `text` has, where the answer was not held to it.
+    pub fn find(
+        schema: &crate::Schema,
+        answer: &str,
+        text: super::Named,
+        conventions: super::Conventions,
+    ) -> Option<BTreeMap<String, Span>> {
+        let value = serde_json::from_str(answer).ok()?;
+        let values = schema.grounded_values(&value, true).ok()?;
+        Some(Self::new(vec![text], conventions, false).ok()?.locate(answer, &values).spans)
+    }
+
     /// `values` are those of `answer` that are grounded, in its order.
     pub fn locate(&self, answer: &str, values: &[GroundedValue]) -> Findings {
         let written = pointer::values(answer).unwrap_or_default().into_iter();
@@ -163,6 +176,8 @@ impl Source {
             text: text.into(),
             field: field.clone(),
             ambiguous: *ambiguous,
+            page: None,
+            boxes: Vec::new(),
         }
     }
 }

@@ -12,6 +12,7 @@ mod forms;
 mod literals;
 mod locate;
 mod mask;
+mod offers;
 mod respell;
 mod rows;
 mod spans;
@@ -26,7 +27,8 @@ use serde::{Deserialize, Serialize};
 
 use self::forms::Forms;
 pub use self::literals::{Conventions, Literals, Named};
-pub(crate) use self::locate::Findings;
+pub use self::locate::Findings;
+pub use self::offers::Literal;
 pub use self::respell::{Respelled, Spelling};
 use self::units::Units;
 use crate::constraint::{FormatError, Program, on_stack};
@@ -37,7 +39,7 @@ use crate::schema::Schema;
 const MAX_SOURCE_BYTES: usize = 2 << 20;
 
 /// Where in its source a value stands. Offsets count Unicode code points of the text as the caller gave it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Span {
     /// The offset of its first character.
@@ -52,7 +54,16 @@ pub struct Span {
     /// Whether the text could also be read as another value, as `04/05/18` can without a [`DateOrder`](qwen_run_literals::DateOrder).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ambiguous: bool,
+    /// The page on which it begins, from 1, if the source is a PDF or has pictures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub page: Option<usize>,
+    /// A box for each of its lines there: the left, top, right and bottom, as shares of the page's width and height.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boxes: Vec<[f32; 4]>,
 }
+
+/// Its numbers are never NaN.
+impl Eq for Span {}
 
 /// What the answers to one request are grounded in.
 pub struct Grounding {

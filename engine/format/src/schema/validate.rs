@@ -19,6 +19,12 @@ impl Schema {
         on_stack(self.stack_bytes(value), check).flatten().map_err(|error| error.to_string())
     }
 
+    /// How many faults it finds in `value`.
+    #[doc(hidden)]
+    pub fn count_faults(&self, value: &Value) -> usize {
+        on_stack(self.stack_bytes(value), || self.0.validator.iter_errors(value).count()).unwrap_or(usize::MAX)
+    }
+
     /// The JSON pointers of the declared fields that `value` leaves out.
     pub fn omitted(&self, value: &Value) -> Vec<String> {
         self.walk(value, |walk, root| {
