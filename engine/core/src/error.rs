@@ -30,7 +30,7 @@ pub enum Error {
         /// The longest context that the model has.
         limit: usize,
     },
-    /// A document, or a batch's input or journal, is wrong.
+    /// A document, an image, or a batch's input or journal, is wrong.
     #[error("{0}")]
     Input(String),
     /// No model has this name.
@@ -57,7 +57,7 @@ pub enum Error {
     /// The device is absent, too small, wrong in its self-check, or lost.
     #[error("{0}")]
     Device(String),
-    /// A request for embeddings was cancelled. A reply that is cancelled is no error: its finish says so.
+    /// A request for embeddings or a ranking was cancelled. A reply that is cancelled is no error: its finish says so.
     #[error("the request was cancelled")]
     Cancelled,
     /// A [`Rule`](crate::options::Rule) could not decide.
@@ -101,6 +101,11 @@ impl Error {
             _ => Self::Device(error.to_string()),
         }
     }
+
+    /// A tower is loaded and run for a request, which may pass once there is memory again.
+    pub(crate) fn from_tower(error: qwen_run_kernels::Error) -> Self {
+        if error.is_out_of_memory() { Self::OutOfMemory(error.to_string()) } else { Self::from_device(error) }
+    }
 }
 
 impl From<FormatError> for Error {
@@ -112,7 +117,12 @@ impl From<FormatError> for Error {
     }
 }
 
-#[cfg(feature = "documents")]
+impl From<qwen_run_models::ImageError> for Error {
+    fn from(error: qwen_run_models::ImageError) -> Self {
+        Self::Input(error.to_string())
+    }
+}
+
 impl From<qwen_run_documents::DocumentError> for Error {
     fn from(error: qwen_run_documents::DocumentError) -> Self {
         match error {

@@ -31,9 +31,10 @@ pub use model::{Device, Engine, EngineBuilder, ModelInfo};
 pub use options::{Effort, LogitBias, OnLimit, Options, Rule, Ruling, Sample, SchemaReport, Think, Tool, ToolChoice};
 pub use outcome::{Decision, Outcome};
 pub use qwen_run_kernels::KvType;
-pub use qwen_run_models::{Message, Progress, Role, ToolCall};
+pub use qwen_run_learn::{FieldLesson, FirstAnswer, Label, Learned, Lesson};
+pub use qwen_run_models::{Image, ImageError, Message, Progress, Role, ToolCall};
 pub use report::{
     Action, Alternative, Answer, Attempt, Check, Conflict, Failure, Field, Finish, FormatId, Loop, Part, Sampling,
     Status, Timings, TokenLogprob, Usage,
 };
-pub use run::{EmbedRequest, Embeddings, Event, Rendered, Request, Stream};
+pub use run::{EmbedRequest, Embeddings, Event, Ranking, Rendered, Request, RerankRequest, Stream, Trials};

@@ -18,7 +18,7 @@ fn read(body: &BodyField, defaults: &ReplyDefaults) -> Result<(Task, bool)> {
     if messages.is_empty() {
         return Err(body.get("messages").fault("it needs at least one message").into());
     }
-    if let system = messages::text(&body.get("system"))?
+    if let system = qwen_run_core::wire::content::text(&body.get("system"))?
         && !system.is_empty()
     {
         messages.insert(0, Message::new(Role::System, system));

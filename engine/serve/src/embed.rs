@@ -14,7 +14,7 @@ use super::pool::KeepAlive;
 use super::task::failed;
 
 /// OpenAI's limit. A reply takes some thirty bytes of memory for each of its values.
-const MAX_TEXTS: usize = 2048;
+pub const MAX_TEXTS: usize = 2048;
 
 struct Embedded {
     /// As the request spelled it.

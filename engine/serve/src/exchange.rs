@@ -27,6 +27,8 @@ use super::{Level, Shared, Stage, room};
 
 /// Several times the longest context of any Qwen3, even with every character escaped.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
+/// The same with its images, which take little memory to read.
+const MAX_BYTES_WITH_IMAGES: usize = 32 << 20;
 /// How long a client may hold its place in the queue while it sends its body.
 const BODY_TIME: Duration = Duration::from_secs(30);
 /// How long the rest of a refused body is read.
@@ -223,10 +225,9 @@ async fn read_body(body: Body) -> Result<Vec<u8>> {
     let reading = async {
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|error| ApiError::bad_request(format_args!("cannot read the body: {error}")))?;
-            if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            if bytes.len() + chunk.len() > MAX_BYTES_WITH_IMAGES {
                 drain(&mut chunks).await;
-                let message = format!("the body is larger than {} MiB; send less", MAX_BODY_BYTES >> 20);
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+                return Err(too_large());
             }
             bytes.extend_from_slice(&chunk);
         }
@@ -235,7 +236,24 @@ async fn read_body(body: Body) -> Result<Vec<u8>> {
     let late =
         |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body took over {BODY_TIME:?} to arrive"));
     timeout(BODY_TIME, reading).await.map_err(late)??;
-    Ok(bytes)
+    if bytes.len() > MAX_BODY_BYTES && bytes.len() - image_bytes(&bytes) > MAX_BODY_BYTES {
+        Err(too_large())
+    } else {
+        Ok(bytes)
+    }
+}
+
+fn too_large() -> ApiError {
+    let [plain, whole] = [MAX_BODY_BYTES, MAX_BYTES_WITH_IMAGES].map(|bytes| bytes >> 20);
+    let message = format!("the body is larger than {plain} MiB, or than {whole} MiB with its images; send less");
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+}
+
+/// The runs of base64 that begin as JPEG, PNG, WebP, GIF, BMP or TIFF do. JSON may escape their slashes and line ends.
+fn image_bytes(body: &[u8]) -> usize {
+    let starts: [&[u8]; 8] = [b"/9j", b"\\/9j", b"iVBOR", b"UklGR", b"R0lGO", b"Qk", b"SUkq", b"TU0A"];
+    let runs = body.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/\\".contains(byte));
+    runs.filter(|run| starts.iter().any(|start| run.starts_with(start))).map(<[u8]>::len).sum()
 }
 
 /// Turns a request away without keeping its body.

@@ -21,6 +21,7 @@ mod ollama;
 mod openai;
 mod pool;
 mod record;
+mod rerank;
 mod room;
 mod task;
 mod tokens;
@@ -179,6 +180,9 @@ fn routes(server: Arc<Shared>) -> Router {
         .route("/api/embed", queued(embed::ollama))
         .route("/api/embeddings", queued(embed::ollama_single))
         .route("/v1/embeddings", queued(embed::openai))
+        .route("/v1/rerank", queued(rerank::rerank))
+        .route("/v2/rerank", queued(rerank::rerank))
+        .route("/rerank", queued(rerank::rerank))
         .route("/v1/models", looked_up(openai::models))
         .route("/v1/models/{*name}", get(openai::model))
         .route("/v1/chat/completions", queued(openai::chat::complete))

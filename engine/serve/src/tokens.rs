@@ -11,7 +11,7 @@ use super::exchange::{Exchange, Reply};
 use super::task::{Prompt, Task};
 
 /// llama.cpp's clients name no model.
-fn model(body: &BodyField, exchange: &Exchange) -> Result<String> {
+pub fn model(body: &BodyField, exchange: &Exchange) -> Result<String> {
     let only = exchange.server.catalog.only().filter(|_| body.get("model").is_empty());
     only.map_or_else(|| Ok(body.get("model").need()?), |name| Ok(name.to_owned()))
 }
@@ -95,9 +95,13 @@ pub fn text(engine: &Engine, ids: &[u32]) -> Result<String> {
 
 /// The `context` after `answer`: the system prompt, and then the user's and the assistant's texts by turns, each followed
 /// by the end of a turn. It goes through the chat template again, so no id in it is ever read as a control token.
+/// It cannot hold an image, so a prompt with one gets none.
 pub fn context(request: &Request, answer: &str) -> Option<Vec<u32>> {
     let (engine, input, options) = request.parts();
     let Input::Chat(messages) = input.extended(options.source.as_deref(), &[]) else { return None };
+    if !options.images.is_empty() {
+        return None;
+    }
     let (tokenizer, system) = (engine.tokenizer(), options.system.as_deref().unwrap_or_default());
     let texts = [system].into_iter().chain(messages.iter().map(|message| message.content.as_str())).chain([answer]);
     let turn = |text: &str| tokenizer.encode_bytes(text.as_bytes()).into_iter().chain([tokenizer.end_of_turn()[0]]);

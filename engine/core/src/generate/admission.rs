@@ -86,7 +86,7 @@ impl Jobs {
     }
 
     /// The longest prefix of `job` that has been read, set to keep its state where later jobs are likely to begin: after
-    /// the least that it shares with any other job, and before its reply. If it shares nothing, it also keeps up to
+    /// the least that it shares with any other job, after its images, and before its reply. If it shares nothing, it also keeps up to
     /// `guesses` snapshots along its prompt. Only recurrent layers need to know that.
     fn starting_point(&self, job: &Job, guesses: usize) -> Sequence {
         let is_kin = |other: &&Job| other.salt() == job.salt();
@@ -104,7 +104,12 @@ impl Jobs {
             others.map(|tokens| job.common_prefix(tokens)).filter(|shared| (least..lasting).contains(shared)).min();
         let is_new = shared.is_none() && start.len() < WORTH_WAITING;
         let guesses = snapshots::guesses(job, if is_new { guesses } else { 0 });
-        shared.into_iter().chain([lasting]).chain(guesses).for_each(|len| start.expect_fork(len));
+        shared
+            .into_iter()
+            .chain([lasting])
+            .chain(job.images_end())
+            .chain(guesses)
+            .for_each(|len| start.expect_fork(len));
         start.commit_ahead(job.reusable().len());
         start
     }

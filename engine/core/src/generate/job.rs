@@ -1,8 +1,11 @@
 //! A sequence in the scheduler. It reads its tokens step by step, and hands the outputs to its [`Goal`].
 
-use qwen_run_kernels::{Feed, Pick, Selection, Sequence, TokenId};
+use std::sync::Arc;
+
+use qwen_run_kernels::{Feed, Inset, Pick, Selection, Sequence, TokenId};
 
 use super::draft::{DraftBudget, DraftHistory, DraftSources};
+use super::look::View;
 use super::readout::Readout;
 use super::salt::Salt;
 use super::writer::Writer;
@@ -30,6 +33,8 @@ pub struct Results<'a> {
 pub struct Job {
     goal: Goal,
     cancels: Vec<Cancel>,
+    /// The rows of its prompt that come from images, in order.
+    insets: Vec<(Inset, Arc<View>)>,
     /// It has read a start of the tokens. In a reply, that never has the last one.
     sequence: Sequence,
     /// The tokens that it had to read when it last started.
@@ -50,7 +55,34 @@ impl Job {
     /// Any of `cancels` ends it.
     pub fn new(goal: Goal, cancels: Vec<Cancel>) -> Self {
         let (sequence, prefill_tokens, is_decoding, steps, read, rows, wanted, error) = Default::default();
-        Self { goal, cancels, sequence, prefill_tokens, is_decoding, steps, read, rows, wanted, error }
+        Self {
+            goal,
+            cancels,
+            insets: Vec::new(),
+            sequence,
+            prefill_tokens,
+            is_decoding,
+            steps,
+            read,
+            rows,
+            wanted,
+            error,
+        }
+    }
+
+    pub fn showing(self, insets: Vec<(Inset, Arc<View>)>) -> Self {
+        Self { insets, ..self }
+    }
+
+    /// The first view that it has yet to read, of those that the tower has not been through.
+    pub fn next_view(&self) -> Option<&Arc<View>> {
+        let is_awaited = |inset: &Inset| inset.tokens.end > self.sequence.len() && inset.values.get().is_none();
+        self.insets.iter().find(|(inset, _)| is_awaited(inset)).map(|(_, view)| view)
+    }
+
+    /// Where the last image of its prompt ends.
+    pub fn images_end(&self) -> Option<usize> {
+        self.insets.last().map(|(inset, _)| inset.tokens.end)
     }
 
     fn writer(&self) -> Option<&Writer> {
@@ -74,7 +106,7 @@ impl Job {
     pub fn salt(&self) -> Salt {
         match &self.goal {
             Goal::Reply(writer) => writer.salt(),
-            Goal::Readout(readout) => readout.salt,
+            Goal::Readout(readout) => readout.wanted.salt,
         }
     }
 
@@ -119,11 +151,14 @@ impl Job {
     }
 
     pub fn needs_logits(&self) -> bool {
-        self.writer().map_or(self.wanted > 0, Writer::needs_logits)
+        match &self.goal {
+            Goal::Reply(writer) => writer.needs_logits(),
+            Goal::Readout(readout) => self.wanted > 0 && readout.needs_logits(),
+        }
     }
 
     pub fn needs_whole_head(&self) -> bool {
-        self.writer().map_or(self.wanted > 0, Writer::needs_whole_head)
+        self.writer().map_or(self.needs_logits(), Writer::needs_whole_head)
     }
 
     /// The rows and the outputs that it has in this step.
@@ -146,6 +181,7 @@ impl Job {
     pub fn start(&mut self, cached: Sequence, history: &DraftHistory) -> Result<()> {
         let read = cached.len();
         self.sequence = cached;
+        self.sequence.set_insets(self.insets.iter().map(|(inset, _)| inset.clone()).collect());
         self.prefill_tokens = self.unread();
         self.with_writer(|writer| writer.start(read, history))
     }
@@ -181,6 +217,10 @@ impl Job {
     /// Chooses up to `rows` rows: the tokens not yet read and, if that is all of them, a draft.
     pub fn plan(&mut self, rows: usize, budget: DraftBudget, sources: &mut DraftSources) -> Result<()> {
         self.sequence.commit_ahead(self.writer().map_or(self.tokens().len(), |writer| writer.reusable().len()));
+        // Images are read once the tower has been through them all, so that their rows fill whole steps.
+        let first = self.insets.iter().map(|(inset, _)| &inset.tokens).find(|it| it.end > self.sequence.len());
+        let first = first.filter(|_| self.next_view().is_some());
+        let rows = first.map_or(rows, |it| rows.min(it.start.saturating_sub(self.sequence.len())));
         self.rows.extend(self.goal.tokens()[self.sequence.len()..].iter().take(rows));
         let Some(spare) = rows.checked_sub(self.unread()) else { return Ok(()) };
         let draft = match &mut self.goal {
@@ -208,7 +248,12 @@ impl Job {
 
     /// See [`Writer::picks`].
     pub fn picks(&self, first: usize) -> impl Iterator<Item = Pick<'_>> {
-        self.writer().into_iter().flat_map(move |writer| writer.picks(first))
+        let own = if let Goal::Readout(readout) = &self.goal {
+            readout.pick(first).filter(|_| self.wanted > 0)
+        } else {
+            None
+        };
+        self.writer().into_iter().flat_map(move |writer| writer.picks(first)).chain(own)
     }
 
     pub fn accept(&mut self, results: Results<'_>, sources: &mut DraftSources) -> Result<()> {
@@ -219,13 +264,14 @@ impl Job {
         self.is_decoding = true;
         match &mut self.goal {
             Goal::Reply(writer) => writer.accept(results, &mut self.sequence, sources),
-            Goal::Readout(readout) => readout.accept(results.logits),
+            Goal::Readout(readout) => readout.accept(&results),
         }
     }
 
     /// Tells the caller how it ended, and gives what is worth keeping of its sequence.
     pub fn retire(mut self, history: &mut DraftHistory) -> Sequence {
         self.sequence.commit(self.sequence.len());
+        self.sequence.set_insets(Vec::new());
         let kept = match self.goal {
             Goal::Reply(writer) => writer.retire(self.error, self.steps, history).then_some(self.sequence),
             Goal::Readout(readout) => {

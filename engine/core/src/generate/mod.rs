@@ -3,12 +3,14 @@
 //! [`scheduler`] is the loop. [`admission`] decides which jobs run within the [`memory`], and [`rows`] shares a step
 //! among them. A [`job`] reads its tokens for a [`readout`], or for a [`writer`], whose [`guide`] says what may come
 //! next. A [`reply`] takes the sampled tokens, with a [`search`] over whole values and a check for [`loops`].
+//! Between steps, [`look`] turns images into rows.
 
 mod admission;
 mod draft;
 mod guide;
 mod job;
 mod logprobs;
+mod look;
 mod loops;
 mod memory;
 mod penalties;
@@ -29,8 +31,9 @@ mod writer;
 pub use draft::{DraftModel, Network, Predictor, Smaller};
 pub use guide::{Calls, Guide, Phase, Scoring, TokenLimits};
 pub use job::{Goal, Job};
+pub use look::{Eye, View};
 pub use memory::CacheMemory;
-pub use readout::Readout;
+pub use readout::{Readout, Wanted};
 pub use reply::{Basis, Decoding, Reply};
 pub use salt::Salt;
 pub use scheduler::Scheduler;

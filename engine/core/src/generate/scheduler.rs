@@ -8,6 +8,7 @@ use qwen_run_kernels::{self as kernels, HeadRows, Runner};
 use super::admission::Jobs;
 use super::draft::{DraftModel, DraftSources};
 use super::job::{Job, Results};
+use super::look::Looking;
 use super::memory::CacheMemory;
 use super::rows::RowPlanner;
 use crate::error::Error;
@@ -20,13 +21,20 @@ pub struct Scheduler {
     jobs: Jobs,
     rows: RowPlanner,
     drafts: DraftSources,
+    looking: Looking,
 }
 
 impl Scheduler {
     /// Runs up to `parallel` jobs at once.
     pub fn new(runner: Runner, draft_model: Option<DraftModel>, parallel: usize, memory: CacheMemory) -> Self {
         let jobs = Jobs::new(parallel, memory);
-        Self { runner, jobs, rows: RowPlanner::default(), drafts: DraftSources::new(draft_model) }
+        Self {
+            runner,
+            jobs,
+            rows: RowPlanner::default(),
+            drafts: DraftSources::new(draft_model),
+            looking: Looking::default(),
+        }
     }
 
     /// Serves jobs until no more can come.
@@ -39,6 +47,7 @@ impl Scheduler {
             inbox.try_iter().for_each(|job| self.jobs.add(job, &self.runner));
             self.retire();
             self.jobs.admit(&self.runner, &self.drafts.history);
+            self.looking.work(&mut self.jobs.running);
             self.retire();
             self.rows.plan(&mut self.jobs.running, self.runner.widths(), &mut self.drafts);
             if self.drafts.model.is_some() && !self.jobs.has_room(&self.runner) {
@@ -59,6 +68,7 @@ impl Scheduler {
                 // A device that is lost says so in the next step.
                 let _ = self.runner.shrink_cache();
                 self.drafts.model.iter_mut().for_each(DraftModel::shrink);
+                self.looking.rest();
                 inbox.recv().ok()
             }
             received => received.ok(),

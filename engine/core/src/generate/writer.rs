@@ -29,6 +29,8 @@ pub struct WriterOptions {
     pub format: Option<String>,
     pub logit_bias: LogitBias,
     pub salt: Salt,
+    /// Keys of the answer and their likely values, as JSON.
+    pub guessed: Vec<(String, String)>,
 }
 
 /// A position at which the step gives logits.
@@ -54,7 +56,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(mut reply: Reply, options: WriterOptions) -> Self {
+    pub fn new(mut reply: Reply, mut options: WriterOptions) -> Self {
+        reply.drafter.guessed = std::mem::take(&mut options.guessed);
         reply.drafter.keep_apart(options.salt);
         let usage = Usage { prompt_tokens: reply.tokens.len(), ..Usage::default() };
         Self { options, reply, outputs: Vec::new(), usage, started: None, prefilled: None }

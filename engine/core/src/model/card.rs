@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use qwen_run_models::{Defaults, Model, Result, Summary};
+use qwen_run_models::{Defaults, Located, Model, Purpose, Result, Stores, Summary};
 use serde_json::Value;
 
 use crate::error::Error;
@@ -39,14 +39,22 @@ impl ModelCard {
 }
 
 /// What a model can do, in Ollama's words.
-pub fn capabilities(model: &Model) -> crate::error::Result<Vec<&'static str>> {
-    if model.config().embeds {
-        return Ok(vec!["embedding"]);
+pub fn capabilities(located: &Located, model: &Model) -> crate::error::Result<Vec<&'static str>> {
+    match model.config().purpose {
+        Purpose::Generation => {}
+        Purpose::Embedding => return Ok(vec!["embedding"]),
+        Purpose::Ranking => return Ok(vec!["rerank"]),
     }
     let parts = model.template().and_then(|template| Ok((template, model.byte_tokenizer()?)));
     let (template, tokenizer) = parts.map_err(Error::from_model)?;
     let habits = Habits::of(template.as_ref(), &tokenizer, &model.config().family.chat);
-    let all = [("completion", true), ("tools", habits.can_call_tools), ("thinking", habits.can_think)];
+    let all = [
+        ("completion", true),
+        ("tools", habits.can_call_tools),
+        ("thinking", habits.can_think),
+        ("vision", Stores::from_env().may_see(located, model)),
+        ("rerank", model.is_reranker()),
+    ];
     Ok(all.into_iter().filter_map(|(name, has)| has.then_some(name)).collect())
 }
 

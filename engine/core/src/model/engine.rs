@@ -6,8 +6,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use qwen_run_kernels::KvType;
-use qwen_run_models::{ChatTemplate, Defaults, SamplingDefaults, Tokenizer};
+use qwen_run_models::{ChatTemplate, Defaults, Purpose, SamplingDefaults, Tokenizer};
 
+use super::sight::Sight;
 use super::{EngineBuilder, Habits};
 use crate::error::{Error, Result};
 use crate::generate::{Job, Scheduler, Vocabulary};
@@ -38,6 +39,8 @@ pub struct ModelInfo {
     pub can_think: bool,
     /// Whether it can call tools.
     pub can_call_tools: bool,
+    /// Whether it takes images, as far as that is known before its vision tower is fetched.
+    pub can_see: bool,
     /// The values in an embedding, if it is an embedding model. Such a model does not generate.
     pub embedding_width: Option<usize>,
     /// The id of each device in use, such as `cpu`, `cuda:0` or `vulkan:0+cpu`.
@@ -65,6 +68,15 @@ pub(crate) struct Loaded {
     pub sampling: SamplingDefaults,
     /// The most that [`ModelInfo::context`] could be.
     pub max_context: usize,
+    /// The threads that reading documents may take meanwhile.
+    pub spare_threads: usize,
+    pub offline: bool,
+    pub purpose: Purpose,
+    /// See [`Model::is_reranker`](qwen_run_models::Model::is_reranker).
+    pub is_reranker: bool,
+    /// The values of an output.
+    pub logits: usize,
+    pub sight: Sight,
 }
 
 struct Shared {
@@ -106,9 +118,21 @@ impl Engine {
         &self.0.loaded.defaults
     }
 
+    /// `reader`, with as many threads as suit it while this engine works, and offline if that is.
+    #[doc(hidden)]
+    pub fn beside(&self, reader: qwen_run_documents::Reader) -> qwen_run_documents::Reader {
+        reader.threads(Some(self.loaded().spare_threads)).offline(self.loaded().offline)
+    }
+
     #[doc(hidden)]
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.0.loaded.vocabulary.tokenizer
+    }
+
+    /// Fails unless it can see. Its vision tower is downloaded if need be.
+    #[doc(hidden)]
+    pub fn check_sight(&self) -> Result<()> {
+        self.0.loaded.sight.vision().map(drop)
     }
 
     /// Whether a token has this id.

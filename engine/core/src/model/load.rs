@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use qwen_run_kernels::{Graph, KvType, MAX_OUTPUTS, Runner, memory, threads};
 use qwen_run_models::decoder::PredictionLayer;
-use qwen_run_models::{ChatTemplate, Fetch, Located, Model, Progress};
+use qwen_run_models::{ChatTemplate, Fetch, Located, Model, Progress, Purpose, Stores, TowerPlace};
 
 use super::Habits;
 use super::settings::{EngineSettings, engine_setters};
+use super::sight::Sight;
 use crate::error::{Error, Result};
 use crate::generate::{CacheMemory, DraftModel, Network, Predictor, Scheduler, Smaller, Vocabulary};
 use crate::model::device::{self, Placed};
@@ -32,7 +33,7 @@ pub struct EngineBuilder {
     model: String,
     #[doc(hidden)]
     pub settings: EngineSettings,
-    progress: Option<OnProgress>,
+    pub(super) progress: Option<OnProgress>,
 }
 
 impl EngineBuilder {
@@ -72,10 +73,13 @@ impl EngineBuilder {
 
     #[doc(hidden)]
     pub fn load_located(&self, located: Located) -> Result<Engine> {
+        let located =
+            Located { tower: self.settings.mmproj.clone().map_or(located.tower, TowerPlace::File), ..located };
         let draft = self.open_draft()?;
         let start = Instant::now();
         let model = Model::open(&located.path).map_err(Error::from_model)?;
-        let limit = model.config().context;
+        let (limit, purpose) = (model.config().context, model.config().purpose);
+        let generates = purpose == Purpose::Generation;
         let context = self.settings.context.unwrap_or(limit);
         if context > limit {
             return Err(Error::Options(format!(
@@ -84,7 +88,7 @@ impl EngineBuilder {
         }
         let graph = Graph { kv: self.settings.kv, ..model.graph() };
         let draft = match draft {
-            _ if model.config().embeds => None,
+            _ if !generates => None,
             Some(draft) => Some(Draft::smaller(&draft, &model, &graph, &located.name)?),
             None => self.drafts_itself().then(|| Draft::own(&model, &located.name)).transpose()?,
         };
@@ -105,21 +109,22 @@ impl EngineBuilder {
             Ok::<_, Error>((text, placed.unwrap_or_else(place)))
         })?;
         let ((vocabulary, template, habits), placed) = (text?, placed?);
-        let ((device, device_name), Placed { runner, devices, gpu_share, passed_over, notes }) =
+        let ((device, device_name), Placed { runner, mut devices, gpu_share, passed_over, notes }) =
             (placed.names(), placed);
         let load = |graph: &Graph| device::load_on(graph, &*devices[0].0, self.settings.threads);
         let draft = draft.map(|draft| draft.load(&graph, load)).transpose()?;
 
         let info = ModelInfo {
-            name: located.name,
-            file: located.path,
+            name: located.name.clone(),
+            file: located.path.clone(),
             digest: model.digest().map_err(Error::from_model)?,
             context,
             parallel: self.settings.parallel,
             kv: self.settings.kv,
-            can_think: habits.can_think && !model.config().embeds,
-            can_call_tools: habits.can_call_tools && !model.config().embeds,
-            embedding_width: model.config().embeds.then_some(graph.hidden),
+            can_think: habits.can_think && generates,
+            can_call_tools: habits.can_call_tools && generates,
+            can_see: generates && Stores::from_env().may_see(&located, &model),
+            embedding_width: (purpose == Purpose::Embedding).then_some(graph.hidden),
             device,
             device_name,
             gpu_share,
@@ -127,13 +132,32 @@ impl EngineBuilder {
             notes,
             load_time: start.elapsed(),
         };
-        // A text to embed has no reply whose turn it could delay, and it is not continued as a conversation is.
-        let (parallel, prefixes) =
-            if model.config().embeds { (MAX_OUTPUTS, 2) } else { (self.settings.parallel, KEPT_PREFIXES) };
+        // A text to embed or to rank has no reply whose turn it could delay, and it is not continued as a conversation is.
+        let (parallel, prefixes) = if !generates { (MAX_OUTPUTS, 2) } else { (self.settings.parallel, KEPT_PREFIXES) };
         let scheduler =
             Scheduler::new(runner, draft, parallel, CacheMemory::new(self.settings.max_cache_bytes, prefixes));
-        let (defaults, sampling) = (located.defaults, model.sampling().or(located.sampling));
-        Engine::start(Loaded { info, vocabulary, template, habits, defaults, sampling, max_context: limit }, scheduler)
+        let (defaults, sampling) = (located.defaults.clone(), model.sampling().or(located.sampling));
+        // On the CPU, a scan takes a small part of the time that its answer does.
+        let threads =
+            self.settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let (spare_threads, offline) =
+            (if info.gpu_share < 1.0 { threads.div_ceil(4) } else { threads }, self.settings.offline);
+        let loaded = Loaded {
+            info,
+            vocabulary,
+            template,
+            habits,
+            defaults,
+            sampling,
+            max_context: limit,
+            spare_threads,
+            offline,
+            purpose,
+            is_reranker: model.is_reranker(),
+            logits: graph.vocab,
+            sight: Sight::new(self.clone(), located, model, devices.swap_remove(0).0),
+        };
+        Engine::start(loaded, scheduler)
     }
 }
 
@@ -147,8 +171,8 @@ enum Draft {
 impl Draft {
     fn smaller(draft: &Model, model: &Model, models_graph: &Graph, name: &str) -> Result<Self> {
         let graph = Graph { kv: models_graph.kv, ..draft.graph() };
-        let fault = if draft.config().embeds {
-            "it is an embedding model"
+        let fault = if draft.config().purpose != Purpose::Generation {
+            "it is an embedding model or a reranker"
         } else if !draft.has_tokens_of(model).map_err(Error::from_model)? {
             "their vocabularies differ"
         } else if graph.step_bytes() >= models_graph.step_bytes() {

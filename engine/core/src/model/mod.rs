@@ -6,6 +6,7 @@ mod engine;
 mod habits;
 mod load;
 mod settings;
+pub(crate) mod sight;
 
 pub use device::Device;
 pub use engine::{Engine, ModelInfo};

@@ -54,6 +54,9 @@ declare! {
     draft(impl Into<String> as String): Option<String> = None =>
         Offer::flag(MODEL, "A smaller model with the same vocabulary, which guesses tokens to speed the reply without \
             changing it; or mtp for the model's own prediction layer").value("MODEL");
+    /// The file of the model's vision tower. By default it is found beside the model or in its repository.
+    mmproj(impl Into<std::path::PathBuf> as std::path::PathBuf): Option<std::path::PathBuf> = None =>
+        Offer::flag(MODEL, "The model's vision tower [default: the mmproj file that came with it]").value("FILE");
     /// Forbids the network, as `HF_HUB_OFFLINE=1` does.
     offline(bool): bool = false =>
         Offer::flag(MODEL, "Never use the network, as HF_HUB_OFFLINE=1 does");
@@ -89,6 +92,8 @@ impl EngineSettings {
             "the context must hold at least 2 tokens".to_owned()
         } else if self.threads.is_some_and(|threads| !(1..=device::MAX_THREADS).contains(&threads)) {
             format!("the number of threads must be from 1 to {}", device::MAX_THREADS)
+        } else if let Some(file) = self.mmproj.as_ref().filter(|it| !it.is_file()) {
+            format!("there is no file {file:?}; check the path of the mmproj")
         } else if self.divides_gpus()
             && matches!(self.device, Device::CandleCpu | Device::CandleCuda | Device::CandleMetal)
         {

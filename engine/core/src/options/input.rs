@@ -1,6 +1,6 @@
 //! What the model is to read.
 
-use qwen_run_models::{Message, Role};
+use qwen_run_models::{Image, Message, Role};
 
 /// A request's text.
 #[derive(Clone, Debug)]
@@ -39,6 +39,22 @@ impl Input {
         Self::Chat(messages)
     }
 
+    /// The same with `images` in its last message from the user.
+    pub fn showing(mut self, images: &[Image]) -> Self {
+        if let (Self::Chat(messages), [_, ..]) = (&mut self, images) {
+            let last = messages.iter().rposition(|message| message.role == Role::User).unwrap_or(messages.len());
+            messages.extend((last == messages.len()).then(|| Message::new(Role::User, "")));
+            messages[last].images.extend(images.iter().map(|image| (String::new(), image.clone())));
+        }
+        self
+    }
+
+    /// The images of its messages, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let messages = if let Self::Chat(messages) = self { &messages[..] } else { &[] };
+        messages.iter().flat_map(|message| &message.images).map(|(_, image)| image)
+    }
+
     /// The conversation without a last message of the assistant that has text, and that text after any closed thought.
     pub(crate) fn without_final_text(&self) -> Option<(Self, &str)> {
         let Self::Chat(messages) = self else { return None };
@@ -51,7 +67,11 @@ impl Input {
 
     pub(crate) fn bytes(&self) -> usize {
         match self {
-            Self::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
+            Self::Chat(messages) => {
+                let texts =
+                    messages.iter().flat_map(|it| it.images.iter().map(|(before, _)| before).chain([&it.content]));
+                texts.map(String::len).sum()
+            }
             Self::Raw(text) => text.len(),
         }
     }

@@ -9,11 +9,16 @@ pub(crate) mod rule;
 mod tool;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use qwen_run_documents::{Document, Reader};
 use qwen_run_format::ground::Conventions;
 use qwen_run_format::schema::Variant;
 use qwen_run_format::{Doubt, DoubtKind, Format, KeyOrder};
+use qwen_run_learn::{Guess, Learned};
 use qwen_run_literals::{DateOrder, TimeZone};
+use qwen_run_models::Image;
+use qwen_run_models::vision::MAX_IMAGE_TOKENS;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::{Sample, SchemaReport};
@@ -107,8 +112,20 @@ declare! {
         pub tools: Vec<Tool>,
         /// Whether it must call one.
         pub tool_choice: ToolChoice,
+        /// What was [learned](crate::run::Request::learn) from labelled records. It turns grounding and confidence on.
+        pub learned: Option<Learned>,
+        /// Images that the last message from the user shows, before its text.
+        pub images: Vec<Image>,
+        /// What reads the text of images for grounding, in place of a default one.
+        pub reader: Option<Reader>,
+        /// That text, by each image's name, once it has been read.
+        pub(crate) image_texts: Option<Vec<(String, Arc<Document>)>>,
+        /// What [`Self::learned`] makes of this request's source.
+        pub(crate) guess: Option<Arc<Guess>>,
         /// Texts to ground in that the prompt already has, each with the name of its field, if any.
         pub(crate) source_fields: Vec<(Option<String>, String)>,
+        /// The document that the source is, or the field of that name.
+        pub(crate) document: Option<(Option<String>, Arc<Document>)>,
         /// Whether the source is one part of a text, so that the answer may lack values.
         pub(crate) is_part: bool,
         /// What is known to be wrong with the prompt.
@@ -138,8 +155,8 @@ declare! {
 
     /// Take every string and number of the answer from the source. Enums, constants and booleans stay free.
     ///
-    /// The source is [`Self::source`], or else the texts given to [`Request::ground_in`](crate::run::Request::ground_in), or
-    /// else the last message from the user.
+    /// The source is [`Self::source`], or else the texts given to [`Request::ground_in`](crate::run::Request::ground_in), and
+    /// the text that OCR finds in any images. Without those, it is the last message from the user.
     ground(bool): bool = false =>
         Offer::flag(GROUNDING, "Take every string and number of the answer from the source");
     /// The text to ground in. It is added to the end of the last message from the user.
@@ -161,6 +178,10 @@ declare! {
     split(bool): bool = false =>
         Offer::flag(GROUNDING, "Read a text that is longer than the context in overlapping parts, and give one answer")
             .no_server_flag();
+    /// With [`Self::split`] and [`Self::learned`], read only the parts in which the values are likely to stand.
+    likely_parts(bool): bool = false =>
+        Offer::flag(GROUNDING, "With --split and --learn, read only the parts in which the values are likely to stand")
+            .no_server_flag().no_server_field();
 
     /// The system prompt, for a conversation that does not begin with one.
     system(impl Into<String> as String): Option<String> = None =>
@@ -191,6 +212,9 @@ declare! {
     /// The most tokens of prompt and reply together, if fewer than the engine allows.
     context(usize): Option<usize> = None =>
         Offer::NO_FLAG.named("ctx").no_server_field();
+    /// The most tokens of one image, up to 8,192. A larger image is scaled down. More tokens show smaller print.
+    image_tokens(usize): usize = 2048 =>
+        Offer::flag(GENERATION, "Scale an image down to this many tokens; more show smaller print, and take longer").value("N");
     /// Strings that end a free answer. They never cut thinking or a constrained answer.
     stop: Vec<String> = Vec::new() =>
         Offer::flag(GENERATION, "End a free answer at this string; may be repeated").value("TEXT");
@@ -257,6 +281,11 @@ declare! {
     /// [Doubts](crate::report::Answer::doubts) of these kinds are reported, and do not hold the answer.
     accept: Vec<DoubtKind> = Vec::new() =>
         Offer::flag(OUTCOMES, "Report doubts of these kinds without holding the answer for review").value("KIND,…");
+    /// Rules in jq's language, which come before the other [rules](Self::rules). One that gives false or null, or fails,
+    /// rejects the answer. Arithmetic is in decimals.
+    rule: Vec<String> = Vec::new() =>
+        Offer::flag(OUTCOMES, "Reject an answer for which this jq expression is false, as in \
+            '(.items | map(.amount) | add) == .total'; may be repeated").value("EXPR").no_server_field();
     /// How many more attempts may follow a rejected or cut answer, up to 100. Each is told the reason.
     retries(usize): usize = 0 =>
         Offer::flag(OUTCOMES, "Answer again up to N times after a rejected or cut answer, telling the model why")
@@ -280,6 +309,7 @@ impl Options {
     /// Refuses what is out of range for any model, so that a caller can find out before loading one.
     pub fn check(&self) -> Result<()> {
         self.check_sampling()?;
+        self.rule.iter().try_for_each(|rule| qwen_run_format::jq::check(rule)).map_err(Error::Options)?;
         let fault = if self.max_tokens == Some(0) {
             "the token limit must be at least 1".to_owned()
         } else if self.context.is_some_and(|context| context < 2) {
@@ -300,6 +330,8 @@ impl Options {
             "only answers in a format can be joined from parts; give a schema or choices, and no tools".to_owned()
         } else if let Some(bias) = self.logit_bias.0.values().find(|bias| !(-100.0..=100.0).contains(*bias)) {
             format!("a logit bias must be from -100 to 100, not {bias}")
+        } else if !(1..=MAX_IMAGE_TOKENS).contains(&self.image_tokens) {
+            format!("an image may take from 1 to {MAX_IMAGE_TOKENS} tokens")
         } else if self.retries > MAX_RETRIES {
             format!("there may be up to {MAX_RETRIES} retries")
         } else if !self.mask && self.on_limit == OnLimit::Close {
@@ -332,6 +364,24 @@ impl Options {
         self.doubts.push(Doubt::new(DoubtKind::Unread, "", reason));
     }
 
+    /// Makes a document's text the [source](Self::source). What it lacks is a doubt, and the answer's sources get their
+    /// pages and boxes.
+    pub fn set_document(&mut self, document: impl Into<Arc<Document>>) {
+        let document = document.into();
+        document.warnings.iter().for_each(|reason| self.add_unread(reason));
+        (self.source, self.document) = (Some(document.text.clone()), Some((None, document)));
+    }
+
+    /// The document that the source is and those that its images are, each with the name of its text.
+    #[doc(hidden)]
+    pub fn documents(&self) -> impl Iterator<Item = (Option<&str>, &Arc<Document>)> {
+        // The source may have been replaced since. That of a text in parts is left empty.
+        let is_current =
+            |it: &Document| self.source.as_ref().is_none_or(|source| source.is_empty() || *source == it.text);
+        let own = self.document.iter().filter(move |it| is_current(&it.1)).map(|(name, it)| (name.as_deref(), it));
+        own.chain(self.image_texts.iter().flatten().map(|(name, it)| (Some(name.as_str()), it)))
+    }
+
     /// Pitfalls of the schema, and options that will have no effect.
     pub fn warnings(&self) -> Vec<String> {
         let schema = self.format.as_ref().and_then(Format::schema);
@@ -350,11 +400,9 @@ impl Options {
             ),
             (unchecked && self.key_order.is_some(), "the order of keys has no effect without a format"),
             (free && self.wants_confidence(), "only an answer that has a format gets a confidence"),
+            (self.likely_parts && !self.split, "only a text that is split has parts to leave out"),
             (!free && !self.stop.is_empty(), "stop strings have no effect on an answer that has a format"),
-            (
-                self.retries > 0 && unchecked && self.rules.is_empty(),
-                "retries have no effect without a format or a rule",
-            ),
+            (self.retries > 0 && unchecked && !self.has_rules(), "retries have no effect without a format or a rule"),
             (free && self.on_limit == OnLimit::Close, "only an answer that has a format can be closed at the limit"),
             (free && !self.mask, "there is no mask to turn off without a format"),
             (
@@ -363,7 +411,7 @@ impl Options {
             ),
             (self.must_think() && self.leaves_no_thought(), "the token limits leave no room to think"),
             (
-                self.think == Think::WhenUnsure && unchecked && self.rules.is_empty(),
+                self.think == Think::WhenUnsure && unchecked && !self.has_rules(),
                 "without a format or a rule no answer is doubtful, so the model will not think",
             ),
             (
@@ -380,6 +428,16 @@ impl Options {
         Variant { key_order: self.key_order.unwrap_or(usual), extra_keys: self.extra_keys, asks: true }
     }
 
+    /// Turns on what learning needs. Its format must be a schema or some choices.
+    #[doc(hidden)]
+    pub fn prepare_to_learn(&mut self) -> Result<()> {
+        let Some(format) = self.format.as_ref().filter(|it| it.schema().is_some() || it.choices().is_some()) else {
+            return Err(Error::Options("only an answer with a schema or choices can be learned; give one".into()));
+        };
+        (self.ground, self.confidence) = (self.ground || format.schema().is_some(), true);
+        Ok(())
+    }
+
     pub(crate) fn conventions(&self) -> Conventions {
         Conventions { order: self.date_order, zone: self.time_zone.clone() }
     }
@@ -387,6 +445,15 @@ impl Options {
     /// Whether any value of the answer must come from the source.
     pub(crate) fn grounds(&self) -> bool {
         self.format.as_ref().is_some_and(|format| format.grounds(self.ground))
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.rule.is_empty() || !self.rules.is_empty()
+    }
+
+    /// In the order in which they are checked.
+    pub(crate) fn all_rules(&self) -> impl Iterator<Item = Rule> {
+        self.rule.iter().map(|rule| Rule::jq(rule)).chain(self.rules.iter().cloned())
     }
 
     pub(crate) fn wants_confidence(&self) -> bool {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The name of the check that an answer can be read as the caller's type.
 pub const TYPE_CHECK: &str = "type";
@@ -55,13 +55,21 @@ impl Rule {
 
     /// A rule on the answer's text that may be slow or fail to decide, as one that asks a database may.
     ///
-    /// It is given the request's switch, to give up early. Its error, usually [`Error::Rule`](crate::error::Error::Rule),
+    /// It is given the request's switch, to give up early. Its error, usually [`Error::Rule`],
     /// becomes the request's: the answer is neither rejected nor retried.
     pub fn fallible(
         name: impl Into<String>,
         rule: impl Fn(&str, &Cancel) -> Result<Ruling> + Send + Sync + 'static,
     ) -> Self {
         Self { name: name.into(), apply: Arc::new(move |text, cancel| rule(text, cancel).map(Ok)) }
+    }
+
+    /// A rule in jq's language, which is its name too.
+    pub(crate) fn jq(rule: &str) -> Self {
+        let own = rule.to_owned();
+        Self::fallible(rule, move |text, _| {
+            Ok(qwen_run_format::jq::complaint(&own, text).map_err(Error::Rule)?.map_or(Ruling::Accept, Ruling::Reject))
+        })
     }
 
     /// Accepts whatever can be read as a `T`.

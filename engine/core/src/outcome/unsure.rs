@@ -28,7 +28,7 @@ pub fn reason_to_think(quick: &Answer, options: &Options) -> Option<Attempt> {
 
 /// Whether a thought may settle such a doubt, which it cannot where the text itself is at fault.
 fn may_help(kind: DoubtKind) -> bool {
-    !matches!(kind, DoubtKind::Ambiguous | DoubtKind::TimeZone | DoubtKind::Unread)
+    !matches!(kind, DoubtKind::Ambiguous | DoubtKind::TimeZone | DoubtKind::Unread | DoubtKind::Illegible)
 }
 
 /// Names the values whose `measure` is below `threshold`, if there are any.

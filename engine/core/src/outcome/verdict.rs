@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use qwen_run_format::edit::Edited;
-use qwen_run_format::ground::{Grounding, Literals};
+use qwen_run_format::ground::{Findings, Literals};
 use qwen_run_format::pointer::places;
 use qwen_run_format::schema::Settled;
 use qwen_run_format::{Doubt, DoubtKind, Format, Violation};
@@ -18,7 +18,7 @@ use crate::generate::Generated;
 use crate::options::{Options, Ruling};
 use crate::report::{Action, Answer, Failure, Finish, Part, Status, describe_loop};
 
-const SOURCE_CHECK: &str = "source";
+pub(super) const SOURCE_CHECK: &str = "source";
 const CONFIDENCE_CHECK: &str = "confidence";
 
 /// The formats that a reply is held to.
@@ -41,7 +41,7 @@ impl Judge<'_> {
     pub fn judge(&self, answer: &mut Answer, reply: &Generated) -> Result<()> {
         let format = self.formats.answer.as_ref();
         let calls = self.formats.calls.as_ref().filter(|_| reply.began_call);
-        if format.is_none() && calls.is_none() && self.options.rules.is_empty() && answer.doubts.is_empty() {
+        if format.is_none() && calls.is_none() && !self.options.has_rules() && answer.doubts.is_empty() {
             return Ok(());
         }
         answer.set_status(Status::Valid);
@@ -62,7 +62,7 @@ impl Judge<'_> {
             }
             (_, None, Some(format)) => {
                 self.check_format(answer, format, reply);
-                self.check_meaning(answer)?;
+                self.revise_and_check(answer, format)?;
             }
         }
         self.hold(answer);
@@ -84,12 +84,13 @@ impl Judge<'_> {
             answer.note_check(SOURCE_CHECK, true);
         }
         note_omitted(answer, format);
-        self.check_meaning(answer)?;
+        super::places::add(answer, format, self.options, |_| true);
+        self.revise_and_check(answer, format)?;
         self.hold(answer);
         Ok(())
     }
 
-    fn check_meaning(&self, answer: &mut Answer) -> Result<()> {
+    pub(super) fn check_meaning(&self, answer: &mut Answer) -> Result<()> {
         if answer.usable {
             self.apply_rules(answer)?;
         }
@@ -105,7 +106,7 @@ impl Judge<'_> {
         answer.doubts.extend(doubts(reply));
         match (format.validate_shape(&answer.content), format.grounding()) {
             (Err(violation @ Violation::Parse(_)), _) => answer.note_violation(violation),
-            (_, Some(grounding)) => check_source(answer, grounding),
+            (_, Some(grounding)) => check_source(answer, grounding.locate(&answer.content)),
             (_, None) => {}
         }
         self.check_repeats(answer, format);
@@ -128,15 +129,19 @@ impl Judge<'_> {
         }
         check_shape(answer, format, &settled);
         if is_sound(answer) {
-            format.grounding().into_iter().for_each(|grounding| check_source(answer, grounding));
+            format
+                .grounding()
+                .into_iter()
+                .for_each(|grounding| check_source(answer, grounding.locate(&answer.content)));
             self.check_repeats(answer, format);
         }
         note_omitted(answer, format);
         self.explain(answer, format, reply, &written, &settled.edited);
+        super::places::add(answer, format, self.options, |_| true);
     }
 
     /// Takes the nulls out that stand for no value.
-    fn settle(&self, answer: &mut Answer, format: &Format) -> Settled {
+    pub(super) fn settle(&self, answer: &mut Answer, format: &Format) -> Settled {
         let settled = match format.schema().filter(|_| self.options.mask) {
             Some(schema) => schema.settle(&answer.content, self.options.grounds()),
             None => Settled::untouched(&answer.content),
@@ -182,7 +187,7 @@ impl Judge<'_> {
     }
 
     /// Holds an answer that has a doubt which is not accepted. This is the one place where doubts become a status.
-    fn hold(&self, answer: &mut Answer) {
+    pub(super) fn hold(&self, answer: &mut Answer) {
         const MAX_REASONS: usize = 5;
         let doubts: Vec<_> = answer.doubts.iter().filter(|it| !self.options.accept.contains(&it.kind)).collect();
         if doubts.is_empty() || !is_sound(answer) {
@@ -210,7 +215,7 @@ impl Judge<'_> {
     /// Applies the rules in order, up to the first that rejects. So a rejection outranks a call for review.
     fn apply_rules(&self, answer: &mut Answer) -> Result<()> {
         let mut doubts = Vec::new();
-        for rule in &self.options.rules {
+        for rule in self.options.all_rules() {
             let finding = rule.apply(&answer.content, self.cancel);
             if self.cancel.is_cancelled() {
                 note_cancelled(answer);
@@ -238,7 +243,7 @@ impl Judge<'_> {
 }
 
 /// Whether it has passed every check so far, or is merely held.
-fn is_sound(answer: &Answer) -> bool {
+pub(super) fn is_sound(answer: &Answer) -> bool {
     answer.usable || answer.status == Some(Status::NeedsHumanReview)
 }
 
@@ -257,14 +262,14 @@ fn moved<T>(all: BTreeMap<String, T>, edited: &Edited) -> BTreeMap<String, T> {
     all.into_iter().filter_map(|(pointer, value)| Some((edited.moved(&pointer)?, value))).collect()
 }
 
-fn check_shape(answer: &mut Answer, format: &Format, settled: &Settled) {
+pub(super) fn check_shape(answer: &mut Answer, format: &Format, settled: &Settled) {
     match settled.required.is_empty() {
         true => note_format_checks(answer, format, format.validate_shape(&answer.content)),
         false => note_missing(answer, settled),
     }
 }
 
-fn note_omitted(answer: &mut Answer, format: &Format) {
+pub(super) fn note_omitted(answer: &mut Answer, format: &Format) {
     if let Some(schema) = format.schema().filter(|_| answer.usable) {
         answer.omitted = serde_json::from_str::<Value>(&answer.content).ok().map(|value| schema.omitted(&value));
     }
@@ -286,10 +291,10 @@ fn note_missing(answer: &mut Answer, Settled { required, has_values, .. }: &Sett
 }
 
 /// A value that the source lacks rejects the answer, unless the engine let it through itself, with a doubt.
-fn check_source(answer: &mut Answer, grounding: &Grounding) {
+pub(super) fn check_source(answer: &mut Answer, located: Result<Findings, String>) {
     let doubted: HashSet<&String> = answer.doubts.iter().map(|doubt| &doubt.pointer).collect();
     let mut is_whole = true;
-    let located = grounding.locate(&answer.content).and_then(|mut located| {
+    let located = located.and_then(|mut located| {
         is_whole = located.absent.is_empty();
         located.absent.retain(|pointer| !doubted.contains(pointer));
         located.whole()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use qwen_run_format::doubt::quoted;
 use qwen_run_format::pointer::place;
 use qwen_run_format::{Doubt, Span};
+use qwen_run_learn::FirstAnswer;
 use qwen_run_models::ToolCall;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use serde_json::Value;
 use super::{Attempt, Check, Finish, FormatId, Loop, Part, Sampling, Status, Timings, TokenLogprob, Usage};
 
 /// A reply, and whether it can be used.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
     /// The answer alone.
@@ -20,7 +21,7 @@ pub struct Answer {
     /// What the model thought first, without its tags.
     pub thinking: String,
     /// The tools that it called.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish: Finish,
@@ -54,12 +55,16 @@ pub struct Answer {
     /// Where each grounded value stands in the source, by JSON pointer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sources: Option<BTreeMap<String, Span>>,
-    /// From 0 to 1 for each value by JSON pointer, when asked for. Wrong values tend to have lower ones.
+    /// From 0 to 1 for each value by JSON pointer, when asked for. Wrong values tend to have lower ones. For a field
+    /// that was [learned](crate::Options::learned), it is the probability of being right.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confidence: Option<BTreeMap<String, f32>>,
     /// With `confidence`, each value's probability among those that the mask allows.
     #[serde(skip)]
     pub(crate) shares: BTreeMap<String, f32>,
+    /// What the model itself answered, where something was [learned](crate::Options::learned).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_learning: Option<FirstAnswer>,
     /// For a choice with confidence, the share of the model's probability that each choice has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choices: Option<BTreeMap<String, f32>>,
@@ -67,38 +72,48 @@ pub struct Answer {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parts: Option<usize>,
     /// The other values that those parts gave, by JSON pointer, the likeliest first.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conflicts: BTreeMap<String, Vec<Conflict>>,
     /// Where the final attempt repeated itself until it was stopped.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loops: Vec<Loop>,
     /// The verdict, for an answer that has a format or rules, or calls a tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<Status>,
     /// What the engine knows to be suspect in it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubts: Vec<Doubt>,
     /// What went wrong on the way, alongside a status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<Attempt>>,
     /// The checks that were made on the final attempt, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
     /// The schema, or other format, that it was held to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<FormatId>,
     /// The request's [`Options::labels`](crate::Options::labels).
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// JSON pointers of the schema's optional fields that were left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<Vec<String>>,
     /// JSON pointers of the values that the engine wrote or cut short to close the answer.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filled: Vec<String>,
     /// Pitfalls of the schema, and options that had no effect.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl Answer {
+    /// What the model itself answered.
+    #[doc(hidden)]
+    pub fn first(&self) -> FirstAnswer {
+        let own =
+            || FirstAnswer::new(self.content.clone(), self.confidence.clone().unwrap_or_default(), self.doubts.clone());
+        self.before_learning.clone().unwrap_or_else(own)
+    }
 }
 
 /// A value that one part of a text gave, where another part's was taken.

@@ -35,6 +35,7 @@ impl Answer {
             sources: None,
             confidence: None,
             shares: BTreeMap::new(),
+            before_learning: None,
             choices: None,
             parts: None,
             conflicts: BTreeMap::new(),

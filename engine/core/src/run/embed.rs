@@ -1,21 +1,15 @@
 //! Embeddings: a vector for each text, from a model such as Qwen3-Embedding.
 
-use std::collections::VecDeque;
-use std::sync::mpsc;
-
-use qwen_run_kernels::{MAX_OUTPUTS, TokenId};
-
-use crate::cancel::Cancel;
+use super::readouts::{Readouts, readout_setters};
 use crate::error::{Error, Result};
-use crate::generate::{Goal, Job, Readout, Salt};
+use crate::generate::Wanted;
 use crate::model::Engine;
 
 /// What Qwen3-Embedding was trained to find at the end of a text.
 const END_OF_TEXT: &str = "<|endoftext|>";
 
-/// A request has enough texts in the scheduler to fill the next step, and no more, so that others get their turn.
-const AHEAD_TEXTS: usize = 2 * MAX_OUTPUTS;
-const AHEAD_TOKENS: usize = 2048;
+/// Texts share an instruction or a heading, and no more is worth keeping in the cache.
+const SHARED_TOKENS: usize = 256;
 
 /// A request for embeddings, made by [`Engine::embed`].
 ///
@@ -30,14 +24,8 @@ const AHEAD_TOKENS: usize = 2048;
 #[derive(Clone, Debug)]
 #[must_use = "nothing is computed until `run` is called"]
 pub struct EmbedRequest {
-    engine: Engine,
-    texts: Vec<String>,
-    instruction: Option<String>,
+    all: Readouts,
     dimensions: Option<usize>,
-    context: usize,
-    truncate: bool,
-    salt: Salt,
-    cancel: Cancel,
 }
 
 /// The result of an [`EmbedRequest`].
@@ -55,25 +43,15 @@ pub struct Embeddings {
 impl Engine {
     /// A request for an embedding of each text. Nothing in them is read as a control token.
     pub fn embed(&self, texts: impl IntoIterator<Item = impl Into<String>>) -> EmbedRequest {
-        let (texts, context) = (texts.into_iter().map(Into::into).collect(), self.info().context);
-        let (instruction, dimensions, truncate, cancel) = Default::default();
-        EmbedRequest {
-            engine: self.clone(),
-            texts,
-            instruction,
-            dimensions,
-            context,
-            truncate,
-            salt: Salt::new(None),
-            cancel,
-        }
+        EmbedRequest { all: Readouts::new(self, texts), dimensions: None }
     }
 }
 
 impl EmbedRequest {
     /// Treats the texts as search queries for this task. Documents get no instruction.
-    pub fn instruction(self, task: impl Into<String>) -> Self {
-        Self { instruction: Some(task.into()), ..self }
+    pub fn instruction(mut self, task: impl Into<String>) -> Self {
+        self.all.instruction = Some(task.into());
+        self
     }
 
     /// Keeps only the first values of each vector, and scales those to length 1.
@@ -81,30 +59,11 @@ impl EmbedRequest {
         Self { dimensions: Some(dimensions), ..self }
     }
 
-    /// Lowers the most tokens in a text from the engine's context.
-    pub fn context(self, tokens: usize) -> Self {
-        Self { context: tokens.clamp(1, self.engine.info().context), ..self }
-    }
-
-    /// Cuts a text that is longer than the context, and lists it in [`Embeddings::truncated`]. Without this, such a
-    /// text is an error.
-    pub fn truncate(self, truncate: bool) -> Self {
-        Self { truncate, ..self }
-    }
-
-    /// See [`Options::cache_salt`](crate::Options::cache_salt).
-    pub fn cache_salt(self, salt: impl AsRef<str>) -> Self {
-        Self { salt: Salt::new(Some(salt.as_ref())), ..self }
-    }
-
-    /// Ends the request with [`Error::Cancelled`] once `cancel` is thrown.
-    pub fn cancel_on(self, cancel: &Cancel) -> Self {
-        Self { cancel: cancel.clone(), ..self }
-    }
+    readout_setters!();
 
     /// Computes the embeddings. Short texts share steps, with each other and with other requests.
     pub fn run(&self) -> Result<Embeddings> {
-        let info = self.engine.info();
+        let (all, info) = (&self.all, self.all.engine.info());
         let width = info.embedding_width.ok_or_else(|| {
             Error::Options(format!("{} is not an embedding model; use one such as qwen3-embedding:0.6b", info.name))
         })?;
@@ -112,52 +71,15 @@ impl EmbedRequest {
         if !(1..=width).contains(&dimensions) {
             return Err(Error::Options(format!("the dimensions must be from 1 to {width}, not {dimensions}")));
         }
-        let mut truncated = Vec::new();
-        let texts =
-            (0..self.texts.len()).map(|index| self.tokens(index, &mut truncated)).collect::<Result<Vec<_>>>()?;
-        let (tokens, cancel) = (texts.iter().map(Vec::len).sum(), self.cancel.child());
-        let vectors = self.vectors(texts, dimensions, &cancel).inspect_err(|_| cancel.cancel())?;
+        let tokenizer = all.engine.tokenizer();
+        let around = [&[][..], &[tokenizer.added(END_OF_TEXT).unwrap_or(tokenizer.end_of_turn()[0])]];
+        let written = |text: &str| {
+            all.instruction.as_ref().map_or_else(|| text.into(), |task| format!("Instruct: {task}\nQuery:{text}"))
+        };
+        let ((texts, truncated), wanted) =
+            (all.tokens(around, written)?, Wanted { salt: all.salt, shared: SHARED_TOKENS, only: None });
+        let (vectors, tokens) = all.run(around, texts, wanted, |values| unit(&values[..dimensions]))?;
         Ok(Embeddings { vectors, tokens, truncated })
-    }
-
-    /// Runs a job for each text.
-    fn vectors(&self, texts: Vec<Vec<TokenId>>, dimensions: usize, cancel: &Cancel) -> Result<Vec<Vec<f32>>> {
-        let (mut texts, mut running, mut running_tokens) = (texts.into_iter(), VecDeque::new(), 0);
-        let mut vectors = Vec::new();
-        loop {
-            while (running.len() < 2 || running.len() < AHEAD_TEXTS && running_tokens < AHEAD_TOKENS)
-                && let Some(tokens) = texts.next()
-            {
-                let (caller, output) = mpsc::channel();
-                running.push_back((tokens.len(), output));
-                running_tokens += tokens.len();
-                let goal = Goal::Readout(Readout::new(tokens, self.salt, caller));
-                self.engine.submit(Job::new(goal, vec![cancel.clone()]))?;
-            }
-            let Some((tokens, output)) = running.pop_front() else { return Ok(vectors) };
-            vectors.push(unit(&output.recv().map_err(|_| crate::model::stopped())??[..dimensions]));
-            running_tokens -= tokens;
-        }
-    }
-
-    fn tokens(&self, index: usize, truncated: &mut Vec<usize>) -> Result<Vec<TokenId>> {
-        if self.cancel.is_cancelled() {
-            return Err(Error::Cancelled);
-        }
-        let (tokenizer, text, context) = (&self.engine.loaded().vocabulary.tokenizer, &self.texts[index], self.context);
-        let query = self.instruction.as_ref().map(|task| format!("Instruct: {task}\nQuery:{text}"));
-        let mut tokens = tokenizer.encode(query.as_ref().unwrap_or(text)).map_err(Error::from_model)?;
-        if tokens.len() >= context {
-            if !self.truncate {
-                let (number, length) = (index + 1, tokens.len() + 1);
-                let fault = format!("text {number} has {length} tokens but the context holds {context}");
-                return Err(Error::Options(format!("{fault}; split it, or allow it to be cut with truncate")));
-            }
-            tokens.truncate(context - 1);
-            truncated.push(index);
-        }
-        tokens.push(tokenizer.added(END_OF_TEXT).unwrap_or(tokenizer.end_of_turn()[0]));
-        Ok(tokens)
     }
 }
 

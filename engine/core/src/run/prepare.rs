@@ -5,9 +5,10 @@ use std::sync::mpsc::Sender;
 
 use qwen_run_format::ground::{Literals, Named};
 use qwen_run_format::{Format, KeyOrder};
-use qwen_run_models::{Message, Prompt};
+use qwen_run_models::{Message, Prompt, Purpose};
 
 use super::calls;
+use super::images::Shown;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generate::{
@@ -38,6 +39,7 @@ pub struct Prepared {
     pub prompt: Prompt,
     pub resolved: Resolved,
     options: Options,
+    shown: Option<Shown>,
     guide: Guide,
     /// For the thought, and for the answer.
     samplings: [Sampling; 2],
@@ -57,7 +59,7 @@ impl Prepared {
         let (own, options) = (options, options.clone().or_defaults(&model.defaults));
         options.check()?;
         let context = options.context.map_or(model.info.context, |context| context.min(model.info.context));
-        let whole = input.extended(options.source.as_deref(), retry);
+        let whole = input.clone().showing(&options.images).extended(options.source.as_deref(), retry);
         if whole.bytes() > ALWAYS_READ_BYTES.max(context * MAX_BYTES_A_TOKEN) {
             let message = format!(
                 "the prompt has {} bytes, far beyond the context of {context} tokens; shorten it, or read it in parts with the option split",
@@ -66,6 +68,7 @@ impl Prepared {
             return Err(Error::Options(message));
         }
 
+        let shown = Shown::of(model, &whole, &options)?;
         let think =
             if options.leaves_no_thought() || options.think == Think::WhenUnsure { Think::Off } else { options.think };
         let begun = options.continue_final_message.then(|| whole.without_final_text()).flatten();
@@ -75,9 +78,9 @@ impl Prepared {
                 warnings.extend(
                     options.must_think().then(|| "the model does not think when it goes on with a message".into()),
                 );
-                model.render_begun(&before, text, &options)?
+                model.render_begun(&before, text, shown.as_ref(), &options)?
             }
-            None => model.render(&whole, &options, think)?,
+            None => model.render(&whole, shown.as_ref(), &options, think)?,
         };
         let room = match prompt.tokens.len() {
             0 => return Err(Error::Options("the prompt is empty".into())),
@@ -121,7 +124,7 @@ impl Prepared {
         let greedy = thought.greedy(own);
         let sampling = greedy.filter(|_| !thinking).unwrap_or(Sampling { greedy_answer: greedy.is_some(), ..thought });
         let (resolved, samplings) = (Resolved { sampling, formats, warnings }, [thought, greedy.unwrap_or(thought)]);
-        Ok(Self { prompt, resolved, options, guide, samplings, continues })
+        Ok(Self { prompt, resolved, options, shown, guide, samplings, continues })
     }
 
     /// The job, and what its caller needs to judge the reply.
@@ -131,8 +134,10 @@ impl Prepared {
         caller: Sender<Update>,
         streaming: bool,
         cancels: Vec<Cancel>,
-    ) -> (Job, Resolved) {
-        let Self { prompt, options, resolved, guide, samplings, continues } = self;
+    ) -> Result<(Job, Resolved)> {
+        let Self { mut prompt, options, mut resolved, shown, guide, samplings, continues } = self;
+        let salt = Salt::new(options.cache_salt.as_deref());
+        let insets = shown.map(|it| it.insets(model, &mut prompt.tokens, salt, &mut resolved.warnings)).transpose()?;
         let Formats { answer, calls, literals } = &resolved.formats;
         let decoding = Decoding {
             thought: samplings[0],
@@ -150,12 +155,14 @@ impl Prepared {
             closes: options.on_limit == OnLimit::Close,
             format: answer.as_ref().map(|format| format.digest().to_owned()),
             logit_bias: options.logit_bias,
-            salt: Salt::new(options.cache_salt.as_deref()),
+            guessed: options.guess.map(|guess| guess.values()).unwrap_or_default(),
+            salt,
         };
         let grounded = answer.as_ref().and_then(Format::grounding).map(|grounding| grounding.schema.clone());
         let basis = literals.clone().map(|literals| Basis { literals, grounded });
         let reply = Reply::new(prompt.tokens, decoding, model.vocabulary.clone(), guide, transcript, basis);
-        (Job::new(Goal::Reply(Writer::new(reply, writing).into()), cancels), resolved)
+        let job = Job::new(Goal::Reply(Writer::new(reply, writing).into()), cancels);
+        Ok((job.showing(insets.unwrap_or_default()), resolved))
     }
 }
 
@@ -171,10 +178,11 @@ fn answer_format(input: &Input, options: &Options) -> Result<Option<Format>> {
     Ok(Some(if options.allow_refusal { format.or_refusal()? } else { format }))
 }
 
-/// The texts that a request has named as its source.
-fn given_texts(options: &Options) -> Option<Vec<Named>> {
-    let fields = || Some(options.source_fields.clone()).filter(|fields| !fields.is_empty());
-    options.source.clone().map(|source| vec![(None, source)]).or_else(fields)
+/// The texts that a request has named as its source, and those of its images.
+pub(super) fn given_texts(options: &Options) -> Option<Vec<Named>> {
+    let mut texts = options.source.clone().map_or_else(|| options.source_fields.clone(), |source| vec![(None, source)]);
+    texts.extend(options.image_texts.iter().flatten().map(|(name, it)| (Some(name.clone()), it.text.clone())));
+    Some(texts).filter(|texts| !texts.is_empty())
 }
 
 /// The texts that an answer which is not grounded may take its dates and numbers from, the likeliest first.
@@ -182,7 +190,9 @@ fn texts(input: &Input, options: &Options) -> Vec<Named> {
     let turns = match input {
         Input::Raw(text) => vec![text.as_str()],
         Input::Chat(messages) => {
-            messages.iter().rev().map(|it| it.content.as_str()).chain(options.system.as_deref()).collect()
+            let texts =
+                messages.iter().rev().flat_map(|it| [&it.content].into_iter().chain(it.images.iter().map(|it| &it.0)));
+            texts.map(String::as_str).chain(options.system.as_deref()).collect()
         }
     };
     options.source.as_deref().into_iter().chain(turns).map(|text| (None, text.to_owned())).collect()
@@ -190,8 +200,12 @@ fn texts(input: &Input, options: &Options) -> Vec<Named> {
 
 fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
     let name = &model.info.name;
-    if model.info.embedding_width.is_some() {
-        return Err(Error::Options(format!("{name} is an embedding model; use embed, or a chat model")));
+    match model.purpose {
+        Purpose::Generation => {}
+        Purpose::Embedding => {
+            return Err(Error::Options(format!("{name} is an embedding model; use embed, or a chat model")));
+        }
+        Purpose::Ranking => return Err(Error::Options(format!("{name} is a reranker; use rerank, or a chat model"))),
     }
     if matches!(input, Input::Chat(_)) && model.template.is_none() {
         return Err(lacks_template(name));
@@ -210,6 +224,7 @@ fn check(model: &Loaded, input: &Input, options: &Options) -> Result<()> {
         Input::Raw(_) if options.source.is_some() => {
             "a source cannot follow a raw prompt; write it into the text".into()
         }
+        Input::Raw(_) if !options.images.is_empty() => "a raw prompt cannot show images; use the chat template".into(),
         Input::Chat(messages) if messages.is_empty() => "the conversation has no messages".into(),
         _ => return Ok(()),
     };

@@ -4,6 +4,7 @@ use qwen_run_format::constraint::REFUSAL_PROMPT;
 use qwen_run_format::{Format, KeyOrder};
 use qwen_run_models::{Conversation, Message, Prompt, Role};
 
+use super::images::Shown;
 use crate::error::{Error, Result};
 use crate::generate::{Phase, Vocabulary};
 use crate::model::{Ending, Loaded};
@@ -11,7 +12,13 @@ use crate::options::{Input, Options, Think};
 
 impl Loaded {
     /// The prompt and the first phase of the reply.
-    pub fn render(&self, input: &Input, options: &Options, think: Think) -> Result<(Prompt, Phase)> {
+    pub fn render(
+        &self,
+        input: &Input,
+        shown: Option<&Shown>,
+        options: &Options,
+        think: Think,
+    ) -> Result<(Prompt, Phase)> {
         let mut prompt = match input {
             Input::Raw(text) => {
                 let tokens = self.vocabulary.tokenizer.encode_raw(text).map_err(Error::from_model)?;
@@ -28,8 +35,13 @@ impl Loaded {
                 let template =
                     self.template.as_ref().ok_or_else(|| Error::Model("the model has no chat template".into()))?;
                 let reasoning_effort = options.reasoning_effort.and_then(|effort| self.habits.level(effort));
-                let conversation =
-                    Conversation { messages: &messages, tools: &tools, enable_thinking, reasoning_effort };
+                let conversation = Conversation {
+                    messages: &messages,
+                    tools: &tools,
+                    enable_thinking,
+                    reasoning_effort,
+                    images: shown.map(Shown::for_template),
+                };
                 template.render(&self.vocabulary.tokenizer, &conversation).map_err(Error::from_model)?
             }
         };
@@ -47,12 +59,18 @@ impl Loaded {
     }
 
     /// The same for a reply whose answer has begun with `text`.
-    pub fn render_begun(&self, input: &Input, text: &str, options: &Options) -> Result<(Prompt, Phase)> {
+    pub fn render_begun(
+        &self,
+        input: &Input,
+        text: &str,
+        shown: Option<&Shown>,
+        options: &Options,
+    ) -> Result<(Prompt, Phase)> {
         if options.format.is_some() && !text.is_empty() {
             let remedy = "leave that message out, since the format decides how the answer begins";
             return Err(Error::Options(format!("a message that is continued cannot be held to a format; {remedy}")));
         }
-        let (mut prompt, phase) = self.render(input, options, Think::Off)?;
+        let (mut prompt, phase) = self.render(input, shown, options, Think::Off)?;
         prompt.tokens.extend(self.vocabulary.tokenizer.encode(text).map_err(Error::from_model)?);
         prompt.text += text;
         Ok((prompt, phase))
@@ -89,7 +107,8 @@ fn with_instructions(messages: &[Message], options: &Options, in_user_turn: bool
         [masked.as_ref().or(schema).map(|schema| schema.prompt()), options.allow_refusal.then_some(REFUSAL_PROMPT)];
     let mut parts: Vec<&str> = ours.into_iter().flatten().collect();
     if let Some(first) = rest.iter_mut().find(|message| in_user_turn && message.role == Role::User) {
-        first.content.insert_str(0, &parts.drain(..).map(|part| format!("{part}\n\n")).collect::<String>());
+        let start = first.images.first_mut().map_or(&mut first.content, |(before, _)| before);
+        start.insert_str(0, &parts.drain(..).map(|part| format!("{part}\n\n")).collect::<String>());
     }
     parts.splice(..0, system);
     let first = (!parts.is_empty()).then(|| Message::new(Role::System, parts.join("\n\n")));

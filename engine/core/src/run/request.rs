@@ -1,9 +1,13 @@
 //! A request under construction.
 
+use std::sync::Arc;
+
+use qwen_run_documents::{Document, Reader};
 use qwen_run_format::{DoubtKind, Format, KeyOrder};
 use qwen_run_kernels::TokenId;
+use qwen_run_learn::Learned;
 use qwen_run_literals::{DateOrder, TimeZone};
-use qwen_run_models::{Message, Role};
+use qwen_run_models::{Image, Message, Role};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -92,6 +96,31 @@ impl Request {
         self
     }
 
+    /// Calls [`Options::set_document`]. A later [`Self::options`] takes it back.
+    pub fn document(mut self, document: impl Into<Arc<Document>>) -> Self {
+        self.options.set_document(document);
+        self
+    }
+
+    /// Says that the text which [`Self::ground_in`] has under `field` is that of `document`.
+    #[doc(hidden)]
+    pub fn field_is(mut self, field: Option<&str>, document: Arc<Document>) -> Self {
+        self.options.document = Some((field.map(str::to_owned), document));
+        self
+    }
+
+    /// Adds to [`Options::images`].
+    pub fn image(mut self, image: Image) -> Self {
+        self.options.images.push(image);
+        self
+    }
+
+    /// Sets [`Options::reader`].
+    pub fn reader(mut self, reader: Reader) -> Self {
+        self.options.reader = Some(reader);
+        self
+    }
+
     /// Adds to [`Options::tools`].
     pub fn tool(mut self, tool: Tool) -> Self {
         self.options.tools.push(tool);
@@ -105,6 +134,18 @@ impl Request {
         rule: impl Fn(&T) -> Ruling + Send + Sync + 'static,
     ) -> Self {
         self.options.rules.push(Rule::new(name, rule));
+        self
+    }
+
+    /// Adds to [`Options::rule`].
+    pub fn jq_rule(mut self, rule: impl Into<String>) -> Self {
+        self.options.rule.push(rule.into());
+        self
+    }
+
+    /// Sets [`Options::learned`].
+    pub fn learned(mut self, learned: &Learned) -> Self {
+        self.options.learned = Some(learned.clone());
         self
     }
 

@@ -60,6 +60,10 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) fn start(request: &Request, streaming: bool) -> Result<Self> {
+        let read = request.with_image_texts()?;
+        let request = read.as_ref().unwrap_or(request);
+        let guided = request.with_guess()?;
+        let request = guided.as_ref().unwrap_or(request);
         let split = if request.options.split { Split::plan(request)?.map(Box::new) } else { None };
         let (on_drop, running, retries, ready) = Default::default();
         let steady = request.options.format.as_ref().and_then(Format::schema).cloned().map(Steady::new);
@@ -84,7 +88,7 @@ impl Stream {
         let Request { engine, cancel, .. } = &self.request;
         let (caller, updates) = mpsc::channel();
         let cancels = cancel.iter().chain([&self.on_drop]).cloned().collect();
-        let (job, resolved) = prepared.into_job(engine.loaded(), caller, self.streaming, cancels);
+        let (job, resolved) = prepared.into_job(engine.loaded(), caller, self.streaming, cancels)?;
         engine.submit(job)?;
         self.running = Some((updates, resolved));
         Ok(())
@@ -95,7 +99,7 @@ impl Stream {
         let options = &self.request.options;
         let can_fail = options.format.is_some() || !options.tools.is_empty();
         let tries_again = options.retries > 0 || options.think == Think::WhenUnsure;
-        !options.rules.is_empty() || options.grounds() || !options.mask || (tries_again && can_fail)
+        options.has_rules() || options.grounds() || !options.mask || (tries_again && can_fail)
     }
 
     /// Judges an attempt, and begins another or ends the stream.

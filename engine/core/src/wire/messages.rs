@@ -5,12 +5,10 @@ use std::collections::{HashMap, VecDeque};
 use qwen_run_models::{Message, Role, ToolCall};
 use serde_json::{Value, json};
 
+use super::content::{self, TEXT_ONLY, text};
 use super::error::Result;
 use super::field::BodyField;
 use super::params::tools::{Groups, known_name};
-
-/// The remedy for images, audio and files.
-pub const TEXT_ONLY: &str = "qwen-run reads only text, whatever the model, so send text in its place";
 
 const BLOCKS: [&str; 4] = ["thinking", "redacted_thinking", "tool_use", "tool_result"];
 
@@ -42,9 +40,10 @@ pub fn of_items<'a>(items: impl IntoIterator<Item = BodyField<'a>>, groups: &'a 
             }
             "function_call" => history.call(&item, "arguments", item.get("call_id").text()?)?,
             "function_call_output" => {
-                history.result(result_text(&item.get("output"))?, item.get("call_id").text()?, "")
+                history.result(content::result(&item.get("output"))?, item.get("call_id").text()?, "")
             }
-            "input_image" | "input_audio" | "input_file" => {
+            "input_image" => history.push(content::message(Role::User, std::slice::from_ref(&item))?),
+            "input_audio" | "input_file" => {
                 return Err(kind.fault(format_args!("{} is not supported; {TEXT_ONLY}", kind.value)));
             }
             other => return Err(kind.fault(format_args!("an item of type {other:?} is not supported"))),
@@ -71,36 +70,39 @@ struct Calls<'a> {
 
 impl<'a> History<'a> {
     fn message(&mut self, item: &BodyField<'a>) -> Result<()> {
-        item.get("images").unsupported(TEXT_ONLY)?;
         item.get("audio").unsupported(TEXT_ONLY)?;
         item.get("function_call").unsupported("use tool_calls")?;
         let (role, parts) = (item.get("role"), item.get("content"));
         // Anthropic's blocks for thoughts, calls and results stand among those of text.
         let is_text = |part: &BodyField| !BLOCKS.iter().any(|kind| part.value["type"] == *kind);
-        let (texts, blocks): (Vec<_>, Vec<_>) =
-            if parts.value.is_array() { parts.items()? } else { Vec::new() }.into_iter().partition(is_text);
+        let (texts, blocks): (Vec<_>, Vec<_>) = content::parts(&parts)?.into_iter().partition(is_text);
         let name = role.need::<&str>()?.to_ascii_lowercase();
-        let content = match name.as_str() {
-            "tool" | "function" => result_text(&parts)?,
-            _ if parts.value.is_array() => lines(&texts)?,
-            _ => text(&parts)?,
+        let said = match name.as_str() {
+            "tool" | "function" => content::result(&parts)?,
+            "user" => content::message(Role::User, &texts)?,
+            _ => {
+                item.get("images").unsupported("move them to a message of the user")?;
+                content::message(Role::System, &texts)?
+            }
         };
+        let said = content::images(&item.get("images"))?.into_iter().fold(said, Message::image);
         let of_kind = |kind: &'static str| blocks.iter().filter(move |block| block.value["type"] == kind);
         for result in of_kind("tool_result") {
             // Templates have no mark for a call that failed, so the text must say it.
-            let mark = if result.get("is_error").flag()? { "Error: " } else { "" };
-            self.result(mark.to_owned() + &result_text(&result.get("content"))?, result.get("tool_use_id").text()?, "");
+            let mut said = content::result(&result.get("content"))?;
+            said.content.insert_str(0, if result.get("is_error").flag()? { "Error: " } else { "" });
+            self.result(said, result.get("tool_use_id").text()?, "");
         }
         match name.as_str() {
-            "system" | "developer" => self.push(Message::new(Role::System, content)),
-            "user" if texts.is_empty() && !blocks.is_empty() => {}
-            "user" => self.push(Message::new(Role::User, content)),
+            "system" | "developer" => self.push(said),
+            "user" if texts.is_empty() && said.images.is_empty() && !blocks.is_empty() => {}
+            "user" => self.push(said),
             "tool" | "function" => {
                 let tool = item.get("tool_name").or(item.get("name"));
-                self.result(content, item.get("tool_call_id").text()?, tool.text()?);
+                self.result(said, item.get("tool_call_id").text()?, tool.text()?);
             }
             // Continue sends a thought as a message of its own, before or after its answer.
-            "thinking" => self.open_turn().thinking = Some(content),
+            "thinking" => self.open_turn().thinking = Some(said.content),
             "assistant" => {
                 let thinking = item.get("thinking").or(item.get("reasoning")).or(item.get("reasoning_content"));
                 let thinking =
@@ -112,7 +114,7 @@ impl<'a> History<'a> {
                     self.push(Message::new(Role::Assistant, ""));
                 }
                 let turn = self.open_turn();
-                turn.content = content;
+                turn.content = said.content;
                 turn.thinking = thinking.or(turn.thinking.take());
                 for call in item.get("tool_calls").items()? {
                     self.call(&call.object("function")?.or(call.clone()), "arguments", call.get("id").text()?)?;
@@ -144,10 +146,12 @@ impl<'a> History<'a> {
     }
 
     /// A result finds its call by `id`, or else by `tool`. If neither is there, the text says which tool it is from.
-    fn result(&mut self, content: String, id: &str, tool: &str) {
+    fn result(&mut self, mut said: Message, id: &str, tool: &str) {
         let index = self.calls.by_id.get(id).copied().or_else(|| self.calls.by_name.get_mut(tool)?.pop_front());
-        let content = if index.is_none() && !tool.is_empty() { format!("{tool}: {content}") } else { content };
-        self.results.push((index.unwrap_or(usize::MAX), Message::new(Role::Tool, content)));
+        if index.is_none() && !tool.is_empty() {
+            said.content.insert_str(0, &format!("{tool}: "));
+        }
+        self.results.push((index.unwrap_or(usize::MAX), said));
     }
 
     /// The assistant's turn that the conversation ends in, which is begun if there is none.
@@ -175,36 +179,4 @@ impl<'a> History<'a> {
         self.close_results();
         self.messages
     }
-}
-
-/// A tool's result may also be any other JSON, unless it has media.
-fn result_text(content: &BodyField) -> Result<String> {
-    let is_media = |part: &Value| {
-        ["image", "audio", "file", "document"]
-            .iter()
-            .any(|it| part["type"].as_str().is_some_and(|kind| kind.contains(it)))
-    };
-    let has_media = content.value.as_array().map_or(is_media(content.value), |parts| parts.iter().any(is_media));
-    text(content).or_else(|fault| if has_media { Err(fault) } else { Ok(content.value.to_string()) })
-}
-
-/// Content, as a string or as parts, which become lines.
-pub fn text(content: &BodyField) -> Result<String> {
-    match content.value {
-        Value::Array(_) => lines(&content.items()?),
-        Value::Object(_) => lines(std::slice::from_ref(content)),
-        _ => Ok(content.text()?.to_owned()),
-    }
-}
-
-fn lines(parts: &[BodyField]) -> Result<String> {
-    let line = |part: &BodyField| match part.get("type").text()? {
-        "" if part.value.is_string() => part.need::<String>(),
-        "" | "text" | "input_text" | "output_text" | "summary_text" | "reasoning_text" => part.get("text").need(),
-        "search_result" => text(&part.get("content")),
-        "refusal" => part.get("refusal").need(),
-        "document" if part.value["source"]["type"] == "text" => part.get("source").get("data").need(),
-        other => Err(part.fault(format_args!("a part of type {other:?} is not supported; {TEXT_ONLY}"))),
-    };
-    Ok(parts.iter().map(line).collect::<Result<Vec<_>>>()?.join("\n"))
 }

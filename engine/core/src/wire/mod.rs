@@ -1,6 +1,7 @@
 //! Requests as JSON: the bodies of other engines' APIs, for the server and for batches, and our own form for the bindings.
 
 pub mod chat;
+pub mod content;
 mod error;
 mod field;
 pub mod json;

@@ -29,7 +29,8 @@ pub fn tags(server: &Shared) -> Result<Value> {
     let described = |offer: &Listing| {
         let mut entry = entry(offer);
         // Safetensors have no template to try until they have been converted.
-        if let Some(capabilities) = Model::open(&offer.path).ok().and_then(|model| card::capabilities(&model).ok()) {
+        let of = |model| card::capabilities(&server.catalog.find(&offer.name).ok()?, &model).ok();
+        if let Some(capabilities) = Model::open(&offer.path).ok().and_then(of) {
             entry["capabilities"] = capabilities.into();
         }
         entry
@@ -93,7 +94,7 @@ pub fn show(exchange: &Exchange) -> Result<Reply> {
             "parameters": card::parameters(&located.defaults).join("\n"),
             "details": details(&card),
             "model_info": info,
-            "capabilities": card::capabilities(&model)?,
+            "capabilities": card::capabilities(&located, &model)?,
             "modified_at": located.path.metadata().and_then(|file| file.modified()).ok().map(timestamp),
         })))
     })

@@ -1,8 +1,7 @@
 //! Reads the body of `/api/chat` and `/api/generate`.
 
 use qwen_run_core::options::Input;
-use qwen_run_core::wire::messages::{self, TEXT_ONLY};
-use qwen_run_core::wire::{BodyField, Params, ReplyDefaults};
+use qwen_run_core::wire::{BodyField, Params, ReplyDefaults, content, messages};
 use qwen_run_core::{Message, Role};
 
 use super::Route;
@@ -25,11 +24,11 @@ pub enum Mode {
 
 pub fn read(body: &BodyField, route: Route, defaults: &ReplyDefaults) -> Result<Asked> {
     let params = Params::new(body, defaults)?;
-    body.get("images").unsupported(TEXT_ONLY)?;
+    let images = content::images(&body.get("images"))?;
     for (sampler, neutral) in [("mirostat", 0.0), ("typical_p", 1.0), ("tfs_z", 1.0)] {
         params.get(sampler).only(neutral)?;
     }
-    let prompt = if route == Route::Chat { conversation(body)? } else { single_turn(body)? };
+    let prompt = if route == Route::Chat { conversation(body)? } else { single_turn(body, !images.is_empty())? };
     let (is_render, is_stream) = (body.get("_debug_render_only").flag()?, body.get("stream").read()?.unwrap_or(true));
     let mode = match &prompt {
         Prompt::Text(Input::Chat(messages)) if messages.is_empty() => Mode::Load,
@@ -40,6 +39,7 @@ pub fn read(body: &BodyField, route: Route, defaults: &ReplyDefaults) -> Result<
     let system = if route == Route::Generate { body.get("system").text()? } else { "" };
     let mut task = Task::read(&params, vec![prompt])?;
     task.options.system = Some(system.to_owned()).filter(|system| !system.is_empty()).or(task.options.system);
+    task.options.images = images;
     task.options.continue_final_message = params.get("continue_final_message").read()?.unwrap_or(true);
     Ok(Asked { task, mode })
 }
@@ -54,7 +54,7 @@ fn conversation(body: &BodyField) -> Result<Prompt> {
     Ok(Prompt::Text(Input::Chat(messages)))
 }
 
-fn single_turn(body: &BodyField) -> Result<Prompt> {
+fn single_turn(body: &BodyField, has_images: bool) -> Result<Prompt> {
     body.get("suffix").unsupported("write the whole prompt, with raw")?;
     body.get("template").unsupported("write the whole prompt, with raw")?;
     for name in ["messages", "tools"] {
@@ -62,7 +62,7 @@ fn single_turn(body: &BodyField) -> Result<Prompt> {
     }
     let (context, is_raw) = (body.get("context"), body.get("raw").flag()?);
     Ok(match body.get("prompt").text()? {
-        "" => Prompt::Text(Input::Chat(Vec::new())),
+        "" if !has_images => Prompt::Text(Input::Chat(Vec::new())),
         _ if is_raw && !context.is_empty() => {
             return Err(context.fault("a raw prompt has none; leave one of the two out").into());
         }

@@ -15,6 +15,8 @@ pub struct Texts<'a> {
     pub answer: &'a [u8],
     /// Earlier answers in the same format.
     pub earlier: &'a [u8],
+    /// Keys and their expected values.
+    pub guessed: &'a [(String, String)],
 }
 
 /// Bytes that may come next, and the reason to think so.
@@ -95,6 +97,9 @@ fn continuations(texts: Texts, guide: &mut Guide, tokenizer: &Tokenizer) -> Vec<
     );
     if let Some((agreed, bytes)) = lookup::in_answers(texts.earlier, texts.answer) {
         offer(if agreed { Guesser::TwoAnswers } else { Guesser::OneAnswer }, 0, bytes);
+    }
+    if let Some(bytes) = lookup::in_values(texts.guessed, texts.answer) {
+        offer(Guesser::Ranker, 0, bytes);
     }
     guesses
 }

@@ -22,6 +22,8 @@ pub enum Guesser {
     /// Two earlier answers that agree.
     TwoAnswers,
     OneAnswer,
+    /// What was learned from labels.
+    Ranker,
     /// The prompt or the reply.
     Text,
     /// The draft model.
@@ -49,6 +51,7 @@ impl Evidence {
             Guesser::Grammar => [0.75, 0.85, 0.85, 0.85, 0.85, 0.85],
             Guesser::TwoAnswers => [0.9; 6],
             Guesser::OneAnswer => [0.6; 6],
+            Guesser::Ranker => [0.85; 6],
             Guesser::Text => [0.0, 0.35, 0.5, 0.6, 0.7, 0.7],
             Guesser::Model => [0.35, 0.45, 0.55, 0.7, 0.85, 0.97],
         };

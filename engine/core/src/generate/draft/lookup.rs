@@ -41,6 +41,18 @@ pub fn in_answers<'a>(answers: &'a [u8], answer: &[u8]) -> Option<(bool, &'a [u8
     })
 }
 
+/// The rest of the expected value of the key that `answer` has come to. A closing quote is left to other guessers, as it
+/// shares a token with what follows. So is the blank that may follow a colon.
+pub fn in_values<'a>(values: &'a [(String, String)], answer: &[u8]) -> Option<&'a [u8]> {
+    values.iter().find_map(|(key, value)| {
+        let tail = &answer[answer.len().saturating_sub(key.len() + value.len() + MAX_ANSWER_MATCH)..];
+        let after = tail[memchr::memmem::rfind(tail, key.as_bytes())? + key.len()..].strip_prefix(b":")?;
+        let (begun, value) = (after.trim_ascii_start(), value.strip_suffix('"').unwrap_or(value).as_bytes());
+        let is_ready = if value.starts_with(b"\"") { !begun.is_empty() } else { !after.is_empty() };
+        value.strip_prefix(begun).filter(|rest| is_ready && !rest.is_empty())
+    })
+}
+
 /// The end and the length of each match of an end of `tail` in `text`, latest first.
 fn occurrences(text: &[u8], tail: &[u8], most: usize) -> impl Iterator<Item = (usize, usize)> {
     let ends = tail.last().into_iter().flat_map(|&last| memchr::memrchr_iter(last, text)).map(|at| at + 1);
@@ -66,6 +78,17 @@ mod tests {
         assert_eq!(continuation(b"30 of 1300: \"3"), Some((1, &b"0 of 1300: \"3"[..])));
         assert_eq!(continuation(b"abc"), None);
         assert_eq!(continuation(b""), None);
+    }
+
+    #[test]
+    fn an_expected_value_is_followed_while_the_answer_agrees() {
+        let values = [("\"a\"".into(), "\"Mori\"".into()), ("\"b\"".into(), "12.5".into())];
+        let rest = |answer: &str| in_values(&values, answer.as_bytes());
+        assert_eq!(
+            [rest("{\"a\": \""), rest("{\"a\":\"Mo"), rest("{\"a\": \"Mori\", \"b\": ")],
+            [b"Mori", &b"ri"[..], b"12.5"].map(Some)
+        );
+        assert_eq!([rest("{\"a\":"), rest("{\"a\": \"K"), rest("{\"a\": \"Mori")], [None; 3]);
     }
 
     #[test]

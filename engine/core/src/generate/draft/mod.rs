@@ -93,6 +93,8 @@ pub struct Drafter {
     answer_start: usize,
     /// Earlier answers in the same format.
     earlier: Vec<u8>,
+    /// Keys of the answer and the values that a ranker expects for them, as JSON.
+    pub guessed: Vec<(String, String)>,
     salt: Salt,
     pub reading: Reading,
     /// Whether the draft model can be asked in this step, once that has been found out.
@@ -204,7 +206,12 @@ impl Drafter {
         let Subject { tokens, settled, guide, vocabulary, sampling } = subject;
         let (least, position) = (budget.row_cost / chance, guide.checkpoint().tokens);
         let mut best = if guide.constraint().is_some() {
-            let texts = copying::Texts { all: &self.text, answer: self.answer(), earlier: &self.earlier };
+            let texts = copying::Texts {
+                all: &self.text,
+                answer: self.answer(),
+                earlier: &self.earlier,
+                guessed: &self.guessed,
+            };
             guesses.copied = following.guess(texts, guide, &vocabulary.tokenizer, &sources.history, least);
             guesses.copied.as_ref().and_then(|it| Some((it.token?, sources.history.likelihood(it.evidence))))
         } else {

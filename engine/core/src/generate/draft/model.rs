@@ -3,6 +3,8 @@
 //! It draws under the same mask and with the same noise as the model that it drafts for. Its steps take time too, so it
 //! is asked only where its record says that they will pay.
 
+use std::borrow::Cow;
+
 use qwen_run_kernels::{self as kernels, HeadRows, Pick, Runner, TokenId};
 
 use super::DraftBudget;
@@ -103,7 +105,10 @@ impl DraftModel {
         let step_cost = self.step_cost * budget.step_scale;
         let is_ready = match &mut self.network {
             _ if reading.is_closed => Ok(false),
-            Network::Smaller(model) => model.catch_up(&mut reading.backlog, tokens, settled, gain / step_cost),
+            Network::Smaller(model) => {
+                let (tokens, settled) = without_images(tokens, settled);
+                model.catch_up(&mut reading.backlog, &tokens, settled, gain / step_cost)
+            }
             Network::Predictor(_) => Ok(true),
         };
         is_ready.inspect_err(|_| reading.close()).unwrap_or(false)
@@ -113,7 +118,10 @@ impl DraftModel {
     pub fn ask(&mut self, reading: &mut Reading, question: &Question) -> Option<(TokenId, Evidence)> {
         let runner = match &mut self.network {
             _ if reading.is_closed => Ok(None),
-            Network::Smaller(model) => model.read(&mut reading.backlog, question.tokens, question.settled),
+            Network::Smaller(model) => {
+                let (tokens, settled) = without_images(question.tokens, question.settled);
+                model.read(&mut reading.backlog, &tokens, settled)
+            }
             Network::Predictor(layer) => layer.read(&mut reading.residuals, question.tokens),
         };
         let guess = runner.and_then(|runner| runner.map_or(Ok(None), |runner| draw(runner, question)));
@@ -138,6 +146,14 @@ impl DraftModel {
             Network::Smaller(model) => model.runner.shrink_cache(),
             Network::Predictor(layer) => layer.runner.shrink_cache(),
         };
+    }
+}
+
+/// A smaller model cannot read the rows of another's tower, so it guesses from the text alone.
+fn without_images(tokens: &[TokenId], settled: usize) -> (Cow<'_, [TokenId]>, usize) {
+    match tokens.iter().filter(|token| token.stands_in()).count() {
+        0 => (tokens.into(), settled),
+        count => (tokens.iter().copied().filter(|token| !token.stands_in()).collect(), settled - count),
     }
 }
 

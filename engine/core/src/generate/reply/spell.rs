@@ -163,9 +163,11 @@ impl Reply {
         };
 
         let fits_schema = &mut |json: &str| serde_json::from_str(json).is_ok_and(|it| schema.slot(&pointer, &it).fits);
-        let own = literals.and_then(|it| it.respell(Spelling { is_grounded: false, ..spelling }, fits_schema));
+        let own = literals.as_ref().and_then(|it| it.respell(Spelling { is_grounded: false, ..spelling }, fits_schema));
         let slot = schema.slot(&pointer, &Value::Null);
-        let is_number = own.as_ref().is_some_and(|it| it.json.trim_matches('"').parse::<f64>().is_ok());
+        let number = own.as_ref().and_then(|it| it.json.trim_matches('"').parse::<f64>().ok());
+        let is_number = number.is_some();
+        let is_misread = literals.zip(number).is_some_and(|(source, number)| source.has_number_like(number));
         let is_guess = own.as_ref().is_some_and(|it| matches!(it.doubt, Some((DoubtKind::Guessed, _))));
         // The source may well have a text that only the schema forbids, such as a name with its honorific.
         let is_unfit = is_whole && own.is_none() && written.is_string && !fits_schema(&spelling.json());
@@ -173,8 +175,9 @@ impl Reply {
             Some(if is_unfit { (DoubtKind::Forced, unfit) } else { (DoubtKind::Ungrounded, not_in_source(&wanted)) });
         match own {
             _ if !may_be_null => (Verdict::Masked, doubt),
-            // It made the value up, or worked it out. Either way null is the truth about the source.
-            _ if is_guess || (is_number && slot.may_lack && !slot.has_default) => (null, None),
+            _ if is_guess => (null, None),
+            // Null is the truth about a source that has nothing which the model could have meant.
+            _ if is_number && slot.may_lack && !slot.has_default => (null, doubt.filter(|_| is_misread)),
             Some(Respelled { json, .. }) if is_number => (Verdict::StandIn(json), doubt),
             _ => (if slot.may_lack { null } else { Verdict::Masked }, doubt),
         }

@@ -25,6 +25,10 @@ impl kernels::Device for Fake {
         Cpu::default().load(&graph)
     }
 
+    fn load_tower(&self, tower: &kernels::tower::Tower) -> kernels::Result<Box<dyn kernels::tower::Encoder>> {
+        Cpu::default().load_tower(tower)
+    }
+
     fn bandwidth(&self) -> kernels::Result<f64> {
         Cpu::default().bandwidth()
     }

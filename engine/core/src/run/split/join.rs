@@ -49,6 +49,8 @@ fn join_lists(lists: Vec<Vec<Item>>) -> Vec<Item> {
     let (mut joined, mut labels) = (Vec::<Item>::new(), HashSet::new());
     // The indices of the items whose part may yet overlap another.
     let mut open = Vec::new();
+    // Whether an item is from a sentence that was read again, and so comes after the later items of its part.
+    let mut has_inner = false;
     for mut items in lists {
         // A word without a place, such as a tag, means the same in every part.
         let is_label = |item: &Item| matches!(&item.tree, Tree::Leaf(it) if it.found.source.is_none() && !it.found.value.is_number());
@@ -75,11 +77,19 @@ fn join_lists(lists: Vec<Vec<Item>>) -> Vec<Item> {
                     joined[index] = Item { tree: join(vec![earlier, item.tree]), may_be_several, ..item };
                 }
                 None => {
+                    has_inner |= joined
+                        .iter()
+                        .rev()
+                        .take(open.len())
+                        .any(|it| it.part != item.part && it.part.end >= item.part.end);
                     open.push(joined.len());
                     joined.push(item);
                 }
             }
         }
+    }
+    if has_inner {
+        joined.sort_by_cached_key(|item| places(item).into_iter().min().map_or(item.part.start, |(start, _)| start));
     }
     joined
 }
@@ -158,6 +168,12 @@ mod tests {
     fn an_item_in_an_overlap_comes_once_and_an_equal_one_elsewhere_stays() {
         let answers = [json!(["a@10", "a@90"]), json!(["a@90", "a@120", "b@170"]), json!([]), json!(["b@250"])];
         assert_eq!(joined(&answers), (json!(["a", "a", "a", "b", "b"]), vec![]));
+    }
+
+    #[test]
+    fn an_item_from_a_second_reading_takes_its_place_in_the_text() {
+        let trees = vec![tree(&json!(["a@10", "c@70"]), &(0..100)), tree(&json!(["b@40"]), &(35..50))];
+        assert_eq!(join(trees).write(true).content, r#"["a", "b", "c"]"#);
     }
 
     #[test]

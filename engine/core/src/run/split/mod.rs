@@ -1,8 +1,9 @@
 //! [`Options::split`]: reads a text that is longer than the context in overlapping parts, and gives one answer.
 //!
-//! [`cut`] finds the parts. Each is a request of its own, whose answer may lack values. [`join`] makes one [`tree`] of
-//! those answers, and only that is held to the schema and the rules.
+//! [`cut`] finds the parts. Each is a request of its own, whose answer may lack values. Some sentences are read
+//! [`again`]. [`join`] makes one [`tree`] of those answers, and only that is held to the schema and the rules.
 
+mod again;
 mod cut;
 mod join;
 mod tree;
@@ -11,10 +12,11 @@ use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 
 use qwen_run_format::ground::Source;
-use qwen_run_format::{Doubt, Format};
+use qwen_run_format::{Doubt, DoubtKind, Format};
 use qwen_run_models::Role;
 use serde_json::Value;
 
+use self::again::Again;
 use self::cut::{Cutter, Excerpt};
 use self::tree::{Tree, Written};
 use crate::error::{Error, Result};
@@ -113,6 +115,8 @@ impl Split {
             confidence: true,
             review_below: None,
             rules: Vec::new(),
+            rule: Vec::new(),
+            likely_parts: false,
             doubts: Vec::new(),
             retries: 0,
             logprobs: None,
@@ -126,15 +130,65 @@ impl Split {
     pub fn run(mut self) -> Result<Answer> {
         // Each part's request is a copy, so it must not hold the whole text.
         self.request = Request { options: self.request.options.clone(), ..self.part_request("?") };
-        self.request.options.source = self.request.options.source.as_ref().map(|_| String::new());
+        let options = &mut self.request.options;
+        options.document.take_if(|(_, document)| document.text != self.text);
+        options.source = options.source.as_ref().map(|_| String::new());
         if let Place::Field(index) = self.place {
             self.request.options.source_fields[index].1 = String::new();
         }
         // One seed repeats the whole.
         self.request.options.seed.get_or_insert_with(|| fastrand::u32(..).into());
-        let mut waiting: VecDeque<_> = self.cutter().parts(0..self.text.len(), 0, self.tokens)?.into();
+        let (parts, left_out) = self.likeliest_first(self.cutter().parts(0..self.text.len(), 0, self.tokens)?);
+        let mut total = None;
+        let read = self.read(parts, &mut total)?;
+        let cancelled =
+            |read: &[(Excerpt, Answer)]| read.iter().find(|it| it.1.finish == Finish::Cancelled).map(|it| it.1.clone());
+        if let Some(answer) = cancelled(&read) {
+            return Ok(answer);
+        }
+        let mut trees: Vec<_> = read.iter().filter_map(|it| Some((it.0.bytes.start, self.tree(it)?))).collect();
+        if self.request.options.grounds() && !self.request.options.likely_parts {
+            let (mut again, mut known) = (Again::new(&self.text, self.tokens, &mut trees), 0);
+            while std::mem::replace(&mut known, trees.len()) < trees.len() {
+                let sentences = self.read(again.choose(), &mut total)?;
+                if let Some(answer) = cancelled(&sentences) {
+                    return Ok(answer);
+                }
+                trees.extend(
+                    sentences.iter().filter_map(|it| Some((it.0.bytes.start, again.take(&it.0, self.tree(it)?)?))),
+                );
+            }
+        }
+        trees.sort_by_key(|(start, _)| *start);
+        let total = total.ok_or_else(|| Error::Options("the text is empty".into()))?;
+        let mut answer = self.conclude(total, read, trees.into_iter().map(|(_, tree)| tree).collect())?;
+        answer.warnings.extend(
+            (left_out > 0)
+                .then(|| format!("{left_out} parts were not read, as the values are unlikely to stand there")),
+        );
+        Ok(answer)
+    }
+
+    /// The parts to read, as what was learned favours them, and how many are left out.
+    fn likeliest_first(&self, parts: Vec<Excerpt>) -> (Vec<Excerpt>, usize) {
+        let Some(guess) = &self.request.options.guess else { return (parts, 0) };
+        let (order, enough) = guess.order(
+            self.field(),
+            &Vec::from_iter(parts.iter().map(|it| it.chars.clone())),
+            qwen_run_learn::UNREAD_SHARE,
+        );
+        let count = if self.request.options.likely_parts { enough } else { parts.len() };
+        (order[..count].iter().map(|&it| parts[it].clone()).collect(), parts.len() - count)
+    }
+
+    fn tree(&self, (part, answer): &(Excerpt, Answer)) -> Option<Tree> {
+        Tree::read(answer, self.format.is_json(), self.field(), &part.chars).filter(|_| answer.usable)
+    }
+
+    /// The answers to some parts in the order of the text, up to any that is cancelled. Their cost is added to `total`.
+    fn read(&self, parts: Vec<Excerpt>, total: &mut Option<Answer>) -> Result<Vec<(Excerpt, Answer)>> {
+        let (mut waiting, mut read) = (VecDeque::from(parts), Vec::new());
         let mut running = VecDeque::<(Excerpt, Result<Stream>)>::new();
-        let (mut total, mut read) = (None::<Answer>, Vec::new());
         loop {
             while running.len() < self.at_once
                 && let Some(part) = waiting.pop_front()
@@ -148,9 +202,9 @@ impl Split {
                 Err(Error::PromptTooLong { .. }) if may_halve => None,
                 answer => Some(answer?),
             };
-            answer.iter().for_each(|answer| add_cost(&mut total, answer));
-            match answer.filter(|it| !(may_halve && matches!(it.finish, Finish::Length | Finish::Loop))) {
-                Some(answer) if answer.finish == Finish::Cancelled => return Ok(answer),
+            answer.iter().for_each(|answer| add_cost(total, answer));
+            match answer.filter(|it| !(may_halve && is_cut(it))) {
+                Some(answer) if answer.finish == Finish::Cancelled => return Ok(vec![(part, answer)]),
                 Some(answer) => read.push((part.clone(), self.placed(answer, &self.text[part.bytes]))),
                 None => {
                     let halves = self.cutter().parts(part.bytes, part.chars.start, part.tokens * 6 / 10)?;
@@ -159,21 +213,16 @@ impl Split {
             }
         }
         read.sort_by_key(|(part, _)| part.bytes.start);
-        let total = total.ok_or_else(|| Error::Options("the text is empty".into()))?;
-        self.conclude(total, read)
+        Ok(read)
     }
 
     /// Finds the values of an answer that is not grounded in its part, as far as they are there. Their places tell an item
     /// that two parts share from two equal items.
     fn placed(&self, mut answer: Answer, part: &str) -> Answer {
         let options = &self.request.options;
-        if let Some(schema) = self.format.schema().filter(|_| !options.grounds())
-            && let Ok(value) = serde_json::from_str(&answer.content)
-            && let Ok(values) = schema.grounded_values(&value, true)
-            && let Ok(source) =
-                Source::new(vec![(self.field().map(String::from), part.into())], options.conventions(), false)
-        {
-            answer.sources = Some(source.locate(&answer.content, &values).spans);
+        if let Some(schema) = self.format.schema().filter(|_| !options.grounds()) {
+            let text = (self.field().map(String::from), part.into());
+            answer.sources = Source::find(schema, &answer.content, text, options.conventions());
         }
         answer
     }
@@ -182,12 +231,15 @@ impl Split {
         if let Place::Field(index) = self.place { self.request.options.source_fields[index].0.as_deref() } else { None }
     }
 
-    /// `total` has the cost of all parts.
-    fn conclude(&self, total: Answer, read: Vec<(Excerpt, Answer)>) -> Result<Answer> {
+    /// `total` has the cost of all parts. `trees` are in the order of the text.
+    fn conclude(&self, total: Answer, read: Vec<(Excerpt, Answer)>, trees: Vec<Tree>) -> Result<Answer> {
         let Request { options, cancel, .. } = &self.request;
         let is_refusal = |answer: &Answer| answer.fault().is_some_and(|fault| fault.failure == Failure::Refusal);
         let all_refuse = read.iter().all(|(_, answer)| is_refusal(answer));
-        let failed = read.iter().find(|(_, answer)| !answer.usable && (all_refuse || !is_refusal(answer)));
+        // A part that was cut however small it became is a doubt, so that the others are not lost with it.
+        let has_usable = read.iter().any(|(_, answer)| answer.usable);
+        let is_left = |answer: &Answer| !all_refuse && is_refusal(answer) || has_usable && is_cut(answer);
+        let failed = read.iter().find(|(_, answer)| !answer.usable && !is_left(answer));
         let Answer { usage, timings, .. } = total;
         if let Some((Excerpt { chars: Range { start, end }, .. }, answer)) = failed {
             let mut answer = Answer { usage, timings, parts: Some(read.len()), ..answer.clone() };
@@ -196,9 +248,6 @@ impl Split {
             return Ok(answer);
         }
 
-        let tree =
-            |(part, answer): &(Excerpt, Answer)| Tree::read(answer, self.format.is_json(), self.field(), &part.chars);
-        let trees = read.iter().filter(|(_, answer)| answer.usable).filter_map(tree).collect();
         let written = self.write(join::join(trees));
 
         let mut answer = Answer { parts: Some(read.len()), ..total };
@@ -240,8 +289,17 @@ impl Split {
     }
 }
 
+fn is_cut(answer: &Answer) -> bool {
+    matches!(answer.finish, Finish::Length | Finish::Loop)
+}
+
 /// The doubts of a part that are about no single value, and so have no place in the joined answer.
 fn loose_doubts(Excerpt { chars: Range { start, end }, .. }: &Excerpt, answer: &Answer) -> Vec<Doubt> {
+    if is_cut(answer) && !answer.usable {
+        let cause = if answer.finish == Finish::Loop { "repeated itself" } else { "reached the token limit" };
+        let reason = format!("characters {start} to {end} gave no values, as the model {cause}; read them yourself");
+        return vec![Doubt::new(DoubtKind::Unread, "", reason)];
+    }
     let value: Value = serde_json::from_str(&answer.content).unwrap_or_default();
     let is_placed = |at: &str| !at.is_empty() && value.pointer(at).is_some_and(|it| !it.is_array() && !it.is_object());
     let loose = answer.doubts.iter().filter(|doubt| !is_placed(&doubt.pointer));

@@ -118,6 +118,50 @@ impl Tree {
         }
     }
 
+    /// With nothing but the items of lists that have at least so many values.
+    pub fn only_items(self, values: usize) -> Self {
+        match self {
+            Self::Leaf(_) => Self::null(),
+            Self::List(items) => Self::List(items.into_iter().filter(|it| it.tree.leaves().len() >= values).collect()),
+            Self::Object(members) => {
+                let lists = members.into_iter().map(|(key, tree)| (key, tree.only_items(values)));
+                Self::Object(lists.filter(|(_, tree)| !tree.leaves().is_empty()).collect())
+            }
+        }
+    }
+
+    /// Those of its outermost lists.
+    pub fn items(&mut self) -> Vec<&mut Item> {
+        match self {
+            Self::Leaf(_) => Vec::new(),
+            Self::List(items) => items.iter_mut().collect(),
+            Self::Object(members) => members.iter_mut().flat_map(|(_, tree)| tree.items()).collect(),
+        }
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        match self {
+            Self::Leaf(leaf) => !leaf.doubts.is_empty(),
+            Self::List(items) => items.iter().any(|item| item.tree.has_doubts()),
+            Self::Object(members) => members.iter().any(|(_, tree)| tree.has_doubts()),
+        }
+    }
+
+    /// Takes the confidence from its values, and gives the first of them `doubt`.
+    pub fn distrust(&mut self, doubt: &mut Option<Doubt>) {
+        if let Self::Leaf(leaf) = self {
+            leaf.found.confidence = 0.0;
+            leaf.doubts.extend(doubt.take());
+        }
+        self.children("").into_iter().for_each(|(_, tree)| tree.distrust(doubt));
+    }
+
+    /// Where its values begin in the text named `field`.
+    pub fn starts(&self, field: Option<&str>) -> Vec<usize> {
+        let spans = self.leaves().into_iter().filter_map(|leaf| leaf.source.as_ref());
+        spans.filter(|span| span.field.as_deref() == field).map(|span| span.start).collect()
+    }
+
     /// Equal for trees that say the same, whatever the order of their keys and the spelling of their numbers.
     pub fn identity(&self) -> String {
         match self {

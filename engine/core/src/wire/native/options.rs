@@ -1,6 +1,7 @@
 //! A request's options as JSON.
 
 use qwen_run_format::{Format, Schema, SchemaOptions};
+use qwen_run_models::Image;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -9,8 +10,8 @@ use crate::error::{Error, Result};
 use crate::options::{Options, Tool, ToolChoice};
 
 /// The options that are no plain data.
-const OWN: [&str; 9] =
-    ["schema", "regex", "choices", "grammar", "format", "require_all", "strict", "tools", "tool_choice"];
+const OWN: [&str; 10] =
+    ["schema", "regex", "choices", "grammar", "format", "require_all", "strict", "tools", "tool_choice", "images"];
 
 #[derive(Deserialize)]
 struct Function {
@@ -29,6 +30,7 @@ impl Options {
     /// | `schema`, `regex`, `choices`, `grammar` or `"format": "json"` | The format. A schema may have `require_all` and `strict` beside it |
     /// | `tools` | A list of `{"name", "description", "parameters"}` |
     /// | `tool_choice` | `"auto"`, `"none"`, `"required"` or `{"name"}` |
+    /// | `images` | A list of files' contents in base64 |
     /// | `think` | One of its words, or a boolean |
     pub fn from_json(object: &Value) -> Result<Self> {
         let mut options = Self::default();
@@ -59,6 +61,10 @@ impl Options {
     fn set(&mut self, name: &str, value: &Value) -> Result<()> {
         match (name, value) {
             ("tools", _) => self.tools = read::<Vec<Value>>(name, value)?.iter().map(tool).collect::<Result<_>>()?,
+            ("images", _) => {
+                let each = read::<Vec<String>>(name, value)?.into_iter().map(|data| Image::from_base64(&data));
+                self.images = each.collect::<Result<_, _>>()?;
+            }
             ("tool_choice", _) => self.tool_choice = tool_choice(value)?,
             ("think", Value::Bool(thinks)) => self.set(name, &if *thinks { "on" } else { "off" }.into())?,
             _ => set_declared(self, name, value, "option", &OWN)?,
