@@ -1,4 +1,4 @@
-//! Writes scripted models and an embedding model into a folder, for the tests that are not in Rust.
+//! Writes scripted models, an embedding model and a reranker into a folder, for the tests that are not in Rust.
 
 #[path = "../tests/common/responder.rs"]
 mod responder;
@@ -12,8 +12,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::fs::create_dir_all(&folder)?;
     scripts::write_all(&folder)?;
     synthetic::random_embedder(&folder.join("embedder.gguf"), &synthetic::Shape::TINY)?;
+    synthetic::random_reranker(&folder.join("reranker.gguf"), &synthetic::Shape::TINY)?;
     let (ann, bob) =
         (r#"{"person":"Ann","date":"2025-03-05","yen":120}"#, r#"{"person":"Bob","date":"2025-04-01","yen":75}"#);
     responder::responder_script(&[("too dear", bob), ("Ann", ann), ("Bob", bob)]).write(&folder.join("clerk.gguf"))?;
+    responder::responder_script(&[("<|image_pad|>", ann)]).seeing().write(&folder.join("seer.gguf"))?;
     Ok(())
 }

@@ -30,9 +30,10 @@ pub mod command;
 pub use qwen_run_batch as batch;
 pub use qwen_run_core::{
     Action, Alternative, Answer, Attempt, Cancel, Check, Conflict, Decision, Device, Effort, EmbedRequest, Embeddings,
-    Engine, EngineBuilder, Error, Event, Failure, Field, Finish, FormatId, KvType, LogitBias, Loop, Message, ModelInfo,
-    OnLimit, Options, Outcome, Part, Progress, Rendered, Request, Result, Role, Rule, Ruling, Sample, Sampling,
-    SchemaReport, Status, Stream, Think, Timings, TokenLogprob, Tool, ToolCall, ToolChoice, Usage,
+    Engine, EngineBuilder, Error, Event, Failure, Field, FieldLesson, Finish, FirstAnswer, FormatId, Image, ImageError,
+    KvType, Label, Learned, Lesson, LogitBias, Loop, Message, ModelInfo, OnLimit, Options, Outcome, Part, Progress,
+    Ranking, Rendered, Request, RerankRequest, Result, Role, Rule, Ruling, Sample, Sampling, SchemaReport, Status,
+    Stream, Think, Timings, TokenLogprob, Tool, ToolCall, ToolChoice, Usage,
 };
 pub use qwen_run_format::{
     Doubt, DoubtKind, Format, FormatError, KeyOrder, Schema, SchemaOptions, Span, Unenforced, Violation,
@@ -42,7 +43,8 @@ pub use qwen_run_literals::{DateOrder, TimeZone, UnknownZone};
 #[doc(inline)]
 pub use qwen_run_serve as serve;
 
-/// Reads the text of a file: plain text and, with the feature `documents`, HTML, mail, Word and PDF.
+/// Reads a file as a person sees it: plain text and, with the feature `documents`, web pages, mail, office files, PDFs,
+/// scans and photos.
 ///
 /// ```no_run
 /// use qwen_run::document::Document;
@@ -53,7 +55,7 @@ pub use qwen_run_serve as serve;
 /// ```
 #[cfg(feature = "batch")]
 pub mod document {
-    pub use qwen_run_documents::{Document, DocumentError, Encoding, isolate_readers};
+    pub use qwen_run_documents::{Document, DocumentError, Encoding, Item, Ocr, Page, Place, Reader, isolate_readers};
 }
 
 /// Compiles the manual's examples.

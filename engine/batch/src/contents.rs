@@ -26,6 +26,8 @@ pub struct Written {
     pub rows: u64,
     /// The records that a person has accepted or corrected.
     pub reviewed: u64,
+    /// The records that have neither a usable answer nor a person's decision.
+    pub open: u64,
     /// What a user should know, such as that the batch is not finished.
     pub warnings: Vec<String>,
 }
@@ -34,14 +36,14 @@ pub struct Written {
 #[derive(Clone, Debug)]
 pub struct Sources {
     pub journal: PathBuf,
-    pub corrections: Option<PathBuf>,
+    pub corrections: Vec<PathBuf>,
     /// In place of those that the journal has.
     pub schema: Option<Schema>,
 }
 
 impl Sources {
     pub fn new(journal: PathBuf) -> Self {
-        Self { journal, corrections: None, schema: None }
+        Self { journal, corrections: Vec::new(), schema: None }
     }
 
     pub fn inputs(&self) -> Inputs {
@@ -65,6 +67,10 @@ impl Entry {
         line.report.whole_answer().map(json)
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.line.report.usable && self.decision.is_none()
+    }
+
     pub fn status(&self) -> String {
         self.decision.map_or_else(|| Tally::of(&self.line.report).to_string(), String::from)
     }
@@ -76,7 +82,7 @@ pub struct Contents {
     /// The index of each record's correction.
     corrected: HashMap<u64, usize>,
     /// What the batch's runs say that they read.
-    files: BTreeSet<PathBuf>,
+    pub files: BTreeSet<PathBuf>,
     /// By the key of their format, in the order in which they were stored.
     pub schemas: Vec<(String, Schema)>,
     places: HashMap<String, usize>,
@@ -87,7 +93,7 @@ pub struct Contents {
 impl Contents {
     /// Reads the journal through. A correction that does not belong to it or breaks its schema is an error.
     pub fn open(sources: &Sources) -> Result<Self> {
-        let corrections = sources.corrections.as_deref().map(Corrections::read).transpose()?.unwrap_or_default();
+        let corrections = Corrections::read(&sources.corrections)?;
         let (corrected, files, schemas, places, written) = Default::default();
         let mut contents = Self { sources: sources.clone(), corrections, corrected, files, schemas, places, written };
         contents.schemas.extend(sources.schema.clone().map(|schema| (String::new(), schema)));

@@ -22,7 +22,7 @@ pub struct Correction {
     pub answer: Box<RawValue>,
     pub value: Value,
     review: Review,
-    /// Of the file, from 1.
+    /// From 1, counting on through all files.
     pub line: usize,
 }
 
@@ -102,6 +102,8 @@ impl Correction {
 #[derive(Default)]
 pub struct Corrections {
     pub name: String,
+    /// Each file's name, after the count of the lines before it.
+    files: Vec<(usize, String)>,
     all: Vec<Correction>,
     by_id: HashMap<String, Last>,
 }
@@ -115,23 +117,27 @@ struct Last {
 }
 
 impl Corrections {
-    pub fn read(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let unreadable = |error| BatchError::Input(format!("cannot read {name}: {error}"));
-        let mut file = BufReader::new(documents::decoded(File::open(path).map_err(unreadable)?, None));
-        let mut corrections = Self { name: name.clone(), ..Self::default() };
-        for line in 1.. {
-            let mut text = String::new();
-            if file.by_ref().take(MAX_LINE_BYTES).read_line(&mut text).map_err(unreadable)? == 0 {
-                break;
-            }
-            let text = text.trim_start_matches('\u{feff}').trim();
-            if !text.is_empty() {
-                let wrong = |error| format!("is no correction ({error}); it needs an id and an answer");
-                let parsed = Correction::parse(text, line).map_err(|error| corrections.refuse(line, &wrong(error)))?;
-                corrections.add(parsed);
+    /// Reads files as if they had been joined.
+    pub fn read(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let (mut corrections, mut line) = (Self::default(), 0);
+        for path in paths.iter().map(AsRef::as_ref) {
+            let unreadable = |error| BatchError::Input(format!("cannot read {}: {error}", path.display()));
+            let mut file = BufReader::new(documents::decoded(File::open(path).map_err(unreadable)?, None));
+            corrections.files.push((line, path.display().to_string()));
+            let mut whole = String::new();
+            while file.by_ref().take(MAX_LINE_BYTES).read_line(&mut whole).map_err(unreadable)? > 0 {
+                line += 1;
+                let text = whole.trim_start_matches('\u{feff}').trim();
+                if !text.is_empty() {
+                    let wrong = |error| format!("is no correction ({error}); it needs an id and an answer");
+                    let parsed =
+                        Correction::parse(text, line).map_err(|error| corrections.refuse(line, &wrong(error)))?;
+                    corrections.add(parsed);
+                }
+                whole.clear();
             }
         }
+        corrections.name = corrections.files.iter().map(|(_, name)| name.as_str()).collect::<Vec<_>>().join(" or ");
         Ok(corrections)
     }
 
@@ -144,7 +150,8 @@ impl Corrections {
     }
 
     pub fn refuse(&self, line: usize, fault: &str) -> BatchError {
-        BatchError::Input(format!("line {line} of {} {fault}", self.name))
+        let (before, name) = self.files.iter().rfind(|(before, _)| *before < line).cloned().unwrap_or_default();
+        BatchError::Input(format!("line {} of {name} {fault}", line - before))
     }
 
     pub fn has(&self, id: &str) -> bool {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::BatchBuilder;
 use super::input::{Input, Wanted};
 use super::record::{self, PROMPT, Question};
+use super::template::Template;
 use crate::error::{BatchError, Result};
 
 /// The field that has an example's answer.
@@ -19,6 +20,9 @@ const MAX_EXAMPLES: usize = 10_000;
 pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Result<Vec<Message>> {
     if plan.settings.raw {
         return Err(BatchError::Options("a raw prompt has no turns for examples; write them into the template".into()));
+    }
+    if plan.settings.template.as_ref().is_some_and(Template::has_images) {
+        return Err(BatchError::Options("examples cannot show images; leave out --examples, or use --learn".into()));
     }
     let fields = plan.settings.template.as_ref().map_or(vec![PROMPT], |template| template.fields().collect());
     let is_json = matches!(qwen_run_documents::extension(path).as_str(), "json" | "jsonl");
@@ -35,10 +39,16 @@ pub fn read(path: &Path, plan: &BatchBuilder, warnings: &mut Vec<String>) -> Res
         }
         let wrong =
             |fault| BatchError::Input(format!("example {} of {}: {fault}", turns.len() / 2 + 1, path.display()));
-        let question = row
-            .fault
-            .or(row.misread)
-            .map_or_else(|| record::question(plan.settings.template.as_ref(), &row.fields, input.format), Err);
+        let question = row.fault.or(row.misread).map_or_else(
+            || {
+                record::question(
+                    plan.settings.template.as_ref(),
+                    row.shown.as_ref().unwrap_or(&row.fields),
+                    input.format,
+                )
+            },
+            Err,
+        );
         let prompt = match question.map_err(wrong)? {
             _ if turns.len() == 2 * MAX_EXAMPLES => return Err(wrong("there are too many; a few are enough".into())),
             Question::Text(prompt) => prompt,

@@ -1,13 +1,15 @@
 //! A record's right answer, and whether the model's answer agrees with it.
 
 use qwen_run_format::pointer::child;
+use qwen_run_learn::compare::{pair_items, same};
 use serde_json::{Map, Number, Value};
 
 /// The right answer, or as much of it as the record gives.
 #[derive(Clone, Debug)]
 pub struct Expected(Map<String, Value>);
 
-/// One field of an answer beside its right value. Objects are taken apart, and an array is one field.
+/// One field of an answer beside its right value. Objects are taken apart, and an array is one field,
+/// which its cells follow.
 #[derive(Debug, PartialEq)]
 pub struct Compared {
     /// Its JSON pointer in the right answer.
@@ -17,6 +19,20 @@ pub struct Compared {
     pub is_right: bool,
     /// Whether the answer is a number, and the right value a text that spells none, such as `1,200`.
     pub is_unreadable: bool,
+    /// Whether it is inside a list. Its name then has `*` for the item.
+    pub is_cell: bool,
+    /// For a list.
+    pub rows: Option<Rows>,
+}
+
+/// How the items of a list compare with the right ones.
+#[derive(Debug, PartialEq)]
+pub struct Rows {
+    pub expected: usize,
+    pub missing: usize,
+    pub extra: usize,
+    /// Whether the others are in another order.
+    pub is_reordered: bool,
 }
 
 impl Compared {
@@ -27,6 +43,8 @@ impl Compared {
             pointer,
             is_right: answer.is_some_and(|answer| same(expected, answer)),
             is_unreadable: is_no_number && answer.is_some_and(Value::is_number),
+            is_cell: false,
+            rows: None,
         }
     }
 }
@@ -60,50 +78,48 @@ impl Expected {
         let mut fields = Vec::new();
         match (answer, self.0.iter().next()) {
             (Some(answer), Some((name, expected))) if !answer.is_object() && self.0.len() == 1 => {
-                fields.push(Compared::new(child("", name), String::new(), expected, Some(answer)));
+                compare(expected, Some(answer), child("", name), String::new(), &mut fields);
             }
-            _ => compare_members(&self.0, answer, "", &mut fields),
+            _ => compare_members(&self.0, answer, "", "", &mut fields),
         }
         fields
     }
 }
 
-fn compare_members(members: &Map<String, Value>, answer: Option<&Value>, parent: &str, fields: &mut Vec<Compared>) {
+fn compare_members(
+    members: &Map<String, Value>,
+    answer: Option<&Value>,
+    name: &str,
+    pointer: &str,
+    fields: &mut Vec<Compared>,
+) {
     for (key, expected) in members {
-        let (pointer, answer) = (child(parent, key), answer.map(|answer| &answer[key]));
+        let (name, pointer, answer) = (child(name, key), child(pointer, key), answer.map(|answer| &answer[key]));
         match expected {
-            Value::Object(members) if !members.is_empty() => compare_members(members, answer, &pointer, fields),
-            _ => fields.push(Compared::new(pointer.clone(), pointer, expected, answer)),
+            Value::Object(members) if !members.is_empty() => compare_members(members, answer, &name, &pointer, fields),
+            _ => compare(expected, answer, name, pointer, fields),
         }
     }
 }
 
-/// Numbers are compared by value, strings apart from their white space, and arrays in order. An absent member is null.
-fn same(expected: &Value, answer: &Value) -> bool {
-    match (expected, answer) {
-        (Value::Number(expected), Value::Number(answer)) => same_number(expected, answer),
-        (Value::String(expected), Value::String(answer)) => expected.split_whitespace().eq(answer.split_whitespace()),
-        // Spreadsheets write TRUE.
-        (Value::String(text), Value::Bool(answer)) => text.trim().eq_ignore_ascii_case(&answer.to_string()),
-        (Value::String(text), Value::Number(_) | Value::Null)
-        | (Value::Number(_) | Value::Bool(_), Value::String(text)) => {
-            let other = if expected.is_string() { answer } else { expected };
-            serde_json::from_str(text).is_ok_and(|spelled: Value| !spelled.is_string() && same(&spelled, other))
+fn compare(expected: &Value, answer: Option<&Value>, name: String, pointer: String, fields: &mut Vec<Compared>) {
+    let whole = Compared::new(name.clone(), pointer.clone(), expected, answer);
+    let Value::Array(right) = expected else { return fields.push(whole) };
+    let items = answer.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    let (paired, mut own) = (pair_items(right, items), vec![None; right.len()]);
+    paired.iter().enumerate().for_each(|(item, it)| it.iter().for_each(|&it| own[it] = Some(item)));
+    let (found, is_reordered) = (own.iter().flatten().count(), !own.iter().flatten().is_sorted());
+    let rows = Rows { expected: right.len(), missing: right.len() - found, extra: items.len() - found, is_reordered };
+    fields.push(Compared { rows: Some(rows), ..whole });
+    let (first, name) = (fields.len(), format!("{name}/*"));
+    for (expected, item) in right.iter().zip(own) {
+        let (answer, at) = (item.map(|it| &items[it]), item.map_or(String::new(), |it| format!("{pointer}/{it}")));
+        match expected {
+            Value::Object(members) if !members.is_empty() => compare_members(members, answer, &name, &at, fields),
+            _ => compare(expected, answer, name.clone(), at, fields),
         }
-        (Value::Array(expected), Value::Array(answer)) => {
-            expected.len() == answer.len()
-                && expected.iter().zip(answer).all(|(expected, answer)| same(expected, answer))
-        }
-        (Value::Object(expected), Value::Object(_)) => expected.iter().all(|(key, value)| same(value, &answer[key])),
-        _ => expected == answer,
     }
-}
-
-fn same_number(a: &Number, b: &Number) -> bool {
-    match (a.as_i128(), b.as_i128()) {
-        (Some(a), Some(b)) => a == b,
-        _ => a.as_f64() == b.as_f64(),
-    }
+    fields[first..].iter_mut().for_each(|it| it.is_cell = true);
 }
 
 #[cfg(test)]
@@ -113,28 +129,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_compared_by_what_they_mean() {
-        for (expected, answer, is_same) in [
-            (json!(29.30), json!(29.3), true),
-            (json!(3960), json!(3960.0), true),
-            (json!(9007199254740993_u64), json!(9007199254740992_u64), false),
-            (json!("29.30"), json!(29.3), true),
-            (json!(5), json!("5"), true),
-            (json!("007"), json!("7"), false),
-            (json!("TRUE"), json!(true), true),
-            (json!("null"), json!(null), true),
-            (json!(null), json!("null"), false),
-            (json!(0), json!(null), false),
-            (json!(" YAM\r\nFRESH"), json!("YAM FRESH"), true),
-            (json!("YAM FRESH"), json!("YAMFRESH"), false),
-            (json!("Yam"), json!("YAM"), false),
-            (json!([1, "a"]), json!([1.0, "a"]), true),
-            (json!([1, 2]), json!([2, 1]), false),
-            (json!([1]), json!([1, 1]), false),
-            (json!([{"a": null}]), json!([{"b": 1}]), true),
-        ] {
-            assert_eq!(same(&expected, &answer), is_same, "{expected} and {answer}");
-        }
+    fn a_list_is_compared_cell_by_cell() {
+        let right = json!({"items": [{"a": "ink", "n": 1}, {"a": "pen", "n": 2}, {"a": "cap", "n": 3}]});
+        let answer =
+            json!({"items": [{"a": "pen", "n": 2}, {"a": "tax", "n": 9}, {"a": "ink", "n": 7}, {"a": "sum", "n": 8}]});
+        let compared = Expected::new(vec![("answer", right)], true).unwrap().unwrap().compare(Some(&answer));
+        assert_eq!(compared[0].rows, Some(Rows { expected: 3, missing: 1, extra: 2, is_reordered: true }));
+        let cells =
+            compared[1..].iter().map(|it| format!("{} {}", it.name, it.is_right)).collect::<Vec<_>>().join(", ");
+        assert_eq!(cells.replace("/items/*/", ""), "a true, n false, a true, n true, a false, n false");
     }
 
     #[test]

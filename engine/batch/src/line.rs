@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use super::identity::Digests;
 use super::output::resolved;
+use super::pages::StoredPage;
 use super::record::Record;
 use super::stored_settings::{StoredSettings, digest};
 use crate::error::{BatchError, Result};
@@ -47,12 +48,32 @@ pub struct Provenance {
     /// In place of the texts.
     #[serde(default, skip_serializing_if = "Digests::is_empty")]
     pub digests: Digests,
+    /// The digest of the record's file, if that is a document which takes time to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// Those of its pages that a review page shows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pages: Vec<StoredPage>,
+    /// What its answer has learned from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learned: Option<LearnedFrom>,
     /// What a run read, as paths from the journal's folder. It stores them in its first line.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<String>,
     /// JSON Schemas by the digest of their format. A run stores each once, in the first line that needs it.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub schemas: Map<String, Value>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LearnedFrom {
+    /// How many labels there were.
+    pub labels: usize,
+    /// Of their texts and answers.
+    pub digest: String,
+    /// Whether the prompt showed some of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub examples: bool,
 }
 
 impl Provenance {
@@ -64,8 +85,14 @@ impl Provenance {
             run: Some(run.into()),
             settings: settings.clone(),
             kept: record.kept.clone(),
+            file: record.file.as_ref().filter(|_| record.question.is_ok()).map(|(_, digest)| digest.clone()),
             ..Self::default()
         }
+    }
+
+    /// Whether it was made from the very bytes that the record's file has.
+    pub fn is_of_file(&self, record: &Record) -> bool {
+        self.file.as_ref().zip(record.file.as_ref()).is_some_and(|(own, (_, digest))| own == digest)
     }
 
     /// Keeps what a line that this one replaces says about more than itself.
@@ -102,7 +129,8 @@ impl Provenance {
 }
 
 pub fn input_digest(record: &Record) -> String {
-    digest(&(&record.id, record.question.as_ref().ok()))
+    let (asked, images) = ((&record.id, record.question.as_ref().ok()), record.images.iter().map(|it| it.digest()));
+    if record.images.is_empty() { digest(&asked) } else { digest(&(asked, Vec::from_iter(images))) }
 }
 
 /// The members of a line that are read again.
@@ -126,6 +154,7 @@ pub struct Report {
     #[serde(default)]
     pub checks: Vec<qwen_run_core::Check>,
     pub schema: Option<FormatId>,
+    pub created_at: Option<String>,
 }
 
 impl Report {
@@ -235,6 +264,11 @@ impl Line {
 
     pub fn origin(&self) -> &Provenance {
         &self.origin
+    }
+
+    /// Its report, if that has an answer which is usable or held.
+    pub fn answer(&self) -> Option<Answer> {
+        self.report.whole_answer().and_then(|_| serde_json::from_slice(&self.bytes).ok())
     }
 
     /// Changes its origin, and leaves the bytes of all else.

@@ -1,9 +1,12 @@
 //! From the rows of an input file to the records of one shard, each with its id and its prompt.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use qwen_run_core::{Message, Role, wire};
+use qwen_run_core::{Image, Message, Role, wire};
+use qwen_run_documents::{Document, Reader};
 use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
@@ -12,10 +15,11 @@ use super::BatchBuilder;
 use super::corrections::{self, Corrections, Subject};
 use super::expected::Expected;
 use super::identity::{Digests, WholeInput};
-use super::input::fields::Fields;
+use super::input::fields::{Fields, same_name};
 use super::input::openai::{self, Body};
-use super::input::{Input, InputFormat, Row};
-use super::line::input_digest;
+use super::input::{Depth, Input, InputFormat, Row};
+use super::line::{Provenance, input_digest};
+use super::stored_settings::digest;
 use super::template::Template;
 use crate::error::{BatchError, Result};
 
@@ -23,6 +27,8 @@ use crate::error::{BatchError, Result};
 pub const PROMPT: &str = "prompt";
 /// The field of a plain line or a document.
 pub const TEXT: &str = "text";
+
+const ALL_EMPTY: &str = "every field that the template names is empty";
 
 /// One unit of work.
 pub struct Record {
@@ -32,6 +38,8 @@ pub struct Record {
     pub id: Box<RawValue>,
     /// What to ask, or what is wrong with the record.
     pub question: Result<Question, String>,
+    /// What the template shows of it.
+    pub images: Vec<Image>,
     /// Why it is not to be answered, although it has a prompt.
     pub misread: Option<String>,
     /// The texts that the prompt was made from, as the input has them. A template's fields have their names.
@@ -42,9 +50,21 @@ pub struct Record {
     pub kept: Map<String, Value>,
     /// What was left out of its file.
     pub warnings: Vec<String>,
+    /// The document that it is, if that is no plain text, and the digest of its bytes.
+    pub file: Option<(PathBuf, String)>,
+    /// The same, if it has been read and has pages.
+    pub document: Option<Arc<Document>>,
+    /// Its [digest](input_digest) in the first journals, which had a sheet's cells without their formats.
+    pub first_digest: Option<String>,
 }
 
 impl Record {
+    /// Its document, if that has pages, and the name of the source that is its text.
+    pub fn document_field(&self) -> Option<(Option<&str>, &Arc<Document>)> {
+        let document = self.document.as_ref()?;
+        Some((self.sources.iter().find(|(_, text)| *text == document.text)?.0.as_deref(), document))
+    }
+
     /// The texts that spans count in, by the name of their field.
     pub fn texts(&self) -> Map<String, Value> {
         let turns = match &self.question {
@@ -68,6 +88,10 @@ impl Serialize for Question {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let turn = |message: &Message| {
             let mut turn = json!({ "role": message.role.name(), "content": message.content });
+            if !message.images.is_empty() {
+                turn["images"] =
+                    message.images.iter().map(|(before, it)| json!([before, hex::encode(it.digest())])).collect();
+            }
             if !message.tool_calls.is_empty() {
                 turn["tool_calls"] = json!(message.tool_calls);
             }
@@ -147,7 +171,7 @@ pub struct Records {
 
 impl Records {
     pub fn open(plan: &BatchBuilder, first: Vec<String>) -> Result<Self> {
-        let labels = plan.settings.expect_corrections.as_deref().map(Corrections::read).transpose()?;
+        let labels = plan.settings.expect_corrections.as_ref().map(|it| Corrections::read(&[it])).transpose()?;
         let input = Input::open(&plan.input, &plan.wanted(&first))?;
         let (whole, labelled) = ((plan.settings.shard != Shard::ALL).then(WholeInput::default), HashMap::new());
         Ok(Self { input, ahead: VecDeque::new(), count: 0, plan: plan.clone(), first, whole, labels, labelled })
@@ -163,28 +187,45 @@ impl Records {
         self.whole.as_ref().map(WholeInput::digest)
     }
 
-    /// The next row of the input, whatever its shard. Unless `with_text`, a document is not read.
-    pub fn row(&mut self, with_text: bool) -> Result<Option<Row>> {
-        let row = if with_text { self.input.rows.next() } else { self.input.rows.next_unread() }?;
+    /// Makes `reader`, with the batch's settings, the reader of documents.
+    pub fn read_with(&mut self, reader: Reader) {
+        self.plan.reader = reader;
+        self.input.rows.read_with(self.plan.reader());
+    }
+
+    /// The next row of the input, whatever its shard.
+    pub fn row(&mut self, depth: Depth) -> Result<Option<Row>> {
+        // A field that is carried over may be the text.
+        let keeps_text = self.plan.settings.keep.iter().any(|name| !same_name(name, "id"));
+        let row = self.input.rows.next_to(if keeps_text && matches!(depth, Depth::Unless(_)) {
+            Depth::Text
+        } else {
+            depth
+        })?;
         self.whole.iter_mut().zip(&row).for_each(|(whole, row)| whole.add(row));
         Ok(row)
     }
 
-    /// `run` is that of the record's line, if it has one.
-    pub fn next(&mut self, run: Option<&str>, with_text: bool) -> Result<Option<Record>> {
+    /// `stored` is of the record's line, if it has one.
+    pub fn next(&mut self, stored: Option<&Provenance>, depth: Depth) -> Result<Option<Record>> {
         loop {
             self.count += 1;
             let is_ours = self.plan.settings.shard.has(self.count);
-            match self.ahead.pop_front().map_or_else(|| self.row(is_ours && with_text), |row| Ok(Some(row)))? {
-                Some(row) if is_ours => return self.record(self.count, &row, run).map(Some),
+            match self
+                .ahead
+                .pop_front()
+                .map_or_else(|| self.row(if is_ours { depth } else { Depth::Name }), |row| Ok(Some(row)))?
+            {
+                Some(row) if is_ours => return self.record(self.count, &row, stored).map(Some),
                 Some(_) => {}
                 None => return Ok(None),
             }
         }
     }
 
-    pub fn record(&mut self, number: u64, row: &Row, run: Option<&str>) -> Result<Record> {
+    pub fn record(&mut self, number: u64, row: &Row, stored: Option<&Provenance>) -> Result<Record> {
         let (Row { fields, fault, .. }, template) = (row, self.plan.settings.template.as_ref());
+        let (shown, format) = (row.shown.as_ref().unwrap_or(fields), self.input.format);
         let wrong = |fault: String| BatchError::Input(format!("record {number}: {fault}"));
         let request = Body::of(fields).filter(|_| template.is_none() && !fields.has(PROMPT));
         let reads_body = template.is_some_and(|it| it.fields().any(|name| name.starts_with("body.")));
@@ -196,10 +237,24 @@ impl Records {
         let question = match (fault, request) {
             (Some(fault), _) => Err(fault.clone()),
             (None, Some(request)) => request.map(Question::Request),
-            (None, None) => question(template, fields, self.input.format),
+            (None, None) => question(template, shown, format),
         };
+        let (question, images) =
+            match question.and_then(|it| Ok((it, super::images::of_row(template, row, &self.plan.input)?))) {
+                Ok((_, images))
+                    if images.is_empty() && template.is_some_and(|it| it.fields().all(|name| shown.is_blank(name))) =>
+                {
+                    (Err(ALL_EMPTY.into()), images)
+                }
+                Ok((question, images)) => (Ok(question), images),
+                Err(fault) => (Err(fault), Vec::new()),
+            };
+        let first = row.as_stored.as_ref().or(row.shown.as_ref().map(|_| fields));
         let mut record = Record {
-            sources: sources(template, fields),
+            first_digest: first.map(|it| digest(&(&id, self::question(template, it, format).ok()))),
+            file: row.file.clone().zip(row.file_digest.clone()),
+            document: row.document.clone(),
+            sources: sources(template, shown),
             kept: self.plan.settings.keep.iter().map(|name| (name.clone(), fields.as_typed(name))).collect(),
             misread: row.misread.clone(),
             warnings: row.warnings.clone(),
@@ -207,10 +262,11 @@ impl Records {
             number,
             id,
             question,
+            images,
         };
         // The cells of a row that does not fit its header may stand under the wrong names.
-        if fault.is_none() && row.misread.is_none() {
-            let label = self.label(&record, run)?.map(|answer| Ok(("answer", answer)));
+        if (fault.is_none() || stored.is_some_and(|it| it.is_of_file(&record))) && row.misread.is_none() {
+            let label = self.label(&record, stored)?.map(|answer| Ok(("answer", answer)));
             let values = self.plan.settings.expect.iter().map(|name| {
                 let value = fields.get(name).map_or(Ok(Value::Null), |json| serde_json::from_str(json.get()));
                 Ok((name.as_str(), value.map_err(|error| format!("the field {name:?} is wrong: {error}"))?))
@@ -222,11 +278,16 @@ impl Records {
     }
 
     /// The record's answer in the file of right answers.
-    fn label(&mut self, record: &Record, run: Option<&str>) -> Result<Option<Value>> {
+    fn label(&mut self, record: &Record, stored: Option<&Provenance>) -> Result<Option<Value>> {
         let Some(labels) = &self.labels else { return Ok(None) };
-        let marks = run.map(String::from).into_iter().chain([input_digest(record)]).collect();
-        let subject =
-            Subject { record: record.number, digests: Digests::of(&record.texts()), marks, may_be_unmarked: true };
+        let marks = stored.and_then(|it| it.run.clone()).into_iter().chain([input_digest(record)]).collect();
+        // Corrections were made on the texts that the line has, which a later reader may give otherwise.
+        let has_stored_texts = |it: &&Provenance| {
+            record.file.is_some() && !it.text_digests().is_empty() || record.first_digest.as_ref() == Some(&it.input)
+        };
+        let digests =
+            stored.filter(has_stored_texts).map_or_else(|| Digests::of(&record.texts()), Provenance::text_digests);
+        let subject = Subject { record: record.number, digests, marks, may_be_unmarked: true };
         let Some(label) = labels.label(&corrections::key(&record.id), &subject) else { return Ok(None) };
         match *self.labelled.entry(label.line).or_insert(record.number) {
             first if first != record.number && !label.has_texts_of(&subject) => {
@@ -237,7 +298,7 @@ impl Records {
     }
 }
 
-fn sources(template: Option<&Template>, fields: &Fields) -> Vec<(Option<String>, String)> {
+pub fn sources(template: Option<&Template>, fields: &Fields) -> Vec<(Option<String>, String)> {
     let Some(template) = template else {
         return fields.as_written(PROMPT).map(|text| (None, text)).into_iter().collect();
     };
@@ -249,8 +310,11 @@ fn sources(template: Option<&Template>, fields: &Fields) -> Vec<(Option<String>,
 pub fn question(template: Option<&Template>, fields: &Fields, format: InputFormat) -> Result<Question, String> {
     let messages = fields.get("messages").filter(|_| !matches!(format, InputFormat::Csv | InputFormat::Xlsx));
     let text = match (template, messages, fields.get(PROMPT).is_some()) {
+        (Some(template), ..) if template.has_images() => {
+            return Ok(Question::Text(template.fill(|name| fields.text(name))?.trim().into()));
+        }
         (Some(template), ..) if template.fields().all(|name| fields.is_blank(name)) => {
-            return Err("every field that the template names is empty".into());
+            return Err(ALL_EMPTY.into());
         }
         (Some(template), ..) => template.fill(|name| fields.text(name))?,
         (None, None, true) => fields.text(PROMPT)?,

@@ -1,6 +1,11 @@
 //! Checks that a journal's lines are for the records that the input has now.
 
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+
 use super::identity::Digests;
+use super::input::Depth;
 use super::line::{Line, input_digest};
 use super::reader::Lines;
 use super::record::{Record, Records};
@@ -24,8 +29,13 @@ pub struct Stored {
 }
 
 impl Checker<'_> {
-    /// The next line and its record. A document that could not be read is tried again only if it is `to_be_answered`.
-    pub fn next(&mut self, records: &mut Records, to_be_answered: bool) -> Result<Option<(Record, Stored)>> {
+    /// The next line and its record. A document that has not changed, or that could not be read, is read again only if its
+    /// line `needs_text`.
+    pub fn next(
+        &mut self,
+        records: &mut Records,
+        needs_text: impl Fn(&Line) -> bool,
+    ) -> Result<Option<(Record, Stored)>> {
         let Some(line) = self.lines.next()? else { return Ok(None) };
         let refuse = |fault: String| self.lines.refuse(&format!("{fault}{OTHER_OUTPUT}"));
         let (settings, stored) = (self.settings, line.origin().batch_settings());
@@ -36,7 +46,12 @@ impl Checker<'_> {
             return Err(refuse(format!("was made with other settings: {differences}; {redo}")));
         }
         let number = line.origin().record;
-        let record = match records.next(line.origin().run.as_deref(), to_be_answered || !line.had_no_prompt())? {
+        let depth = match &line.origin().file {
+            _ if needs_text(&line) => Depth::Text,
+            _ if line.had_no_prompt() => Depth::Name,
+            digest => digest.as_deref().map_or(Depth::Text, Depth::Unless),
+        };
+        let record = match records.next(Some(line.origin()), depth)? {
             Some(record) if record.number == number => record,
             Some(record) => return Err(refuse(format!("is for record {number}, not {}; ", record.number))),
             None => return Err(refuse(format!("is for record {number}, which the input no longer has; "))),
@@ -51,8 +66,11 @@ impl Checker<'_> {
 
     fn is_current(&self, line: &Line, record: &Record) -> bool {
         let stored = line.origin();
+        if line.id.get() == record.id.get() && (stored.is_of_file(record) || is_of_earlier_reader(line, record)) {
+            return true;
+        }
         if stored.settings.text("template") == self.settings.text("template") {
-            return stored.input == input_digest(record);
+            return stored.input == input_digest(record) || record.first_digest.as_ref() == Some(&stored.input);
         }
         line.id.get() == record.id.get() && stored.text_digests().agree(&Digests::of(&record.texts())) != Some(false)
     }
@@ -65,4 +83,29 @@ impl Checker<'_> {
         let is_mended = line.report.whole_answer().is_none() || has_place && record.question.is_ok();
         was_unreadable || self.is_redo && !line.report.usable && is_mended
     }
+}
+
+/// Whether a line that has no digest of its file is of this document all the same. The readers that made such lines gave
+/// other texts. So the file must be older than the answer, or else still have every letter and digit of the stored text.
+fn is_of_earlier_reader(line: &Line, record: &Record) -> bool {
+    let Some((path, _)) = record.file.as_ref().filter(|_| line.origin().file.is_none() && !line.had_no_prompt()) else {
+        return false;
+    };
+    let answered = line.report.created_at.as_deref().and_then(|it| humantime::parse_rfc3339(it).ok());
+    let counts = |texts: &Map<String, Value>| {
+        let mut counts = HashMap::<char, usize>::new();
+        let letters = texts.values().filter_map(Value::as_str).flat_map(str::chars).filter(|it| it.is_alphanumeric());
+        letters.for_each(|letter| *counts.entry(letter).or_default() += 1);
+        counts
+    };
+    let has_all = || {
+        let (old, new) = (counts(&line.origin().texts), counts(&record.texts()));
+        !old.is_empty() && old.iter().all(|(letter, count)| new.get(letter) >= Some(count))
+    };
+    path.metadata()
+        .and_then(|it| it.modified())
+        .ok()
+        .zip(answered)
+        .is_some_and(|(changed, answered)| changed < answered)
+        || has_all()
 }

@@ -5,11 +5,15 @@ use std::path::PathBuf;
 
 use qwen_run_core::Engine;
 use qwen_run_format::Format;
+use serde_json::Value;
 
 use super::answer::{Answerer, stored_schema};
 use super::expected::Expected;
+use super::input::Depth;
 use super::journal::Journal;
-use super::line::Line;
+use super::learning::Lessons;
+use super::line::{Line, Provenance};
+use super::pages;
 use super::record::{Record, Records};
 use super::resume::{Checker, Stored};
 use super::stored_settings::{DIGITS, StoredSettings};
@@ -73,12 +77,28 @@ impl Writer {
 }
 
 pub fn run(batch: Batch, engine: &Engine, on_progress: impl FnMut(&Summary)) -> Result<Summary> {
-    let summary = Summary::new(batch.total(), &batch.plan);
-    let Batch { plan, mut records, examples, census, journal, .. } = batch;
+    let mut summary = Summary::new(batch.total(), &batch.plan);
+    let Batch { mut plan, mut records, examples, labels, census, journal, .. } = batch;
+    records.read_with(engine.beside(plan.reader.clone()));
+    plan.options.reader = Some(engine.beside(plan.reader()));
     let (settings, run) = (&StoredSettings::new(&plan, &examples, engine), &format!("{:016x}", fastrand::u64(..)));
     let (census, cancel) = (census.as_ref(), &plan.cancel());
-    let answerer = Answerer { engine, plan: &plan, examples: &examples, settings, census, cancel, run };
+    let (first_plan, lessons) = (&plan.clone(), &Lessons::default());
+    let answerer = Answerer { engine, plan: first_plan, examples: &examples, settings, census, cancel, lessons, run };
     answerer.check()?;
+    // Learning takes minutes, and is not begun for a journal that will be refused.
+    if !labels.is_empty() && census.is_some() {
+        check_all(&answerer, &records, &journal)?;
+    }
+    let lessons = &match Lessons::learn(&mut plan, labels, &journal, settings, answerer.for_labels()) {
+        Err(error) if error.is_cancelled() => {
+            summary.cancelled = true;
+            return Ok(summary);
+        }
+        lessons => lessons?,
+    };
+    summary.lesson = plan.options.learned.as_ref().map(|it| it.lesson().clone());
+    let answerer = Answerer { plan: &plan, lessons, ..answerer };
 
     let mut writer = Writer { journal, summary, formats: HashSet::new(), files: Some(plan.files()) };
     let result = write_all(&answerer, &mut records, &mut writer, on_progress);
@@ -98,18 +118,25 @@ pub fn run(batch: Batch, engine: &Engine, on_progress: impl FnMut(&Summary)) -> 
     Ok(summary)
 }
 
+/// Refuses a journal that is not of this batch.
+fn check_all(&Answerer { plan, settings, .. }: &Answerer, records: &Records, journal: &Journal) -> Result<()> {
+    let mut stored = Checker { lines: journal.lines()?.revised()?, settings, is_redo: plan.settings.redo_failed };
+    let mut records = records.again()?;
+    while stored.next(&mut records, |_| false)?.is_some() {}
+    Ok(())
+}
+
 fn write_all(
     answerer: &Answerer,
     records: &mut Records,
     writer: &mut Writer,
     mut on_progress: impl FnMut(&Summary),
 ) -> Result<()> {
-    let &Answerer { plan, settings, .. } = answerer;
-    let checker = |lines| Checker { lines, settings, is_redo: plan.settings.redo_failed };
+    let (&Answerer { settings, lessons, .. }, is_redo) = (answerer, answerer.plan.settings.redo_failed);
+    let revises = is_redo || lessons.are_new_to_any(&writer.journal)?;
     // A journal that is refused is left as it is, so what would change it meanwhile waits for the last line's check.
-    if answerer.census.is_some() && (plan.settings.redo_failed || writer.journal.has_revisions()) {
-        let (mut stored, mut records) = (checker(writer.journal.lines()?.revised()?), records.again()?);
-        while stored.next(&mut records, false)?.is_some() {}
+    if answerer.census.is_some() && (revises || writer.journal.has_revisions()) {
+        check_all(answerer, records, &writer.journal)?;
     }
 
     // What an interrupted redo with these settings has tried is not tried again.
@@ -118,9 +145,9 @@ fn write_all(
     writer.journal.drop_revisions()?;
     let first_settings = writer.journal.lines()?.next()?.map(|line| line.origin().batch_settings().clone());
     let first_settings = first_settings.filter(|first| first != settings);
-    let mut stored = checker(writer.journal.lines()?);
-    if !plan.settings.redo_failed {
-        while let Some((record, Stored { line, .. })) = stored.next(records, false)? {
+    let mut stored = Checker { lines: writer.journal.lines()?, settings, is_redo };
+    if !revises {
+        while let Some((record, Stored { line, .. })) = stored.next(records, |_| false)? {
             writer.write(Done::stored(line, record))?;
         }
     }
@@ -129,19 +156,30 @@ fn write_all(
     // A redo takes the stored lines along with the records, so that it needs no list of the failed ones.
     let (end_sender, end) = std::sync::mpsc::channel();
     let mut stored = Some(stored);
-    let mut take = move || match stored.as_mut().map(|it| it.next(records, true)).transpose()?.flatten() {
+    let needs_text = move |line: &Line| {
+        let Provenance { texts, pages, .. } = line.origin();
+        let has_all =
+            !texts.is_empty() && texts.values().filter_map(Value::as_str).any(|text| pages::are_all(text, pages));
+        is_redo && !line.report.usable || lessons.change_prompt_of(line) || lessons.are_new_to(line) && !has_all
+    };
+    let mut take = move || match stored.as_mut().map(|it| it.next(records, needs_text)).transpose()?.flatten() {
         Some((record, line)) => Ok(Some((record, Some(line)))),
         None => {
             stored.take().into_iter().for_each(|stored| drop(end_sender.send(stored.lines)));
-            Ok(records.next(None, true)?.map(|record| (record, None)))
+            Ok(records.next(None, Depth::Text)?.map(|record| (record, None)))
         }
     };
     let next = || take().or_else(|error: BatchError| if error.is_cancelled() { Ok(None) } else { Err(error) });
     let answer = |(record, stored): (Record, Option<Stored>)| {
+        let stands = |Stored { line, is_current }: &Stored| {
+            let is_to_redo = is_redo && !line.report.usable && !(*is_current && record.number <= redone);
+            !(is_to_redo || lessons.change_prompt_of(line) && record.question.is_ok())
+        };
         let done = match stored {
-            Some(Stored { line, is_current }) if line.report.usable || is_current && record.number <= redone => {
-                Some(Done::stored(line, record))
-            }
+            Some(stored) if stands(&stored) && lessons.are_new_to(&stored.line) => answerer
+                .reconsider(&stored.line, &record)?
+                .map(|line| Done { change: Change::Revise, ..Done::stored(line, record) }),
+            Some(stored) if stands(&stored) => Some(Done::stored(stored.line, record)),
             stored => answer_anew(answerer, record, stored, first_settings.as_ref())?,
         };
         Ok(done.map(|done| (done.line.bytes().len(), done)).map(|(bytes, done)| (done, 2 * bytes)))
@@ -160,11 +198,11 @@ fn write_all(
 /// `None` if it was cancelled.
 fn answer_anew(
     answerer: &Answerer,
-    record: Record,
+    mut record: Record,
     stored: Option<Stored>,
     first: Option<&StoredSettings>,
 ) -> Result<Option<Done>> {
-    let Some((mut line, format)) = answerer.answer(&record)? else { return Ok(None) };
+    let Some((mut line, format)) = answerer.answer(&mut record)? else { return Ok(None) };
     if first.is_some() {
         line.edit_origin(|origin| origin.first_settings = first.cloned());
     }

@@ -26,6 +26,8 @@ pub struct Score {
     pub unreadable: u64,
     /// Each field of the right answers, in the order in which they first occur.
     pub fields: Vec<FieldScore>,
+    /// Each list among them.
+    pub lists: Vec<ListScore>,
     /// What several review thresholds would do. It is empty unless answers have confidences.
     pub reviews: Vec<Review>,
     /// The chance that a right field has a higher confidence than a wrong one, with a tie as a half.
@@ -38,12 +40,28 @@ pub struct Score {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FieldScore {
-    /// Its JSON pointer.
+    /// Its JSON pointer. That of a list's cells has `*` for the item.
     pub pointer: String,
-    /// The records that have a right value for it.
+    /// The records that have a right value for it, or the items that have.
     pub records: u64,
     /// Those whose answer has that value.
     pub right: u64,
+}
+
+/// How the items of one list compare with the right ones. Each is paired with the one that it shares most values with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ListScore {
+    /// Its JSON pointer.
+    pub pointer: String,
+    /// The items of the right answers.
+    pub rows: u64,
+    /// Those that the answers lack.
+    pub missing: u64,
+    /// The items of the answers that are none of them.
+    pub extra: u64,
+    /// The records that have them in another order.
+    pub reordered: u64,
 }
 
 /// What [`Options::review_below`](qwen_run_core::Options::review_below) would do with the scored records that have an answer.
@@ -90,14 +108,29 @@ impl Scorer {
                 self.score.fields.len() - 1
             });
             self.score.unreadable += u64::from(field.is_unreadable);
+            if let Some(rows) = &field.rows {
+                let lists = &mut self.score.lists;
+                let list = match lists.iter().position(|it| it.pointer == field.name) {
+                    Some(known) => &mut lists[known],
+                    None => lists.push_mut(ListScore { pointer: field.name.clone(), ..ListScore::default() }),
+                };
+                list.rows += rows.expected as u64;
+                list.missing += rows.missing as u64;
+                list.extra += rows.extra as u64;
+                list.reordered += u64::from(rows.is_reordered);
+            }
             self.score.fields[place].records += 1;
             self.score.fields[place].right += u64::from(field.is_right);
         }
 
         let Some(confidences) = report.confidence.as_ref().filter(|_| answer.is_some()) else { return };
         self.has_confidence = true;
-        self.ranked
-            .extend(fields.iter().filter_map(|field| Some((lowest(confidences, &field.pointer)?, field.is_right))));
+        self.ranked.extend(
+            fields
+                .iter()
+                .filter(|it| !it.is_cell)
+                .filter_map(|field| Some((lowest(confidences, &field.pointer)?, field.is_right))),
+        );
         let least = lowest(confidences, "");
         for review in self.score.reviews.iter_mut().filter(|review| least.is_some_and(|least| least < review.below)) {
             review.held += 1;
@@ -174,7 +207,7 @@ mod tests {
         }
         let score = scorer.score();
         assert_eq!((score.records, score.right, score.unanswered), (4, 1, 1));
-        assert_eq!(score.fields.iter().map(|field| field.right).collect::<Vec<_>>(), [2, 2]);
+        assert_eq!(score.fields.iter().map(|field| field.right).collect::<Vec<_>>(), [2, 2, 2]);
         let reviews: Vec<_> = score.reviews.iter().map(|review| (review.held, review.caught)).collect();
         assert_eq!(reviews, [(1, 1), (1, 1), (2, 2), (2, 2), (3, 2), (3, 2)]);
         assert_eq!(score.auroc, Some(7.0 / 8.0));

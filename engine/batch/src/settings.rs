@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use qwen_run_core::options::declaration::{Offer, declare};
-use qwen_run_documents::Encoding;
+use qwen_run_documents::{Encoding, Ocr};
 
 use super::{InputFormat, Shard, Template};
 
@@ -30,13 +30,17 @@ declare! {
     /// Scores the answers against the corrections that a [`ReviewPage`](crate::ReviewPage) saved.
     expect_corrections(impl Into<PathBuf> as PathBuf): Option<PathBuf> = None =>
         Offer::NO_FLAG;
+    /// Files of labelled records or saved corrections to [learn](qwen_run_core::Request::learn) from.
+    learn: Vec<PathBuf> = Vec::new() =>
+        Offer::flag(BATCH, "Learn from records with a field `answer`, or from saved corrections; may be repeated").value("FILE");
     /// Takes only a part of the records.
     shard(Shard): Shard = Shard::ALL =>
         Offer::flag(BATCH, "Take only every Nth record, for job K of N; K may count from 0 or from 1").value("K/N");
 
     /// Makes each prompt from a record's fields. Without one, a record has a `prompt` or `messages`.
     template(Template): Option<Template> = None =>
-        Offer::flag(INPUT, "The prompt, with {field} where a record's field goes; a plain line or a document is {text}")
+        Offer::flag(INPUT, "The prompt, with {field} where a record's field goes; a plain line or a document is {text}, \
+            and {image:field} shows the image that a field names")
             .value("TEXT");
     /// Shows the model the examples in this file before each record. An example is a record with a field `answer`.
     examples(impl Into<PathBuf> as PathBuf): Option<PathBuf> = None =>
@@ -56,9 +60,15 @@ declare! {
     keep: Vec<String> = Vec::new() =>
         Offer::flag(INPUT, "Fields to carry over to the reports and the table").commas();
 
-    // The command has flags for these two without a batch too.
+    // The command has flags for these without a batch too.
     /// The encoding of an input that is text. The default is UTF-8, or UTF-16 with a byte-order mark.
     encoding(Encoding): Option<Encoding> = None =>
+        Offer::NO_FLAG;
+    /// Which pages and pictures of a document are read by OCR.
+    ocr(Ocr): Ocr = Ocr::Auto =>
+        Offer::NO_FLAG;
+    /// A folder with the OCR models. The default is the one that `QWEN_RUN_OCR` names, or else a download.
+    ocr_model(impl Into<PathBuf> as PathBuf): Option<PathBuf> = None =>
         Offer::NO_FLAG;
     /// Asks with [`Engine::raw`](qwen_run_core::Engine::raw), which reads control tokens in the records too. Never use
     /// it on untrusted text.

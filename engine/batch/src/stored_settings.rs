@@ -21,7 +21,8 @@ pub struct StoredSettings(BTreeMap<String, Value>);
 
 impl StoredSettings {
     pub fn new(plan: &BatchBuilder, examples: &[Message], engine: &Engine) -> Self {
-        let BatchBuilder { options, own_settings, settings: BatchSettings { shard, template, raw, .. }, .. } = plan;
+        let BatchBuilder { options, own_settings, settings: BatchSettings { shard, template, raw, ocr, .. }, .. } =
+            plan;
         let modelfile = Some(engine.defaults()).filter(|&defaults| *defaults != Defaults::default());
         let of_batch = [
             ("model", json!(engine.info().digest[..DIGITS])),
@@ -29,7 +30,15 @@ impl StoredSettings {
             ("kv", json!((engine.info().kv == KvType::Q8).then_some("q8"))),
             ("format", json!(options.format.as_ref().map(|format| &format.digest()[..DIGITS]))),
             ("tools", json!(tools(options))),
+            (
+                "image",
+                json!(
+                    (!options.images.is_empty())
+                        .then(|| digest(&Vec::from_iter(options.images.iter().map(|it| it.digest()))))
+                ),
+            ),
             ("raw", json!(raw.then_some(true))),
+            ("ocr", json!(Some(ocr).filter(|&&it| it != Default::default()))),
             ("template", json!(template.as_ref().map(|template| digest(&template.source)))),
             (
                 "examples",

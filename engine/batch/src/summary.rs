@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use qwen_run_core::{Finish, Status};
+use qwen_run_core::{Finish, Lesson, Status};
 use qwen_run_format::{Doubt, DoubtKind};
 use serde_json::json;
 
@@ -28,6 +28,8 @@ pub struct Summary {
     pub cancelled: bool,
     /// For each kind of doubt, how many records have one, and the first of those doubts.
     pub doubts: BTreeMap<DoubtKind, (u64, Doubt)>,
+    /// What the batch has learned, if it was given labels.
+    pub lesson: Option<Lesson>,
     counts: BTreeMap<Tally, u64>,
     scorer: Option<Scorer>,
 }
@@ -36,7 +38,16 @@ impl Summary {
     pub(super) fn new(total: Option<u64>, plan: &BatchBuilder) -> Self {
         let is_scored = !plan.settings.expect.is_empty() || plan.settings.expect_corrections.is_some();
         let scorer = is_scored.then(|| Scorer::new(plan.answers_are_json()));
-        Self { done: 0, usable: 0, total, cancelled: false, doubts: BTreeMap::new(), counts: BTreeMap::new(), scorer }
+        Self {
+            done: 0,
+            usable: 0,
+            total,
+            cancelled: false,
+            doubts: BTreeMap::new(),
+            lesson: None,
+            counts: BTreeMap::new(),
+            scorer,
+        }
     }
 
     pub(super) fn add(&mut self, report: &Report, expected: Option<&Expected>) {

@@ -2,7 +2,7 @@
 
 use super::BatchBuilder;
 use super::input::fields::same_name;
-use super::input::{InputFormat, Row};
+use super::input::{Depth, InputFormat, Row};
 use super::record::{Records, TEXT};
 use crate::error::{BatchError, Result};
 
@@ -37,13 +37,13 @@ struct Survey<'a> {
 /// Checks the input that `records` will read, and takes its census unless it is a pipe.
 pub fn check(plan: &BatchBuilder, records: &mut Records, warnings: &mut Vec<String>) -> Result<Option<Census>> {
     let named = plan.settings.id_field.iter().chain(&plan.settings.keep).map(String::as_str);
-    let unseen = plan.settings.template.iter().flat_map(|template| template.fields()).chain(named).collect();
+    let unseen = plan.settings.template.iter().flat_map(|it| it.fields().chain(it.images())).chain(named).collect();
     let mut survey = Survey { plan, unseen, names: Vec::new(), fault: None, is_labelled: false, rows: 0, warnings };
     survey.check_texts(records.input.format)?;
     if plan.input.as_os_str() == "-" || !(plan.input.is_file() || plan.input.is_dir()) {
         while records.ahead.len() < MAX_ROWS_AHEAD
             && (survey.rows == 0 || survey.mistake().is_some())
-            && let Some(row) = records.row(true)?
+            && let Some(row) = records.row(Depth::Text)?
         {
             survey.add(records, &row)?;
             records.ahead.push_back(row);
@@ -56,7 +56,7 @@ pub fn check(plan: &BatchBuilder, records: &mut Records, warnings: &mut Vec<Stri
         // A document that cannot be read is no mistake in the options, so none is read twice.
         return count(whole).map(Some);
     }
-    while let Some(row) = whole.row(true)? {
+    while let Some(row) = whole.row(Depth::Text)? {
         survey.add(&mut whole, &row)?;
     }
     if let Some(mistake) = survey.mistake() {
@@ -72,7 +72,7 @@ pub fn check(plan: &BatchBuilder, records: &mut Records, warnings: &mut Vec<Stri
 /// The census, without reading any document.
 pub fn count(mut all: Records) -> Result<Census> {
     let mut records = 0;
-    while all.row(false)?.is_some() {
+    while all.row(Depth::Name)?.is_some() {
         records += 1;
     }
     Ok(Census { records, digest: all.whole() })

@@ -7,7 +7,8 @@ use crate::error::{BatchError, Result};
 /// A prompt with `{name}` for each field of a record that goes into it, and `{{` and `}}` for braces. Make one with
 /// [`str::parse`].
 ///
-/// A field's value is inserted as it is, and never read as a template again.
+/// A field's value is inserted as it is, and never read as a template again. `{image:name}` shows the model the image
+/// file that the field names, before the text.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Template {
@@ -19,6 +20,7 @@ pub struct Template {
 enum Piece {
     Text(String),
     Field(String),
+    Image(String),
 }
 
 impl Template {
@@ -26,14 +28,24 @@ impl Template {
     pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
         self.pieces.iter().filter_map(|piece| match piece {
             Piece::Field(name) => Some(name.as_str()),
-            Piece::Text(_) => None,
+            Piece::Text(_) | Piece::Image(_) => None,
         })
+    }
+
+    pub(super) fn has_images(&self) -> bool {
+        self.images().next().is_some()
+    }
+
+    /// Those of the fields that name images.
+    pub(super) fn images(&self) -> impl Iterator<Item = &str> {
+        self.pieces.iter().filter_map(|piece| if let Piece::Image(name) = piece { Some(name.as_str()) } else { None })
     }
 
     pub(super) fn fill<E>(&self, field: impl Fn(&str) -> Result<String, E>) -> Result<String, E> {
         let text = |piece: &Piece| match piece {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Field(name) => field(name),
+            Piece::Image(_) => Ok(String::new()),
         };
         self.pieces.iter().map(text).collect()
     }
@@ -75,12 +87,13 @@ impl FromStr for Template {
             if name.trim().is_empty() || name.contains(['{', '"']) {
                 return Err(stray());
             }
-            pieces.extend([Piece::Text(rest[..at].into()), Piece::Field(name.trim().into())]);
+            let image = name.trim().strip_prefix("image:").map(|name| Piece::Image(name.trim().into()));
+            pieces.extend([Piece::Text(rest[..at].into()), image.unwrap_or_else(|| Piece::Field(name.trim().into()))]);
             rest = after;
         }
         pieces.push(Piece::Text(rest.into()));
         let template = Self { source: source.into(), pieces };
-        if template.fields().next().is_none() {
+        if template.fields().chain(template.images()).next().is_none() {
             let fault = "the template names no field, so every record would get the same prompt; add one, as in {text}";
             return Err(BatchError::Options(fault.into()));
         }

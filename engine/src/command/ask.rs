@@ -1,15 +1,16 @@
 //! `qwen-run [OPTIONS] [PROMPT]`: one prompt, one reply.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use qwen_run_core::{Finish, Options};
+use qwen_run_batch::BatchError;
+use qwen_run_core::{Error, Finish, Options};
 use qwen_run_documents::Document;
 
 use crate::command::exit::{self, BadInput, ExitCode};
 use crate::command::flags::{self, ModelFlags, ReplyFlags};
-use crate::command::{chat, explain, input, interrupt, reply, terminal};
+use crate::command::{chat, explain, input, interrupt, learning, reply, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,6 +48,9 @@ struct AskFlags {
     /// Print one JSON object in place of the stream
     #[arg(long)]
     report: bool,
+    /// Learn from records with the fields `text` and `answer`, or from saved corrections; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with = "raw", help_heading = "Grounding")]
+    learn: Vec<PathBuf>,
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
@@ -56,20 +60,41 @@ struct AskFlags {
 pub fn run(Args { prompt, flags: args }: Args) -> Result<ExitCode> {
     if let Some(path) = prompt.as_ref().filter(|prompt| Path::new(prompt).is_file()) {
         terminal::warning(format_args!(
-            "the prompt is the name of a file, which is not read; give its text with `--source {path}` or `< {path}`"
+            "the prompt is the name of a file, which is not read; give its text with `--source {path}` or `< {path}`, or show it with --image"
         ));
     }
-    let options = args.reply.options()?;
+    let mut options = args.reply.options(&args.reply.reader(&args.model))?;
+    if !args.learn.is_empty() {
+        options.prepare_to_learn()?;
+    }
     let explaining = args.reply.outcome.explain;
     if options.logprobs.is_some() && !args.report && !explaining {
         terminal::warning("log probabilities appear only in the report; add --report");
     }
-    let is_one_reply = args.report || args.reply.raw || explaining || options.source.is_some();
+    let is_one_reply = args.report
+        || args.reply.raw
+        || explaining
+        || options.source.is_some()
+        || !options.images.is_empty() && options.format.is_some();
     let chatting = prompt.is_none() && io::stdin().is_terminal() && !is_one_reply;
+    let argument = prompt.clone();
     let prompt = if chatting { None } else { Some(Prompt::read(prompt, &args.reply, &options)?) };
     interrupt::install()?;
     let engine = args.model.builder().load()?;
     flags::announce(&engine);
+    if !args.learn.is_empty() {
+        // The argument is an instruction if the text comes apart from it, and otherwise the text itself.
+        let has_text = options.source.is_some()
+            || !options.images.is_empty()
+            || prompt.as_ref().is_some_and(|it| !it.piped.trim().is_empty());
+        let request = engine.ask(argument.filter(|_| has_text).unwrap_or_default()).options(options.clone());
+        let learn =
+            |cancel: &_| qwen_run_batch::learn_from(&request.cancel_on(cancel), &args.learn, learning::listener());
+        options.learned = match interrupt::cancellable(learn) {
+            Err(BatchError::Engine(Error::Cancelled)) => return Ok(exit::INTERRUPTED.into()),
+            learned => Some(learned?),
+        };
+    }
     let Some(prompt) = prompt else { return chat::run(&engine, options) };
 
     let request = if args.reply.raw { engine.raw(prompt.text) } else { engine.ask(prompt.text) };
@@ -105,11 +130,14 @@ struct Prompt {
 impl Prompt {
     fn read(argument: Option<String>, flags: &ReplyFlags, options: &Options) -> Result<Self> {
         let stdin = io::stdin();
-        let piped = (!stdin.is_terminal()).then(|| Document::read_text(stdin, "the piped input", flags.encoding));
+        let piped =
+            (!stdin.is_terminal()).then(|| Document::read_text(stdin, "the piped input", flags.reading.encoding));
         let piped = piped.transpose()?.unwrap_or_default().text;
         let parts = argument.into_iter().chain([input::with_plain_line_ends(&piped)]);
         let parts: Vec<String> = parts.filter(|part| !part.is_empty()).collect();
-        if parts.iter().chain(&options.source).all(|part| !flags.raw && part.trim().is_empty()) {
+        if options.images.is_empty()
+            && parts.iter().chain(&options.source).all(|part| !flags.raw && part.trim().is_empty())
+        {
             return Err(BadInput("there is no prompt; give one as an argument, or pipe one in".into()).into());
         }
         Ok(Self { text: parts.join("\n\n"), piped })

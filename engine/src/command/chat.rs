@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use qwen_run_core::{Engine, Finish, Message, Options, Role, Think};
+use qwen_run_core::{Engine, Finish, Image, Message, Options, Role, Think};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
@@ -12,6 +12,7 @@ use crate::command::{interrupt, reply, terminal};
 
 const HELP: &str = "\
 /clear       forget the conversation
+/image FILE  show an image with the next message
 /think WHEN  whether the model thinks first: auto, on, off or when-unsure
 /bye         leave, as Ctrl-D does
 Ctrl-C stops an answer. End a line with \\ to go on with another.
@@ -37,23 +38,28 @@ pub fn run(engine: &Engine, mut options: Options) -> Result<ExitCode> {
             ["/bye" | "/exit" | "/quit"] => break,
             ["/clear"] => {
                 messages.clear();
+                options.images.clear();
                 terminal::note("The conversation is forgotten.");
             }
+            ["/image", _, ..] => match Image::read(text.trim()["/image".len()..].trim().trim_matches(['"', '\''])) {
+                Ok(image) => options.images.push(image),
+                Err(error) => terminal::error(&error),
+            },
             ["/think", "auto"] => options.think = Think::Auto,
             ["/think", "on"] => options.think = Think::On,
             ["/think", "off"] => options.think = Think::Off,
             ["/think", "when-unsure"] => options.think = Think::WhenUnsure,
             ["/think", ..] => terminal::to_stderr(HELP),
             [word] if word.rfind('/') == Some(0) => terminal::to_stderr(HELP),
-            _ => take_turn(engine, &options, &mut messages, text)?,
+            _ => take_turn(engine, &mut options, &mut messages, text)?,
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Adds `text` and its answer to `messages`. A turn that is refused, or stopped before its answer, is left out.
-fn take_turn(engine: &Engine, options: &Options, messages: &mut Vec<Message>, text: String) -> Result<()> {
-    let question = Message::new(Role::User, text);
+/// Adds `text`, with the images that wait, and its answer to `messages`. A turn that is refused, or stopped before its answer, is left out.
+fn take_turn(engine: &Engine, options: &mut Options, messages: &mut Vec<Message>, text: String) -> Result<()> {
+    let question = options.images.drain(..).fold(Message::new(Role::User, text), Message::image);
     let request = engine.chat(messages.iter().chain([&question]).cloned()).options(options.clone());
     match interrupt::cancellable(|cancel| reply::stream(&request.cancel_on(cancel))) {
         Ok(answer) => {

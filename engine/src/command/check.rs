@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use qwen_run_core::{Options, SchemaReport};
-use qwen_run_documents::Encoding;
 use qwen_run_format::{KeyOrder, SchemaOptions};
 use qwen_run_literals::{DateOrder, TimeZone};
 use serde_json::json;
 
 use crate::command::exit::{self, ExitCode};
+use crate::command::read::ReadFlags;
 use crate::command::{input, terminal};
 
 /// Checks a JSON Schema and sample answers, without a model
@@ -40,9 +40,8 @@ pub struct Args {
     /// The text to ground in
     #[arg(long, value_name = "FILE")]
     source: Option<PathBuf>,
-    /// The encoding of the source, such as cp932 or gbk [default: UTF-8]
-    #[arg(long, value_name = "NAME", requires = "source")]
-    encoding: Option<Encoding>,
+    #[command(flatten)]
+    reading: ReadFlags,
     /// How the source writes a date such as 04/05/18: dmy, mdy or ymd
     #[arg(long, value_name = "ORDER", requires = "source", value_parser = |name: &str| serde_json::from_value::<DateOrder>(name.into()))]
     date_order: Option<DateOrder>,
@@ -55,7 +54,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { ground, date_order, key_order, extra_keys, .. } = args;
     let schema =
         input::read_schema(&args.schema, SchemaOptions::new().require_all(args.require_all).strict(args.strict))?;
-    let source = args.source.map(|path| input::read_document(&path, args.encoding)).transpose()?.map(|it| it.text);
+    let source =
+        args.source.map(|path| input::read_document(&path, &args.reading.reader())).transpose()?.map(|it| it.text);
     let mut options = Options::default();
     (options.format, options.key_order, options.extra_keys) = (Some(schema.into()), Some(key_order), extra_keys);
     (options.source, options.ground) = (source, ground);

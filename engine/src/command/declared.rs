@@ -10,10 +10,9 @@ use qwen_run_batch::BatchSettings;
 use qwen_run_core::Options;
 use qwen_run_core::model::EngineSettings;
 use qwen_run_core::options::declaration::{Declaration, Declared, Kind};
-use qwen_run_documents::Encoding;
+use qwen_run_documents::Reader;
 use serde_json::{Value, json};
 
-use crate::command::exit::BadInput;
 use crate::command::{input, terminal};
 
 /// The declarations that a command has flags for.
@@ -46,31 +45,29 @@ impl Selection for Machine {
     type Of = EngineSettings;
 
     fn has(setting: &Declaration<EngineSettings>) -> bool {
-        !["parallel", "draft", "max_cache_bytes"].contains(&setting.name)
+        !["parallel", "draft", "max_cache_bytes", "mmproj"].contains(&setting.name)
     }
 }
 
 pub struct DeclaredFlags<S: Selection> {
     /// The defaults, with what was given but for `files`.
     pub given: S::Of,
-    files: Vec<(&'static Declaration<S::Of>, String)>,
+    files: Vec<String>,
 }
 
 impl DeclaredFlags<Options> {
-    /// The options, with the texts of the files that they name.
-    pub fn options(&self, encoding: Option<Encoding>) -> Result<Options> {
+    /// The options, with the document that they name. Only the source is a file.
+    pub fn options(&self, reader: &Reader) -> Result<Options> {
         let mut options = self.given.clone();
-        for (option, file) in &self.files {
-            let document = input::read_document(Path::new(file), encoding)?;
-            document.warnings.into_iter().for_each(|reason| options.add_unread(reason));
-            option.set(&mut options, &document.text.into()).map_err(BadInput)?;
+        for file in &self.files {
+            options.set_document(input::read_document(Path::new(file), reader)?);
         }
         Ok(options)
     }
 
     /// The files that [`Self::options`] reads.
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.files.iter().map(|(_, file)| file.as_str())
+        self.files.iter().map(String::as_str)
     }
 }
 
@@ -100,7 +97,7 @@ impl<S: Selection> clap::FromArgMatches for DeclaredFlags<S> {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         for option in declarations::<S>() {
             match given(option, matches) {
-                Some(Value::String(file)) if option.offer.from_file => self.files.push((option, file)),
+                Some(Value::String(file)) if option.offer.from_file => self.files.push(file),
                 Some(value) => option.set(&mut self.given, &value).map_err(|why| {
                     let message = format!("--{}: {}", option.flag_name(), terminal::visible(&why));
                     clap::Error::raw(ErrorKind::ValueValidation, message)

@@ -1,12 +1,12 @@
 //! `qwen-run embed`
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 use qwen_run_core::Engine;
 
 use crate::command::declared::{DeclaredFlags, Machine};
-use crate::command::exit::{BadInput, ExitCode};
+use crate::command::exit::ExitCode;
 use crate::command::flags::configured;
 use crate::command::{input, terminal};
 
@@ -34,12 +34,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    if args.texts.is_empty() && !io::stdin().is_terminal() {
-        args.texts = input::read_all(io::stdin(), "standard input")?.lines().map(str::to_owned).collect();
-    }
-    if args.texts.is_empty() {
-        return Err(BadInput("there is no text; give some as arguments, or pipe in one a line".into()).into());
-    }
+    args.texts = input::or_lines(args.texts)?;
     let engine = configured(Engine::builder(&args.model), &args.engine.given).load()?;
     let mut out = BufWriter::new(io::stdout().lock());
     for (done, texts) in (0..).step_by(BATCH).zip(args.texts.chunks(BATCH)) {

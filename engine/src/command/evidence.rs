@@ -44,9 +44,10 @@ fn row(answer: &Answer, pointer: &str) -> Vec<String> {
     [name].into_iter().chain(confidence.into_iter().chain(source).map(Option::unwrap_or_default)).collect()
 }
 
-fn quote(Span { start, end, text, ambiguous, .. }: &Span) -> String {
+fn quote(Span { start, end, text, ambiguous, page, .. }: &Span) -> String {
+    let page = page.map(|number| format!(" on page {number}")).unwrap_or_default();
     let remark = if *ambiguous { ", which can be read in another way too" } else { "" };
-    format!("from {start}..{end} \"{}\"{remark}", truncate_str(&visible(text), QUOTE_COLUMNS, "…"))
+    format!("from {start}..{end} \"{}\"{page}{remark}", truncate_str(&visible(text), QUOTE_COLUMNS, "…"))
 }
 
 fn show_rows(mut rows: Vec<Vec<String>>) {

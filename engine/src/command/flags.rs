@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use qwen_run_core::model::EngineSettings;
-use qwen_run_core::{Device, Engine, EngineBuilder, Options};
-use qwen_run_documents::Encoding;
+use qwen_run_core::{Device, Engine, EngineBuilder, Image, Options};
+use qwen_run_documents::Reader;
 use qwen_run_format::{Format, SchemaOptions};
 use qwen_run_kernels::Graph;
 use qwen_run_models::synthetic::Shape;
@@ -15,6 +15,7 @@ use qwen_run_models::{Fetch, Model, locate};
 use crate::command::declared::{DeclaredFlags, Selection};
 use crate::command::exit::BadInput;
 use crate::command::outcome::OutcomeFlags;
+use crate::command::read::ReadFlags;
 use crate::command::{input, progress, terminal};
 
 pub const DEFAULT_MODEL: &str = "qwen3:1.7b";
@@ -142,18 +143,27 @@ pub struct ReplyFlags {
     /// Skip the chat template, and read control tokens in the prompt
     #[arg(long, conflicts_with = "system", help_heading = "Generation")]
     pub raw: bool,
-    /// The encoding of the input and of --source, such as cp932 or gbk [default: UTF-8]
-    #[arg(long, value_name = "NAME", help_heading = "Input")]
-    pub encoding: Option<Encoding>,
+    /// Show the model an image; may be repeated
+    #[arg(long = "image", value_name = "FILE", conflicts_with = "raw", help_heading = "Input")]
+    pub images: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: ReadFlags,
     #[command(flatten)]
     pub outcome: OutcomeFlags,
 }
 
 impl ReplyFlags {
+    pub fn reader(&self, model: &ModelFlags) -> Reader {
+        self.reading.reader().offline(model.engine.given.offline).threads(model.engine.given.threads)
+    }
+
     /// The library's options, checked as far as they can be without a model. Prints the schema's warnings.
-    pub fn options(&self) -> Result<Options> {
-        let mut options = self.declared.options(self.encoding)?;
+    pub fn options(&self, reader: &Reader) -> Result<Options> {
+        let mut options = self.declared.options(reader)?;
         options.format = self.format.format()?;
+        options.images =
+            self.images.iter().map(Image::read).collect::<Result<_, _>>().map_err(qwen_run_core::Error::from)?;
+        options.reader = Some(reader.clone());
         self.outcome.apply(&mut options);
         options.check()?;
         options.warnings().iter().for_each(terminal::warning);

@@ -1,11 +1,11 @@
 //! Reads the text that users hand over.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use anyhow::Result;
-use qwen_run_documents::{Document, Encoding, MAX_TEXT_BYTES, decoded};
+use qwen_run_documents::{Document, MAX_TEXT_BYTES, Reader, decoded};
 use qwen_run_format::{Schema, SchemaOptions};
 
 use crate::command::exit::BadInput;
@@ -22,8 +22,8 @@ pub fn with_plain_line_ends(text: &str) -> String {
 }
 
 /// A document of any kind. Prints what of it is left out.
-pub fn read_document(path: &Path, encoding: Option<Encoding>) -> Result<Document> {
-    let document = Document::read(path, encoding)?;
+pub fn read_document(path: &Path, reader: &Reader) -> Result<Document> {
+    let document = reader.read(path)?;
     document.warnings.iter().for_each(|warning| terminal::warning(format_args!("{}: {warning}", path.display())));
     Ok(document)
 }
@@ -39,6 +39,17 @@ pub fn read_all(bytes: impl Read, name: &str) -> Result<String> {
         _ => format!("{name} is not UTF-8 text; save it as UTF-8"),
     };
     Err(BadInput(fault).into())
+}
+
+/// The texts that were given as arguments, or else the lines of standard input.
+pub fn or_lines(mut texts: Vec<String>) -> Result<Vec<String>> {
+    if texts.is_empty() && !io::stdin().is_terminal() {
+        texts = read_all(io::stdin(), "standard input")?.lines().map(str::to_owned).collect();
+    }
+    if texts.is_empty() {
+        return Err(BadInput("there is no text; give some as arguments, or pipe in one a line".into()).into());
+    }
+    Ok(texts)
 }
 
 /// The schema that `argument` is, or that is in the file it names.

@@ -14,9 +14,12 @@ mod explain;
 mod flags;
 mod input;
 mod interrupt;
+mod learning;
 mod outcome;
 mod progress;
+mod read;
 mod reply;
+mod rerank;
 #[cfg(feature = "serve")]
 mod running;
 #[cfg(feature = "serve")]
@@ -46,17 +49,25 @@ struct Cli {
 enum Command {
     /// Ask a model, or chat with it
     Run(Box<ask::RunArgs>),
+    /// Make a table and a review page of a folder or a file; run it again to learn from the review
+    Extract(Box<batch::extract::Args>),
     /// Answer every record of a file or a folder, one report a line; run it again to resume
     Batch(Box<batch::Args>),
+    /// Print the text that a model would get from a document
+    Read(read::Args),
     /// Write a batch's answers as a CSV, Excel or Parquet table
     Table(batch::results::TableArgs),
     /// Write a web page for checking and correcting a batch's answers
     Review(batch::results::ReviewArgs),
+    /// Check a random sample of a batch's answers, and say how many of all may be wrong
+    Audit(batch::audit::Args),
     /// Join the results of a batch's shards
     Merge(batch::results::MergeArgs),
     Check(check::Args),
     /// Print an embedding of each text, as one JSON array a line
     Embed(embed::Args),
+    /// Score texts against a query, and print them best first, as one JSON object a line
+    Rerank(rerank::Args),
     /// Serve Ollama's, OpenAI's and Anthropic's HTTP APIs
     #[cfg(feature = "serve")]
     Serve(Box<serve::Args>),
@@ -93,12 +104,16 @@ pub fn main(words: Vec<OsString>) -> u8 {
     let result = match cli.command {
         None => refuse_misplaced_command(&cli.ask, &words).and_then(|()| ask::run(cli.ask)),
         Some(Command::Batch(args)) => batch::run(*args),
+        Some(Command::Extract(args)) => batch::extract::run(*args),
+        Some(Command::Audit(args)) => batch::audit::run(&args),
         Some(Command::Run(args)) => ask::run((*args).into()),
+        Some(Command::Read(args)) => read::run(args),
         Some(Command::Table(args)) => batch::results::table(args),
         Some(Command::Review(args)) => batch::results::review(args),
         Some(Command::Merge(args)) => batch::results::merge(args),
         Some(Command::Check(args)) => check::run(args),
         Some(Command::Embed(args)) => embed::run(args),
+        Some(Command::Rerank(args)) => rerank::run(args),
         #[cfg(feature = "serve")]
         Some(Command::Serve(args)) => serve::run(*args),
         #[cfg(feature = "serve")]

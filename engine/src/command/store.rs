@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use indicatif::DecimalBytes;
 use qwen_run_core::model::card::{self, ModelCard};
+use qwen_run_models::vision::Vision;
 use qwen_run_models::{Fetch, Installed, Model, Removed, StoreKind, Stores};
 use serde_json::{Value, json};
 
@@ -18,6 +19,9 @@ pub struct PullArgs {
     /// owner/repo[:QUANT] on Hugging Face, or a short name
     #[arg(env = "QWEN_RUN_MODEL", default_value = DEFAULT_MODEL)]
     model: String,
+    /// Get its vision tower too, which is otherwise downloaded for the first image
+    #[arg(long)]
+    vision: bool,
 }
 
 #[derive(clap::Args)]
@@ -49,8 +53,12 @@ pub struct RemoveArgs {
 
 /// Prints the path of the model's file once it is known to be fit to run.
 pub fn pull(args: PullArgs) -> Result<ExitCode> {
-    let located = qwen_run_models::locate(&args.model, &Fetch { offline: false, progress: Some(&progress::bars()) })?;
-    Model::open(&located.path)?;
+    let fetch = Fetch { offline: false, progress: Some(&progress::bars()) };
+    let located = qwen_run_models::locate(&args.model, &fetch)?;
+    let model = Model::open(&located.path)?;
+    if args.vision {
+        Vision::open(&Stores::from_env().locate_tower(&located, &model, &fetch)?, &model)?;
+    }
     terminal::note(format_args!("{} is ready", located.name));
     print(&located.path.display().to_string())
 }
@@ -86,7 +94,7 @@ pub fn show(args: ShowArgs) -> Result<ExitCode> {
         let absent = || crate::command::exit::BadInput(format!("{} has no chat template", located.name));
         return print(model.template()?.ok_or_else(absent)?.source());
     }
-    let (card, capabilities) = (ModelCard::of(&model)?, card::capabilities(&model)?);
+    let (card, capabilities) = (ModelCard::of(&model)?, card::capabilities(&located, &model)?);
     let file = located.path.display().to_string();
     if args.json {
         let facts = json!({

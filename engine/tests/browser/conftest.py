@@ -116,16 +116,17 @@ def write_page(command, tmp_path):
 
 @pytest.fixture
 def review(browser, write_page):
-    """Opens the page of some lines. A script error, a dialog or a request fails the test."""
+    """Opens an address, or the page of some lines. A script error, a dialog or a request fails the test."""
     context, surprises = browser.new_context(), []
     context.on("weberror", lambda error: surprises.append(error.error))
     context.on("console", lambda message: surprises.append(message.text))
-    context.on("request", lambda request: request.url.startswith(("file:", "blob:")) or surprises.append(request.url))
+    local = ("file:", "blob:", "data:")
+    context.on("request", lambda request: request.url.startswith(local) or surprises.append(request.url))
     context.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
 
     def open_page(lines, *args):
         page = context.new_page()
-        page.goto(write_page(lines, *args))
+        page.goto(lines if isinstance(lines, str) else write_page(lines, *args))
         return page
 
     yield open_page

@@ -66,7 +66,7 @@ def test_tab_selects_the_next_value(review, tmp_path):
 def test_items_are_added_and_removed_and_keep_their_confidences(review, tmp_path):
     page = review([order(1, 3)])
     field(page, "items.2.yen").fill("20")
-    page.get_by_text("Remove items.0").dblclick()
+    page.get_by_role("button", name="Remove items.0").dblclick()
     page.get_by_text("Add to items").click()
     page.keyboard.type("new\n")
     expect(page.locator("#faults")).to_have_text("items.2.yen is required")
@@ -79,6 +79,16 @@ def test_items_are_added_and_removed_and_keep_their_confidences(review, tmp_path
         {"name": "item 2", "yen": 20},
         {"name": "new", "yen": 5},
     ]
+
+
+def test_a_list_of_objects_is_a_grid(review):
+    page = review([order(1, 3)])
+    expect(page.locator(".grid th")).to_have_text(["name", "yen", "memo", ""])
+    name, yen, below = (field(page, it).bounding_box() for it in ["items.0.name", "items.0.yen", "items.1.yen"])
+    assert name["y"] == yen["y"] < below["y"] and name["x"] < yen["x"] == below["x"]
+    field(page, "items.0.yen").click()
+    page.keyboard.press("Control+ArrowDown")
+    expect(field(page, "items.1.yen")).to_be_focused()
 
 
 def test_a_rejected_or_cut_answer_is_there_to_be_mended(review):

@@ -29,7 +29,7 @@ def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     }
     command = [os.environ["QWEN_RUN_BIN"], "serve", "--host", "127.0.0.1:0", "--device", "cpu", "--threads", "1"]
     for model in sorted(Path(os.environ["QWEN_RUN_TEST_MODELS"]).glob("*.gguf")):
-        command += ["-m", str(model)]
+        command += [] if "mmproj" in model.name else ["-m", str(model)]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr is not None
         said = []

@@ -2,7 +2,7 @@
 
 import anthropic
 import pytest
-from shapes import QUESTION, THOUGHT, Weather
+from shapes import PHOTO_DATA, QUESTION, THOUGHT, Payment, Weather
 
 THINKER = {"model": "thinker", "max_tokens": 500, "extra_body": {"temperature": 0}}
 THINKING = {"type": "enabled", "budget_tokens": 100}
@@ -42,3 +42,10 @@ def test_errors(anthropic_client):
         anthropic_client.messages.create(model="absent", max_tokens=1, messages=QUESTION)
     with pytest.raises(anthropic.AuthenticationError):
         anthropic_client.with_options(api_key="wrong").messages.create(**THINKER, messages=QUESTION)
+
+
+def test_a_typed_answer_about_an_image(anthropic_client):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": PHOTO_DATA}}
+    messages = [{"role": "user", "content": [image, {"type": "text", "text": "Who paid?"}]}]
+    message = anthropic_client.messages.parse(model="seer", max_tokens=100, messages=messages, output_format=Payment)
+    assert message.parsed_output.person == "Ann"

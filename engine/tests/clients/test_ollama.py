@@ -4,7 +4,7 @@ import math
 
 import ollama
 import pytest
-from shapes import QUESTION, THOUGHT, UNIQUE, Receipt
+from shapes import PHOTO, QUESTION, THOUGHT, UNIQUE, Payment, Receipt
 
 GREEDY = {"temperature": 0}
 
@@ -82,7 +82,7 @@ def test_models(ollama_client):
         ({"model": "absent"}, 404, "not found"),
         ({"format": {"properties": {"age": {"type": "integre"}}}}, 400, "/properties/age"),
         ({"options": {"num_ctx": 8}}, 400, "context"),
-        ({"messages": [{"role": "user", "content": "?", "images": [b"png"]}]}, 400, "images"),
+        ({"messages": [{"role": "user", "content": "?", "images": [b"png"]}]}, 400, "no vision tower"),
         ({"format": UNIQUE}, 422, "failed its format"),
     ],
 )
@@ -104,3 +104,9 @@ def test_a_held_answer_is_no_success(ollama_client, stream):
             "thinker", QUESTION, format=Receipt.model_json_schema(), options={"review_below": 1}, stream=stream
         )
         list(reply)
+
+
+def test_a_typed_answer_about_an_image(ollama_client):
+    messages = [{"role": "user", "content": "Who paid?", "images": [PHOTO]}]
+    reply = ollama_client.chat("seer", messages, format=Payment.model_json_schema())
+    assert Payment.model_validate_json(reply.message.content).person == "Ann"

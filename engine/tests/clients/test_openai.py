@@ -2,7 +2,7 @@
 
 import openai
 import pytest
-from shapes import QUESTION, THOUGHT, UNIQUE, Receipt, Weather
+from shapes import PHOTO_DATA, QUESTION, THOUGHT, UNIQUE, Payment, Receipt, Weather
 
 THINKER = {"model": "thinker", "temperature": 0}
 CALLER = {"model": "caller", "temperature": 0}
@@ -133,3 +133,12 @@ def test_embeddings_are_those_that_ollamas_client_gets(openai_client, ollama_cli
 def test_choices_and_a_raw_completion(openai_client):
     assert len(openai_client.chat.completions.create(**THINKER, messages=QUESTION, n=2).choices) == 2
     assert openai_client.completions.create(**THINKER, prompt="```", logprobs=1).choices[0].logprobs.tokens == ["json"]
+
+
+def test_a_typed_answer_about_an_image(openai_client):
+    url = f"data:image/jpeg;base64,{PHOTO_DATA}"
+    messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    completion = openai_client.chat.completions.parse(model="seer", messages=messages, response_format=Payment)
+    items = [{"role": "user", "content": [{"type": "input_image", "image_url": url, "detail": "auto"}]}]
+    response = openai_client.responses.parse(model="seer", input=items, text_format=Payment)
+    assert completion.choices[0].message.parsed.person == response.output_parsed.person == "Ann"

@@ -37,6 +37,16 @@ impl TestModel {
         Self::written(|path| synthetic::random_embedder(path, &Shape::TINY).unwrap())
     }
 
+    /// The same as a reranker.
+    pub fn reranker() -> Self {
+        Self::written(|path| synthetic::random_reranker(path, &Shape::TINY).unwrap())
+    }
+
+    /// A model with random weights and a vision tower.
+    pub fn seeing(shape: &Shape) -> Self {
+        Self::written(|path| synthetic::random_seeing(path, shape).unwrap())
+    }
+
     fn written(write: impl FnOnce(&Path)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("model.gguf");
@@ -106,4 +116,12 @@ pub fn flag_and_count() -> Value {
 
 pub fn schema(value: Value) -> Schema {
     Schema::new(value).unwrap()
+}
+
+/// A BMP file of noise, whose `width` is a multiple of 4.
+pub fn picture(width: u32, height: u32, seed: u64) -> Vec<u8> {
+    let (size, mut rng) = (3 * width * height, fastrand::Rng::with_seed(seed));
+    let header = [54 + size, 0, 54, 40, width, height, 1 | 24 << 16, 0, size, 0, 0, 0, 0].map(u32::to_le_bytes);
+    let pixels = (0..size.min(1 << 22)).map(|_| rng.u8(..));
+    b"BM".iter().chain(header.as_flattened()).copied().chain(pixels).collect()
 }

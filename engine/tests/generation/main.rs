@@ -9,12 +9,15 @@ mod drafts;
 mod embeddings;
 mod families;
 mod grounding;
+#[cfg(feature = "documents")]
+mod images;
 mod key_order;
 mod kv;
 mod labels;
 mod loops;
 mod memory;
 mod recommended;
+mod reranking;
 mod sharing;
 mod shortcuts;
 mod spelling;

@@ -52,6 +52,19 @@ fn a_date_and_a_number_are_read_as_the_model_spells_them() {
 }
 
 #[test]
+fn a_number_that_the_source_lacks_is_held_if_it_may_be_a_misreading() {
+    let model = speller(&["774", "000"]);
+    for (text, doubts) in [
+        ("2022/09/01、5脚で98万円を支払った。", vec![DoubtKind::Ungrounded]),
+        ("774号室で1,200円を支払った。", vec![DoubtKind::Ungrounded]),
+        ("2022/09/01、5脚を注文した。金額は未定。", vec![]),
+    ] {
+        let request = asking(&model, text, json!({"type": ["integer", "null"]})).ground(true);
+        assert_eq!(outcome(request), (Value::Null, doubts), "{text}");
+    }
+}
+
+#[test]
 fn what_cannot_be_mended_is_held_unless_it_is_accepted() {
     let model = speller(&["2", ".5"]);
     let request = asking(&model, "2.5 kg", json!({"type": "integer"}));

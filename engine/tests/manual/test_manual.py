@@ -3,6 +3,7 @@
 Needs QWEN_RUN_BIN, the folder of the `test_models` example in QWEN_RUN_TEST_MODELS, and the Python package.
 """
 
+import json
 import os
 import re
 import shutil
@@ -26,6 +27,8 @@ STAND_INS = {
     "HuggingFaceTB/SmolLM3-3B": "thinker",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "thinker",
     "qwen3-embedding:0.6b": "embedder",
+    "qwen3-reranker:0.6b": "reranker",
+    "qwen3-vl:2b": "seer",
 }
 
 PRELUDE = r"""
@@ -58,8 +61,10 @@ def folder(tmp_path):
     (tmp_path / "HuggingFaceTB").mkdir()
     for name, model in STAND_INS.items():
         (tmp_path / name).symlink_to(MODELS / f"{model}.gguf")
-    saved = '{"id": "note.txt", "answer": {"person": "森", "date": "2025-11-03", "yen": 3960}}\n'
-    (tmp_path / "payments.corrections.jsonl").write_text(saved)
+    (tmp_path / "mmproj-qwen3-vl:2b.gguf").symlink_to(MODELS / "mmproj-seer.gguf")
+    text = (tmp_path / "payments/note.txt").read_text()
+    saved = {"text": text, "id": "note.txt", "answer": {"person": "森", "date": "2025-11-03", "yen": 3960}}
+    (tmp_path / "payments.corrections.jsonl").write_text(json.dumps(saved) + "\n")
     return tmp_path
 
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 use serde_json::json;
 
-use crate::files::{edited, pdf};
+use crate::files::{edited, pdf, zip};
 use crate::responder;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/payments");
@@ -30,9 +30,9 @@ fn a_folder_gives_a_line_for_each_document_and_a_cause_for_each_bad_one() {
         ("empty.txt", Vec::new(), "no text"),
         ("long.pdf", pdf(5001, b""), "5001 pages"),
         ("old.txt", b"\x8e\x50".into(), "--encoding"),
-        ("photo.jpg", b"\xff\xd8".into(), "OCR"),
+        ("photo.jpg", b"\xff\xd8".into(), "damaged"),
         ("plain.pdf", pdf(2, b"BT /F 12 Tf 50 700 Td (Two pens) Tj ET"), "null"),
-        ("scan.pdf", pdf(1, b"0 0 9 9 re f"), "OCR"),
+        ("scan.heic", b"?".into(), "JPEG"),
     ];
     files.iter().for_each(|(name, bytes, _)| model.write(&format!("in/{name}"), bytes));
     ["in/.DS_Store", "in/~$claim.docx", "in/music.mp3"].iter().for_each(|name| model.write(name, "?"));
@@ -90,6 +90,39 @@ fn a_workbook_gives_its_cells_as_they_are_shown() {
     assert_eq!([model.column("out", "/id"), model.column("out", "/content")], [["007"], ["right"]]);
     let ran = model.batch("in.xlsx", "other", &[&args[..], &["--sheet", "Lost"]].concat());
     assert!(ran.code == 2 && ran.stderr.contains("Cover"), "{ran:?}");
+}
+
+#[test]
+fn a_prompt_has_a_cells_number_format() {
+    let model = responder(&[("7.5% ¥1,235", "right"), ("", "wrong")]);
+    let mut book = Workbook::new();
+    let sheet = book.add_worksheet().write_row(0, 0, ["rate", "sum"]).unwrap();
+    sheet.write_with_format(1, 0, 0.075, &Format::new().set_num_format("0.0%")).unwrap();
+    sheet.write_with_format(1, 1, 1234.6, &Format::new().set_num_format("\"¥\"#,##0")).unwrap();
+    model.write("in.xlsx", book.save_to_buffer().unwrap());
+    assert_eq!(model.batch("in.xlsx", "out", &["--template", "{rate} {sum}", "--keep", "sum"]).code, 0);
+    assert_eq!(model.column("out", "/content"), ["right"]);
+}
+
+#[test]
+fn each_document_of_a_zip_file_is_a_record() {
+    let model = responder(&[("24,200", "receipt"), ("", "other")]);
+    model.write("in/all.zip", zip(&[("a.txt", b"Hello"), ("may/b.pdf", &sample("receipt.pdf"))]));
+    model.exits(0, "batch in -o out");
+    assert_eq!(model.column("out", "/id"), ["all.zip/a.txt", "all.zip/may/b.pdf"]);
+    assert_eq!(model.column("out", "/content"), ["other", "receipt"]);
+}
+
+#[test]
+fn read_prints_the_text_and_says_if_some_is_missing() {
+    let model = responder(&[("", "a")]);
+    model.write("a.pdf", pdf(1, b"BT /F 12 Tf 50 700 Td (Two pens) Tj ET"));
+    assert_eq!(model.exits(0, "read a.pdf").stdout, "Two pens\n");
+    let all = model.exits(0, "read a.pdf --json").json();
+    assert_eq!([&all["pages"][0]["width"], &all["items"][1]["start"], &all["items"][1]["page"]], [600, 4, 1]);
+    model.write("a.zip", zip(&[("a.txt", b"Hello"), ("b.heic", b"?")]));
+    let ran = model.exits(3, "read a.zip");
+    assert!(ran.stdout.contains("Hello") && ran.stderr.contains("b.heic"), "{ran:?}");
 }
 
 #[test]

@@ -8,9 +8,10 @@ use crate::responder;
 
 /// A mail whose body shows the picture `logo`, with one more part.
 fn mail(headers: &str) -> String {
+    let body = "AAAA".repeat(if headers.contains("jpeg") { 10_000 } else { 1 });
     format!(
         "From: a@example.com\nContent-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\n\
-         <p>Paid 7</p><img src=\"cid:logo\">\n--b\n{headers}\nContent-Transfer-Encoding: base64\n\nAAAA\n--b--\n"
+         <p>Paid 7</p><img src=\"cid:logo\">\n--b\n{headers}\nContent-Transfer-Encoding: base64\n\n{body}\n--b--\n"
     )
 }
 

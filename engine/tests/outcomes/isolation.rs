@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::files::{pdf, word};
+use crate::files::word;
 use crate::responder;
 
 /// Its end tags close nothing, so each element is checked against all the others, for minutes.
@@ -13,12 +13,10 @@ fn endless_page() -> String {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_reader_that_overflows_its_stack_or_runs_out_of_memory_fails_one_record() {
+fn a_reader_that_meets_deep_nesting_or_runs_out_of_memory_fails_one_record() {
     let model = responder(&[("", "a")]);
     let files = [
-        ("a.pdf", pdf(1, &[b'['; 2_000_000]), "nested too deeply"),
-        ("b.pdf", pdf(1, "0 0 l ".repeat(3_000_000).as_bytes()), "too much memory"),
-        ("c.docx", word(&("<w:tbl><w:tr><w:tc>".repeat(6000) + &"</w:tc></w:tr></w:tbl>".repeat(6000))), "too "),
+        ("c.docx", word(&("<w:tbl><w:tr><w:tc>".repeat(6000) + &"</w:tc></w:tr></w:tbl>".repeat(6000))), "2000 deep"),
         (
             "d.html",
             "<tr><td>1</td><td>2</td></tr>".repeat(600_000).replacen("<tr>", "<table><tr>", 1).into(),
@@ -29,12 +27,12 @@ fn a_reader_that_overflows_its_stack_or_runs_out_of_memory_fails_one_record() {
     files.iter().for_each(|(name, bytes, _)| model.write(&format!("in/{name}"), bytes));
     let limits = "ulimit -d 400000; export QWEN_RUN_READ_TIMEOUT=600";
     let ran = model.run_limited(limits, "batch in -o out --threads 1 --parallel 1");
-    assert!(ran.code == 3 && ran.stderr.ends_with("5 records: 1 answered, 4 error\n"), "{ran:?}");
+    assert!(ran.code == 3 && ran.stderr.ends_with("3 records: 1 answered, 2 error\n"), "{ran:?}");
     for (line, (name, _, cause)) in model.column("out", "").iter().zip(&files) {
         assert!(line["id"] == *name && line["error"].to_string().contains(cause), "{line}");
     }
-    let ran = model.run_limited(limits, "Total? --source in/a.pdf");
-    assert!(ran.code == 2 && ran.stderr.contains("in/a.pdf is nested too deeply"), "{ran:?}");
+    let ran = model.run_limited(limits, "Total? --source in/d.html");
+    assert!(ran.code == 2 && ran.stderr.contains("in/d.html takes too much memory"), "{ran:?}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod common;
 #[path = "../common/responder.rs"]
 mod script;
 
+mod audit;
 mod batch;
 mod documents;
 mod doubts;
@@ -15,9 +16,12 @@ mod explain;
 #[path = "../../documents/tests/files/mod.rs"]
 mod files;
 mod identity;
+#[cfg(feature = "documents")]
+mod images;
 mod inputs;
 #[cfg(unix)]
 mod isolation;
+mod learning;
 mod merge;
 mod mixtures;
 mod options;
@@ -26,6 +30,8 @@ mod redo;
 mod released;
 mod resume;
 mod retries;
+#[cfg(feature = "documents")]
+mod scans;
 mod score;
 mod split;
 mod tables;

@@ -22,6 +22,7 @@ fn every_flag_that_can_change_an_answer_is_stored_and_guards_the_journal() {
             Kind::Word(_) if option.flag_name() == "think" => "=OFF",
             Kind::Word(words) | Kind::Words(words) => &format!("={}", words[words.len() - 1].to_uppercase()),
             Kind::Text if option.name == "time_zone" => "=Asia/Tokyo",
+            Kind::Texts if option.flag_name() == "rule" => "=true",
             Kind::Text | Kind::Texts => "=a",
             Kind::Pairs => "=a=b",
             Kind::Biases => "=7=1.5",

@@ -80,3 +80,39 @@ fn a_short_text_is_not_split_and_a_long_one_is_refused_without_the_option() {
     let error = engine.ask(filler(80)).options(options).run().unwrap_err();
     assert!(matches!(error, Error::PromptTooLong { .. }) && error.to_string().contains("split"), "{error}");
 }
+
+#[test]
+fn a_part_whose_answer_never_ends_holds_the_others_and_does_not_lose_them() {
+    let engine = responder(&[("Ann", r#"["Ann"]"#), ("Bob", r#"["Bob","#), ("", "[]")]).engine();
+    let text = ["Ann paid.\n".into(), filler(60), "Bob paid.\n".into(), filler(60)].concat();
+    let options = options(json!({"type": "array", "items": {"type": "string"}}));
+    let answer = engine.ask("Who paid?").options(options).max_tokens(3).source(text).run().unwrap();
+    assert!(answer.content == r#"["Ann"]"# && answer.status == Some(Status::NeedsHumanReview), "{answer:?}");
+    assert!(answer.doubts[0].to_string().contains("gave no values, as the model reached"), "{answer:?}");
+}
+
+#[test]
+fn an_item_from_far_apart_is_read_again_and_mended() {
+    let item = |who: &str, day: u32, yen: u32| json!({"who": who, "day": day, "yen": yen});
+    let reply = |who, day, yen| json!([item(who, day, yen)]).to_string();
+    let replies = [
+        ("Zed", reply("Zed", 4, 40)),
+        ("Ann", reply("Ann", 1, 10)),
+        ("Bob", reply("Bob", 2, 20)),
+        ("Cy", reply("Cy", 3, 30)),
+        ("Di", reply("Di", 4, 40)),
+        ("", "[]".into()),
+    ];
+    let engine = responder(&replies.each_ref().map(|(cue, reply)| (*cue, reply.as_str()))).engine();
+    let mut text = String::new();
+    for (who, day) in ["Ann", "Bob", "Cy"].into_iter().zip(1..) {
+        text += &format!("{who} paid {day}0 yen on day {day}.\n{}", filler(40));
+    }
+    text += "Zed came. It rained. It snowed. It thawed. It froze. Di paid 40 yen on day 4.";
+    let properties = json!({"who": {"type": "string"}, "day": {"type": "integer"}, "yen": {"type": "integer"}});
+    let options = options(json!({"type": "array", "items": {"type": "object", "properties": properties}}));
+    let answer = engine.ask("List the payments.").options(options).source(text).run().unwrap();
+    let expected = json!([item("Ann", 1, 10), item("Bob", 2, 20), item("Cy", 3, 30), item("Di", 4, 40)]);
+    assert_eq!(serde_json::from_str::<Value>(&answer.content).unwrap(), expected);
+    assert_eq!(answer.conflicts["/3/who"][0].value, "Zed");
+}

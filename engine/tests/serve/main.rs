@@ -14,6 +14,8 @@ mod embedded;
 mod embeddings;
 mod failures;
 mod harness;
+#[cfg(feature = "documents")]
+mod images;
 mod limits;
 #[cfg(target_os = "linux")]
 mod memory;
@@ -23,6 +25,7 @@ mod options;
 mod privacy;
 #[cfg(feature = "hub")]
 mod pull;
+mod reranking;
 mod sampling;
 mod scripts;
 mod service;

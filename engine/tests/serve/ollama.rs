@@ -113,7 +113,7 @@ fn our_own_options_are_defaults_of_the_server_and_fields_of_a_request() {
 fn what_would_change_the_answer_is_refused_by_name() {
     let server = Server::start(&[]);
     for (changes, name) in [
-        (json!({"messages": [{"role": "user", "content": "?", "images": ["AA=="]}]}), "messages[0].images"),
+        (json!({"messages": [{"role": "user", "content": "?", "images": ["./a.png"]}]}), "messages[0].images"),
         (json!({"messages": [{"role": "narrator"}]}), "messages[0].role"),
         (json!({"messages": [{"role": "user", "content": 7}]}), "messages[0].content"),
         (json!({"messages": "?"}), "messages"),
@@ -131,7 +131,8 @@ fn what_would_change_the_answer_is_refused_by_name() {
     ] {
         server.chat(merged(changes, json!({"stream": true}))).assert_refused(400, name);
     }
-    for (name, value) in [("images", json!(["AA=="])), ("suffix", json!("}")), ("template", json!("{{ .Prompt }}"))] {
+    for (name, value) in [("images", json!(["./a.png"])), ("suffix", json!("}")), ("template", json!("{{ .Prompt }}"))]
+    {
         server.generate(json!({name: value})).assert_refused(400, name);
     }
     assert!(server.loaded().is_empty(), "a refused request loads nothing");

@@ -75,9 +75,9 @@ fn a_streamed_response_opens_and_closes_each_item() {
 #[test]
 fn errors_name_their_parameter() {
     let server = Server::start(&[]);
-    let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]}]);
+    let image = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "file:///a.png"}}]}]);
     for (reply, param) in [
-        (server.complete(json!({"messages": image})), "messages[0].content[0]"),
+        (server.complete(json!({"messages": image})), "messages[0].content[0].image_url.url"),
         (server.complete(json!({"messages": []})), "messages"),
         (server.complete(json!({"n": 129})), "n"),
         (server.complete(json!({"logit_bias": {"one": 5}})), "logit_bias"),
@@ -102,23 +102,4 @@ fn models_are_listed() {
     );
     assert_eq!(server.get("/v1/models/plain").ok()["id"], "plain");
     server.get("/v1/models/no/such").assert_refused(404, "no/such");
-}
-
-#[test]
-fn an_image_is_refused_wherever_it_stands() {
-    let server = Server::start(&[]);
-    let (url, words) = ("data:image/png;base64,AA==", json!({"type": "text", "text": "?"}));
-    let (part, item) =
-        (json!({"type": "image_url", "image_url": {"url": url}}), json!({"type": "input_image", "image_url": url}));
-    for reply in [
-        server.complete(json!({"messages": [{"role": "user", "content": [words, part]}], "stream": true})),
-        server.complete(json!({"messages": [{"role": "tool", "content": [part]}]})),
-        server.respond(json!({"input": [{"role": "user", "content": [item]}]})),
-        server.respond(json!({"input": [{"type": "function_call_output", "output": [item]}]})),
-        server.respond(json!({"input": [item]})),
-        server.chat(json!({"images": ["AA=="]})),
-        server.chat(json!({"messages": [{"role": "tool", "content": "", "images": ["AA=="]}]})),
-    ] {
-        reply.assert_refused(400, "reads only text");
-    }
 }

@@ -1,9 +1,11 @@
 //! Reads a batch's input as rows of named fields, one at a time.
 
 mod array;
+#[cfg(feature = "documents")]
+mod cells;
 mod delimited;
 pub mod fields;
-mod folder;
+pub mod folder;
 mod misreads;
 pub mod openai;
 #[cfg(feature = "documents")]
@@ -14,9 +16,10 @@ mod workbook;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use qwen_run_core::Cancel;
-use qwen_run_documents::{self as documents, Encoding, FileKind};
+use qwen_run_core::{Cancel, Image};
+use qwen_run_documents::{self as documents, Document, Encoding, FileKind, Reader};
 
 use self::array::Array;
 use self::delimited::Delimited;
@@ -44,7 +47,7 @@ pub enum InputFormat {
     Lines,
     /// A JSON array of objects, or of strings whose field is `text`.
     Json,
-    /// A sheet of an Excel workbook, with a header. It needs the feature `documents`.
+    /// A sheet of an Excel or OpenDocument workbook, with a header. It needs the feature `documents`.
     Xlsx,
     /// A Parquet file. It needs the feature `documents`.
     Parquet,
@@ -66,6 +69,26 @@ pub struct Row {
     pub warnings: Vec<String>,
     /// The document that it is.
     pub file: Option<PathBuf>,
+    /// Unless that is plain text, the digest of its bytes.
+    pub file_digest: Option<String>,
+    /// The same document, if it has been read and has pages.
+    pub document: Option<Arc<Document>>,
+    /// The image that it is, if the template shows it.
+    pub image: Option<Image>,
+    /// The fields as a sheet shows them, which a prompt takes in their place.
+    pub shown: Option<Fields>,
+    /// The fields as the first journals hashed them, where that is neither.
+    pub as_stored: Option<Fields>,
+}
+
+/// Whether a document is to be read.
+#[derive(Clone, Copy)]
+pub enum Depth<'a> {
+    Text,
+    /// Its id alone.
+    Name,
+    /// Its id alone if this is the digest of its file, and otherwise its text.
+    Unless(&'a str),
 }
 
 impl Row {
@@ -83,10 +106,13 @@ pub trait Rows: Send {
     /// An error is a fault of the whole file.
     fn next(&mut self) -> Result<Option<Row>>;
 
-    /// The same, but a document has only its id.
-    fn next_unread(&mut self) -> Result<Option<Row>> {
+    /// The same, for a folder whose documents need not all be read.
+    fn next_to(&mut self, _: Depth) -> Result<Option<Row>> {
         self.next()
     }
+
+    /// Replaces the reader of documents.
+    fn read_with(&mut self, _: Reader) {}
 }
 
 /// What is wanted of an input.
@@ -99,12 +125,15 @@ pub struct Wanted<'a> {
     pub columns: Vec<&'a str>,
     /// The name of the field of a record that is only a text.
     pub text_field: &'static str,
+    /// Whether the template shows images.
+    pub shows: bool,
     /// The batch's own files, which are no documents even if they lie in its folder.
     pub outputs: &'a [PathBuf],
     /// The ids of the documents that come before the others.
     pub first: &'a [String],
     /// Stops the reading of a document.
     pub cancel: Cancel,
+    pub reader: Reader,
 }
 
 /// An open input.
@@ -170,18 +199,17 @@ impl Input {
 
 fn format_by_name(path: &Path) -> Result<Option<InputFormat>> {
     Ok(Some(match documents::extension(path).as_str() {
-        _ if path.is_dir() || matches!(FileKind::of(path), Some(FileKind::Word | FileKind::Pdf)) => {
-            InputFormat::Documents
-        }
-        "xlsx" | "xlsm" => InputFormat::Xlsx,
+        _ if path.is_dir() => InputFormat::Documents,
+        "xlsx" | "xlsm" | "xls" | "xlsb" | "ods" => InputFormat::Xlsx,
         "parquet" => InputFormat::Parquet,
         "csv" | "tsv" => InputFormat::Csv,
-        "xls" | "xlsb" | "ods" | "numbers" => {
+        "numbers" => {
             return Err(BatchError::Input(format!(
                 "{} is a workbook that is not read; save it as .xlsx",
                 path.display()
             )));
         }
+        _ if FileKind::of(path).is_some_and(|kind| kind != FileKind::Text) => InputFormat::Documents,
         _ => return Ok(None),
     }))
 }

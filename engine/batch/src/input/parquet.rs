@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
@@ -43,10 +44,20 @@ pub fn open(path: &Path, wanted: &Wanted) -> Result<Input> {
             "{name} has a column that unpacks to over {limit} GiB; write smaller row groups"
         )));
     }
+    let zone = |field: &Type| match field.get_basic_info().logical_type_ref()? {
+        LogicalType::Timestamp(stamp) if stamp.unit == TimeUnit::NANOS => {
+            Some(if stamp.is_adjusted_to_u_t_c { " +00:00" } else { "" })
+        }
+        _ => None,
+    };
+    let nanoseconds = schema.get_fields().iter().filter_map(|it| Some((it.name().to_owned(), zone(it)?))).collect();
     let used = schema.get_fields().iter().filter(|field| is_used(field.name())).cloned().collect();
     let projection = Type::group_type_builder(schema.name()).with_fields(used).build();
     let rows = projection.and_then(|projection| reader.into_iter().with_batch_size(64).project(Some(projection)));
-    Ok(Input::new(Table { rows: rows.map_err(|error| unreadable(&name, error))?, name }, InputFormat::Parquet))
+    Ok(Input::new(
+        Table { rows: rows.map_err(|error| unreadable(&name, error))?, name, nanoseconds },
+        InputFormat::Parquet,
+    ))
 }
 
 /// Whether `field` is this column, or a member of it.
@@ -61,6 +72,8 @@ fn unreadable(name: &str, cause: impl std::fmt::Display) -> BatchError {
 struct Table {
     name: String,
     rows: RowIter<'static>,
+    /// The columns of times in nanoseconds, which the crate gives as numbers, each with its zone.
+    nanoseconds: Vec<(String, &'static str)>,
 }
 
 impl Rows for Table {
@@ -73,7 +86,14 @@ impl Rows for Table {
         if values.iter().any(|(_, value)| value.as_str().is_some_and(|text| text.len() as u64 > MAX_ROW_BYTES)) {
             return Ok(Some(Row::faulty(format!("the record is over {} MiB; split it", MAX_ROW_BYTES >> 20))));
         }
-        Ok(Some(Row::new(Fields::of_values(values))))
+        let as_stored = (!self.nanoseconds.is_empty()).then(|| Fields::of_values(values.clone()));
+        let with_time = |(name, value): (&'_ str, Value)| {
+            let zone = self.nanoseconds.iter().find(|(own, _)| own == name).map(|(_, zone)| zone);
+            let time = value.as_i64().map(|it| chrono::DateTime::from_timestamp_nanos(it).naive_utc());
+            time.zip(zone).map_or(value, |(time, zone)| format!("{time}{zone}").into())
+        };
+        let values = values.into_iter().map(|(name, value)| (name, with_time((name, value))));
+        Ok(Some(Row { as_stored, ..Row::new(Fields::of_values(values)) }))
     }
 }
 

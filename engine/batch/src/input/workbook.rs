@@ -1,4 +1,4 @@
-//! The rows of an Excel sheet, one at a time.
+//! The rows of a sheet, one at a time.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,10 +6,12 @@ use std::io::BufReader;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
-use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
+use calamine::{Reader, SheetType, SheetVisible, Sheets};
+use qwen_run_documents::panics::caught;
 use qwen_run_documents::unpacking::{check_archive, damaged};
 use serde_json::Value;
 
+use super::cells::{Cell, text_of};
 use super::fields::{Fields, same_name, tidy};
 use super::{HEAD_ROWS, Input, InputFormat, Row, Rows, Wanted, misreads};
 use crate::error::{BatchError, Result};
@@ -17,17 +19,20 @@ use crate::error::{BatchError, Result};
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 const MAX_CELLS: u64 = 50_000_000;
 
-type Workbook = Xlsx<BufReader<File>>;
+type Workbook = Sheets<BufReader<File>>;
 /// The cells that are not empty, each with its column.
-type Cells = Vec<(u32, Value)>;
+type Cells = Vec<(u32, Cell)>;
 
 /// The first visible sheet that has the wanted columns, or the one that is named.
 pub fn open(path: &Path, wanted: &Wanted) -> Result<Input> {
     let name = path.display().to_string();
     let refuse = |fault: String| BatchError::Input(format!("the workbook {name} {fault}"));
-    let open = || File::open(path).map(BufReader::new).map_err(|error| format!("cannot be opened: {error}"));
-    check_archive(open().map_err(refuse)?, MAX_UNPACKED_BYTES).map_err(refuse)?;
-    let mut workbook = open().and_then(|file| Xlsx::new(file).map_err(damaged)).map_err(refuse)?;
+    let file = File::open(path).map(BufReader::new).map_err(|error| refuse(format!("cannot be opened: {error}")))?;
+    if qwen_run_documents::extension(path) != "xls" {
+        check_archive(file, MAX_UNPACKED_BYTES).map_err(refuse)?;
+    }
+    let opened = caught(|| calamine::open_workbook_auto(path).map_err(damaged)).map_err(damaged);
+    let mut workbook = opened.flatten().map_err(refuse)?;
 
     let all = workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let is_wanted = |sheet: &&calamine::Sheet| {
@@ -38,7 +43,10 @@ pub fn open(path: &Path, wanted: &Wanted) -> Result<Input> {
     for sheet in &sheets {
         let mut top = Vec::new();
         let take = |row, cells: Cells| {
-            top.push((row, Vec::from_iter(cells.into_iter().map(|(column, value)| (column, tidy(&text_of(value)))))));
+            top.push((
+                row,
+                Vec::from_iter(cells.into_iter().map(|(column, cell)| (column, tidy(&text_of(cell.value))))),
+            ));
             top.len() < HEAD_ROWS
         };
         read_rows(&mut workbook, sheet, take).map_err(refuse)?;
@@ -72,7 +80,9 @@ pub fn open(path: &Path, wanted: &Wanted) -> Result<Input> {
             // A row that has nothing but such formulas seems empty, and comes before the next that does not.
             let mut send = |row: u32, cells: Cells| {
                 while let Some((empty, used)) = uncomputed.next_if(|&(empty, _)| empty < row) {
-                    let _ = used.map(|_| sender.send(Ok(Some(to_row(&header, &[], Some((empty, used)))))));
+                    if used.is_some() && sender.send(Ok(Some(to_row(&header, &[], Some((empty, used)))))).is_err() {
+                        return false;
+                    }
                 }
                 let own = uncomputed.next_if(|&(own, _)| own == row);
                 cells.is_empty() || sender.send(Ok(Some(to_row(&header, &cells, own)))).is_ok()
@@ -107,26 +117,35 @@ impl Rows for Sheet {
 }
 
 /// `uncomputed` is its entry in [`uncomputed`], if it has one.
-fn to_row(header: &[(u32, String)], cells: &[(u32, Value)], uncomputed: Option<(u32, Option<u32>)>) -> Row {
-    let cell = |column| cells.binary_search_by_key(column, |cell| cell.0).map_or("".into(), |at| cells[at].1.clone());
+fn to_row(header: &[(u32, String)], cells: &[(u32, Cell)], uncomputed: Option<(u32, Option<u32>)>) -> Row {
+    let fields = |value: fn(&Cell) -> Value| {
+        let cell =
+            |column| cells.binary_search_by_key(column, |cell| cell.0).map_or("".into(), |at| value(&cells[at].1));
+        Fields::of_values(header.iter().map(|(column, name)| (name.as_str(), cell(column))))
+    };
     let lacking = uncomputed.and_then(|(row, used)| Some((row, used?))).map(|(row, column)| {
         let name = header.iter().find(|it| it.0 == column).map_or("", |(_, name)| name);
         let remedy = "open the workbook in a spreadsheet program, and save it";
         format!("the formula under {name:?} in row {} has no stored value; {remedy}", u64::from(row) + 1)
     });
     // A sum is an amount, even if it was never worked out.
-    let texts = cells.iter().map(|(_, value)| text_of(value.clone())).chain(uncomputed.map(|_| "0".into()));
+    let texts = cells.iter().map(|(_, cell)| text_of(cell.value.clone())).chain(uncomputed.map(|_| "0".into()));
     let misread = lacking.or_else(|| misreads::totals(texts));
-    Row { misread, ..Row::new(Fields::of_values(header.iter().map(|(column, name)| (name.as_str(), cell(column))))) }
+    let shown = cells
+        .iter()
+        .any(|(_, cell)| cell.shown.is_some())
+        .then(|| fields(|it| it.shown.clone().map_or(it.value.clone(), Value::from)));
+    Row { misread, shown, ..Row::new(fields(|it| it.value.clone())) }
 }
 
 /// The rows that have a formula which was never worked out, each with one of `columns` that has such a formula.
 ///
 /// The reader gives a cell's formula or its style, and not both, so this takes a pass of its own.
 fn uncomputed(workbook: &mut Workbook, sheet: &str, columns: &[u32]) -> Result<BTreeMap<u32, Option<u32>>, String> {
+    let Sheets::Xlsx(workbook) = workbook else { return Ok(BTreeMap::new()) };
     let (mut reader, mut places) = (workbook.worksheet_cells_reader(sheet).map_err(damaged)?, BTreeMap::new());
     while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(damaged)? {
-        if cell.formula.is_some() && cell.value == DataRef::Empty {
+        if cell.formula.is_some() && cell.value == calamine::DataRef::Empty {
             let used: &mut Option<u32> = places.entry(cell.pos.0).or_default();
             *used = used.or(Some(cell.pos.1).filter(|column| columns.contains(column)));
         }
@@ -136,12 +155,22 @@ fn uncomputed(workbook: &mut Workbook, sheet: &str, columns: &[u32]) -> Result<B
 
 /// Gives `take` each row that is not empty with its index, for as long as it wants more.
 fn read_rows(workbook: &mut Workbook, sheet: &str, mut take: impl FnMut(u32, Cells) -> bool) -> Result<(), String> {
+    let Sheets::Xlsx(workbook) = workbook else {
+        // The other formats are read whole, and without the formats of their numbers.
+        let range = caught(|| workbook.worksheet_range(sheet).map_err(damaged)).map_err(damaged)??;
+        let (top, left) = range.start().unwrap_or_default();
+        let cells = |row: &[_]| {
+            Cells::from_iter((left..).zip(row).filter_map(|(column, it)| Some((column, Cell::of_data(it)?))))
+        };
+        let _ = (top..).zip(range.rows().map(cells)).all(|(row, cells)| cells.is_empty() || take(row, cells));
+        return Ok(());
+    };
     let mut reader = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
     let (mut row, mut cells) = (0, Vec::new());
     for _ in 0..=MAX_CELLS {
         let next = reader.next_cell_with_style_id().map_err(damaged)?;
         if next.as_ref().is_none_or(|(cell, _)| cell.get_position().0 != row) && !cells.is_empty() {
-            cells.sort_by_key(|cell: &(u32, Value)| cell.0);
+            cells.sort_by_key(|cell: &(u32, Cell)| cell.0);
             if !take(row, std::mem::take(&mut cells)) {
                 return Ok(());
             }
@@ -150,71 +179,8 @@ fn read_rows(workbook: &mut Workbook, sheet: &str, mut take: impl FnMut(u32, Cel
         let format = reader.styles().get(style).and_then(|style| style.number_format.as_ref());
         row = cell.get_position().0;
         cells.extend(
-            value(cell.get_value(), format.map_or("", |it| &it.format_code)).map(|it| (cell.get_position().1, it)),
+            Cell::new(cell.get_value(), format.map_or("", |it| &it.format_code)).map(|it| (cell.get_position().1, it)),
         );
     }
     Err(format!("has over {MAX_CELLS} cells in a sheet; split it"))
-}
-
-/// The value of a cell that is not blank. A formula gives what Excel last worked out.
-fn value(cell: &DataRef, format: &str) -> Option<Value> {
-    let number = |number: f64| match number.fract() == 0.0 && number.abs() < 1e15 {
-        true => padded(number as i64, format).map_or((number as i64).into(), Value::from),
-        false => number.into(),
-    };
-    let value = match cell {
-        DataRef::Int(integer) => number(*integer as f64),
-        DataRef::Float(float) => number(*float),
-        DataRef::Bool(flag) => (*flag).into(),
-        DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.as_str().into(),
-        DataRef::SharedString(text) => (*text).into(),
-        DataRef::DateTime(time) => iso(time).into(),
-        DataRef::Error(error) => error.to_string().into(),
-        DataRef::Empty => return None,
-    };
-    value.as_str().is_none_or(|text| !text.trim().is_empty()).then_some(value)
-}
-
-/// A number as a format such as `00000` or `000-0000` shows it, which is how Excel keeps leading zeros.
-fn padded(number: i64, format: &str) -> Option<String> {
-    let format = format.replace(['\\', '"'], "");
-    let places = format.matches('0').count();
-    (number >= 0 && places > 1 && format.chars().all(|c| "0- ".contains(c))).then(|| {
-        let digits = format!("{number:0places$}");
-        let (extra, rest) = digits.split_at(digits.len() - places);
-        let mut rest = rest.chars();
-        extra.chars().chain(format.chars().filter_map(|c| if c == '0' { rest.next() } else { Some(c) })).collect()
-    })
-}
-
-fn iso(time: &ExcelDateTime) -> String {
-    let (year, month, day, hour, minute, second, _) = time.to_ymd_hms_milli();
-    let date = format!("{year:04}-{month:02}-{day:02}");
-    match time.as_f64() {
-        days if time.is_duration() || days < 1.0 => {
-            format!("{:02}:{minute:02}:{second:02}", 24 * days as i64 + i64::from(hour))
-        }
-        days if days.fract() == 0.0 => date,
-        _ => format!("{date} {hour:02}:{minute:02}:{second:02}"),
-    }
-}
-
-fn text_of(value: Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_format_of_zeros_pads_a_number() {
-        let padded = |number, format| super::padded(number, format);
-        assert_eq!(
-            [padded(42, "00000"), padded(600_001, r"000\-0000"), padded(1234, "00")].map(Option::unwrap),
-            ["00042", "060-0001", "1234"]
-        );
-        assert_eq!(
-            [padded(42, "0"), padded(42, "0.00"), padded(42, "#,##0"), padded(-4, "00")],
-            [None, None, None, None]
-        );
-    }
 }

@@ -75,17 +75,18 @@ class Decisions {
     return { record, isUndone };
   }
 
-  /** JSON Lines in the order of the input. Each line has its record's texts, so that it can serve as an example. */
-  file() {
-    for (const record of this.records) {
+  /** JSON Lines in the order of the input. Each line has its record's texts and boxes, so that it can be learned from. */
+  file(isAudit) {
+    const records = this.records.filter((record) => !isAudit || !record.isOmitted);
+    for (const record of records) {
       this.load(record);
       if (!record.isUnsaved) continue;
       this.#noteFiled(record, record.decided);
       this.#keep(record, record.decided);
     }
-    const line = ({ id, texts, decided, record, decision, run, digests }) =>
-      `${JSON.stringify({ ...texts, id: parse(id), answer: parse(decided), review: { record, decision, run, digests } })}\n`;
-    const decided = this.records.filter((record) => record.decision).sort((a, b) => a.record - b.record);
+    const line = ({ id, texts, decided, record, decision, run, digests, pages }) =>
+      `${JSON.stringify({ ...texts, id: parse(id), answer: parse(decided), review: { record, decision, run, digests, pages } })}\n`;
+    const decided = records.filter((record) => record.decision).sort((a, b) => a.record - b.record);
     return new Blob(decided.map(line), { type: "application/jsonl" });
   }
 }

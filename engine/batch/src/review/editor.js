@@ -45,19 +45,48 @@ class Editor {
     const [members, declared] = [membersOf(value), shape(this.schema, schema)];
     const isList = Array.isArray(value) || (value == null && declared.items !== undefined);
     const schemaOf = (key) => memberSchemas(declared, key, isList).find(isObject);
-    const button = (text, change) => element("button", { type: "button", className: "item", onclick: once(change) }, text);
-    if (!members.length) this.#showValue(value, pointer);
-    for (const [key, member] of members) {
-      this.#show(member, schemaOf(key), child(pointer, key));
-      const remove = () => this.#changeList(pointer, (items) => items.toSpliced(Number(key), 1), key);
-      if (isList) this.form.append(button(`Remove ${label(child(pointer, key))}`, remove));
+    const button = (text, ariaLabel, change) => element("button", { type: "button", className: "item", ariaLabel, title: ariaLabel, onclick: once(change) }, text);
+    const remover = (key, text) => {
+      const name = `Remove ${label(child(pointer, key))}`;
+      return button(text ?? name, name, () => this.#changeList(pointer, (items) => items.toSpliced(Number(key), 1), key));
+    };
+    const isFlat = ([, item]) => isObject(item) && Object.values(item).every((it) => !isObject(it) && !Array.isArray(it));
+    if (!members.length) this.form.append(this.#field(value, pointer));
+    else if (isList && members.every(isFlat)) this.form.append(this.#grid(value, pointer, (key) => remover(key, "×")));
+    else {
+      for (const [key, member] of members) {
+        this.#show(member, schemaOf(key), child(pointer, key));
+        if (isList) this.form.append(remover(key));
+      }
     }
     if (!isList) return;
     const add = () => this.#changeList(pointer, (items) => [...items, blankOf(this.schema, schemaOf(items.length))], members.length);
-    this.form.append(button(`Add to ${label(pointer)}`, add));
+    this.form.append(button(`Add to ${label(pointer)}`, `Add to ${label(pointer)}`, add));
   }
 
-  #showValue(value, pointer) {
+  /** A list of objects that have only plain values, with a row for each. */
+  #grid(items, pointer, remover) {
+    const columns = [...new Set(items.flatMap(Object.keys))];
+    const row = (item, index) => {
+      const cells = columns.map((key) => {
+        const cell = element("td", {}, this.#field(own(item, key), child(child(pointer, index), key)));
+        Object.assign(this.inputs.at(-1), { column: child(pointer, key) }).classList.toggle("number", isNumber(own(item, key)));
+        return cell;
+      });
+      return element("tr", {}, ...cells, element("td", {}, remover(index)));
+    };
+    const head = element("tr", {}, ...columns.map((key) => element("th", { scope: "col" }, element("bdi", {}, key))), element("th", {}));
+    const table = element("table", {}, element("caption", {}, label(pointer)), element("thead", {}, head), element("tbody", {}, ...items.map(row)));
+    return element("div", { className: "grid" }, table);
+  }
+
+  /** Puts the cursor so many rows further in the column of `input`. */
+  move(input, rows) {
+    const column = this.inputs.filter((it) => it.column === input.column);
+    this.focus((column[column.indexOf(input) + rows] ?? input).pointer);
+  }
+
+  #field(value, pointer) {
     const [input, about] = [this.#input(pointer, value), (part) => own(this.record[part], this.origins.get(pointer))];
     input.confidence = about("confidence");
     const sure = element("small", { className: input.confidence < this.doubtBelow ? "doubtful" : "" }, percent(input.confidence));
@@ -67,8 +96,8 @@ class Editor {
     if (!remarks.length) remarks.push(...doubts.map((reason) => reason[0].toUpperCase() + reason.slice(1)));
     if (!remarks.length && about("sources")?.ambiguous) remarks.push("The source can be read in another way too");
     const notes = remarks.map((remark) => element("small", { className: "remark doubtful" }, remark));
-    this.form.append(element("label", {}, element("bdi", {}, label(pointer)), sure, input, ...notes));
     this.inputs.push(input);
+    return element("label", {}, element("bdi", {}, label(pointer)), sure, input, ...notes);
   }
 
   /** Changes a list, and puts the cursor in its item `index`. */
@@ -132,6 +161,21 @@ class Editor {
     const blank = new Set(this.inputs.filter((input) => input.pointer && !input.value.trim()).map((input) => input.pointer));
     const worded = this.#faults(answer).map(([pointer, message]) => [pointer, blank.has(pointer) ? "is required" : message]);
     return { answer, faults: [...new Map(worded.map((fault) => [fault.join(" "), fault])).values()] };
+  }
+
+  /** Types `text` into the input that has the cursor, as a number or a date if only that fits. False if none has it. */
+  take(text) {
+    const input = this.inputs.find((it) => it === document.activeElement) ?? (this.inputs.length === 1 ? this.inputs[0] : undefined);
+    if (!input || this.isWhole) return false;
+    const fits = (spelling) => {
+      input.value = spelling;
+      return !this.read().faults.some(([pointer]) => pointer === input.pointer);
+    };
+    const wasNumber = isNumber(input.first);
+    const spellings = wasNumber ? [...printedNumber(text), text] : [text, ...printedDate(text), ...printedNumber(text)];
+    if (!spellings.some(fits)) input.value = text;
+    input.focus();
+    return true;
   }
 
   /** Puts the cursor in a value's input, or else in that of the least sure value. */

@@ -3,7 +3,9 @@
 //! The page is `page.html` with the style and the scripts of this folder, and the records as JSON. The scripts put users'
 //! text only into text nodes and inputs, and the page's policy forbids any other script and all requests.
 
-use std::collections::BTreeMap;
+mod pictures;
+
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -17,6 +19,7 @@ use serde_json::{Map, Value, json};
 use super::contents::{Contents, Entry, Sources, Written};
 use super::identity::Digests;
 use super::line::Line;
+use super::pages::StoredPage;
 use super::summary::Tally;
 use super::{corrections, stored_settings};
 use crate::error::{BatchError, Result};
@@ -30,6 +33,8 @@ const SCRIPT: &str = concat!(
     include_str!("decisions.js"),
     include_str!("trace.js"),
     include_str!("source.js"),
+    include_str!("pages.js"),
+    include_str!("printed.js"),
     include_str!("editor.js"),
     include_str!("list.js"),
     include_str!("page.js"),
@@ -50,6 +55,8 @@ const MAX_RECORDS: u64 = 300_000;
 pub struct ReviewPage {
     sources: Sources,
     only_doubtful: bool,
+    /// The numbers of the only records to show, for an audit.
+    pub(super) sample: Option<HashSet<u64>>,
 }
 
 /// Where a browser keeps the decision on a record, and what ties that to its line. The keys are a stored format.
@@ -95,6 +102,8 @@ struct Shown<'a> {
     texts: &'a Map<String, Value>,
     #[serde(skip_serializing_if = "Digests::is_empty")]
     digests: &'a Digests,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pages: &'a [StoredPage],
     sources: &'a Option<BTreeMap<String, Span>>,
     confidence: &'a Option<BTreeMap<String, f32>>,
     conflicts: &'a BTreeMap<String, Vec<Conflict>>,
@@ -125,6 +134,7 @@ impl<'a> Shown<'a> {
             schema: contents.schema_of(line),
             texts: &line.origin().texts,
             digests: &line.origin().digests,
+            pages: &line.origin().pages,
             sources: &report.sources,
             confidence: &report.confidence,
             conflicts: &report.conflicts,
@@ -136,7 +146,7 @@ impl<'a> Shown<'a> {
 impl ReviewPage {
     /// The page of the lines that `journal` has when it is written.
     pub fn new(journal: impl Into<PathBuf>) -> Self {
-        Self { sources: Sources::new(journal.into()), only_doubtful: false }
+        Self { sources: Sources::new(journal.into()), only_doubtful: false, sample: None }
     }
 
     /// Where the command writes a journal's page unless it is told: `answers.review.html` for `answers.jsonl`.
@@ -146,7 +156,7 @@ impl ReviewPage {
 
     /// Begins with the corrections that an earlier page saved.
     pub fn corrections(mut self, file: impl Into<PathBuf>) -> Self {
-        self.sources.corrections = Some(file.into());
+        self.sources.corrections.push(file.into());
         self
     }
 
@@ -175,16 +185,25 @@ impl ReviewPage {
         let nonce = format!("{:032x}", fastrand::u128(..));
         let page = PAGE.replace("{nonce}", &nonce).replace("{style}", STYLE).replace("{script}", SCRIPT);
         let (before, after) = page.split_once("{data}").unwrap_or_default();
+        let (between, after) = after.split_once("{pictures}").unwrap_or_default();
 
         let mut new = contents.output(path, || is_page(path))?;
         new.put(before)?;
-        let written = self.write_data(&contents, |json| new.put(json.replace('<', "\\u003c")))?;
+        let mut wanted = Vec::new();
+        let mut written = self.write_data(&contents, &mut wanted, |json| new.put(json.replace('<', "\\u003c")))?;
+        new.put(between)?;
+        written.warnings.extend(pictures::write(&wanted, contents.files.iter().cloned(), |html| new.put(html))?);
         new.put(after)?;
         new.finish().map(|_| written)
     }
 
-    /// Gives `put` the pieces of one JSON object.
-    fn write_data(&self, contents: &Contents, mut put: impl FnMut(&str) -> Result<()>) -> Result<Written> {
+    /// Gives `put` the pieces of one JSON object, and notes the pages that are `wanted`.
+    fn write_data(
+        &self,
+        contents: &Contents,
+        wanted: &mut Vec<pictures::Wanted>,
+        mut put: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Written> {
         let name = self.sources.journal.file_stem().unwrap_or_default().to_string_lossy();
         let (mut written, mut bytes, mut key, mut has_texts) = (contents.written.clone(), 0, None, false);
         let mut omitted = String::new();
@@ -194,7 +213,9 @@ impl ReviewPage {
                 key.get_or_insert_with(|| stored_settings::digest(&(&name, entry.line.origin().batch_settings())));
             has_texts |= !entry.line.origin().texts.is_empty();
             let shown = Shown::new(&entry, contents, key);
-            let is_shown = !self.only_doubtful || shown.doubtful || shown.saved.is_some();
+            let is_wanted = !self.only_doubtful || shown.doubtful || shown.saved.is_some();
+            let is_shown = self.sample.as_ref().map_or(is_wanted, |it| it.contains(&entry.line.origin().record));
+            written.open += u64::from(entry.is_open());
             let json = if is_shown { serde_json::to_string(&shown) } else { serde_json::to_string(&shown.keys) };
             let json = json.map_err(|error| BatchError::Io(error.to_string()))?;
             (bytes, written.rows) = (bytes + json.len(), written.rows + u64::from(is_shown));
@@ -211,13 +232,14 @@ impl ReviewPage {
                 omitted.extend([if omitted.is_empty() { "" } else { "," }, &json]);
                 return Ok(());
             }
+            wanted.extend(pictures::Wanted::of(&entry.line));
             put(if written.rows == 1 { "\n" } else { ",\n" }).and_then(|()| put(&json))
         })?;
         if !has_texts && written.records > 0 {
             written.warnings.push("the journal holds no texts, so the page shows the answers alone".into());
         }
         let schemas: Vec<_> = contents.schemas.iter().map(|(_, schema)| schema.definition()).collect();
-        let about = json!({ "name": name, "firstKey": key, "schemas": schemas, "doubtBelow": DOUBT_BELOW });
+        let about = json!({ "name": name, "firstKey": key, "schemas": schemas, "doubtBelow": DOUBT_BELOW, "isAudit": self.sample.is_some() });
         put(&format!("],\n\"omitted\":[{omitted}],\n\"about\":{about}}}")).map(|()| written)
     }
 }

@@ -18,7 +18,7 @@ class Page {
     this.records = records.sort((a, b) => a.usable - b.usable || b.doubtful - a.doubtful || a.least - b.least || a.record - b.record);
     this.about = about;
     markDifferences(records);
-    $("title").textContent = document.title = `Review ${about.name}`;
+    $("title").textContent = document.title = `${about.isAudit ? "Audit" : "Review"} ${about.name}`;
     this.listen();
     this.filter();
   }
@@ -67,7 +67,13 @@ class Page {
     $("notes").replaceChildren(...record.notes.map((note) => element("li", {}, note)));
     $("clear").hidden = !record.decision;
     this.say();
-    showSource($("source"), record, this.editor.answer, (pointer) => this.editor.focus(pointer));
+    showSource($("source"), record, this.editor.answer, (pointer) => this.editor.focus(pointer), (text) => this.take(text));
+  }
+
+  /** Puts words of a page into the input that has the cursor. */
+  take(text) {
+    if (this.editor.take(text)) this.showFaults(this.editor.read().faults);
+    else this.say("Click the value to replace, and then a word on the page");
   }
 
   /** Shows what has been decided in another tab. An edit stays until the person tries to keep it. */
@@ -146,8 +152,8 @@ class Page {
 
   save() {
     if (!this.mayLeave()) return;
-    const href = URL.createObjectURL(this.decisions.file());
-    element("a", { href, download: `${this.about.name}.corrections.jsonl` }).click();
+    const href = URL.createObjectURL(this.decisions.file(this.about.isAudit));
+    element("a", { href, download: `${this.about.name}.${this.about.isAudit ? "audit" : "corrections"}.jsonl` }).click();
     this.show(this.index);
   }
 
@@ -164,6 +170,7 @@ class Page {
       actions = {
         Escape: () => this.show(this.index),
         Enter: isLineBreak ? undefined : () => this.accept(),
+        ...(target.column === undefined || !hasModifier ? {} : { ArrowDown: () => this.editor.move(target, 1), ArrowUp: () => this.editor.move(target, -1) }),
         Tab: beside && (() => this.editor.focus(beside.pointer)),
       };
     } else if (target.matches("input, select")) {

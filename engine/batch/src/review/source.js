@@ -54,10 +54,13 @@ function marked(text, spans, onPick) {
   return pre;
 }
 
-function showSource(pane, record, answer, onPick) {
-  const texts = Object.entries(record.texts);
-  const heading = (field) => (texts.length > 1 ? [element("h3", {}, field)] : []);
-  const parts = texts.flatMap(([field, text]) => [...heading(field), marked(text, places(record, answer, field, text), onPick)]);
+function showSource(pane, record, answer, onPick, onTake) {
+  const texts = Object.entries(record.texts).map(([field, text]) => ({ field, text, spans: places(record, answer, field, text) }));
+  const pagesOf = ({ field, text, spans }) =>
+    (record.pages ?? []).filter((page) => page.field === field).flatMap((page) => pageFigure(record, page, text, spans, onTake));
+  const pages = texts.flatMap(pagesOf);
+  const heading = (field) => (texts.length > 1 || pages.length ? [element("h3", {}, field)] : []);
+  const parts = [...pages, ...texts.flatMap(({ field, text, spans }) => [...heading(field), marked(text, spans, onPick)])];
   pane.replaceChildren(...(parts.length ? parts : [element("small", {}, "The journal has no text for this record.")]));
   pane.scrollTop = 0;
   pane.querySelector("mark")?.scrollIntoView({ block: "nearest" });

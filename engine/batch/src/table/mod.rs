@@ -51,9 +51,9 @@ impl Table {
         Self { sources: Sources::new(journal.into()), rows: None }
     }
 
-    /// Applies the corrections that a [`ReviewPage`](super::ReviewPage) saved.
+    /// Applies the corrections that a [`ReviewPage`](super::ReviewPage) saved. Of several files, the later counts.
     pub fn corrections(mut self, file: impl Into<PathBuf>) -> Self {
-        self.sources.corrections = Some(file.into());
+        self.sources.corrections.push(file.into());
         self
     }
 
@@ -74,7 +74,7 @@ impl Table {
     pub fn check(&self, path: impl AsRef<Path>, schema: Option<&Schema>) -> Result<()> {
         let path = path.as_ref();
         writer(path)?;
-        self.sources.corrections.as_deref().map(super::corrections::Corrections::read).transpose()?;
+        super::corrections::Corrections::read(&self.sources.corrections)?;
         layout::Spread::new(self.rows.as_deref(), &Vec::from_iter(schema.map(Schema::declared)).concat())?;
         Output::new(path, &self.sources.inputs()).map(drop)
     }
@@ -95,6 +95,7 @@ impl Table {
         let mut written = Written { rows: layout.rows, ..contents.written.clone() };
         contents.each(|entry| {
             written.reviewed += u64::from(entry.decision.is_some());
+            written.open += u64::from(entry.is_open());
             layout.cells(&entry, |cells| writer.row(cells).map_err(failed))
         })?;
         writer.finish().map_err(failed)?;
@@ -103,7 +104,7 @@ impl Table {
 }
 
 /// Whether a file has the columns that all our tables have, and one of our statuses in its first row.
-fn is_table(path: &Path) -> bool {
+pub(crate) fn is_table(path: &Path) -> bool {
     let wanted = Wanted { columns: vec!["id", "status"], ..Wanted::default() };
     let is_ours = |status: String| {
         let unjudged = [Tally::Answered, Tally::Cut, Tally::Error].map(|tally| tally.to_string());

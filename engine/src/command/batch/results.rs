@@ -83,12 +83,13 @@ impl TableFlags {
     }
 }
 
-pub fn write_table(table: &Table, path: &Path) -> Result<()> {
-    announce(&table.write(path)?, path, "row");
-    Ok(())
+pub fn write_table(table: &Table, path: &Path) -> Result<Written> {
+    let written = table.write(path)?;
+    announce(&written, path, "row");
+    Ok(written)
 }
 
-fn announce(Written { rows, reviewed, warnings, .. }: &Written, path: &Path, unit: &str) {
+pub fn announce(Written { rows, reviewed, warnings, .. }: &Written, path: &Path, unit: &str) {
     warnings.iter().for_each(terminal::warning);
     let reviewed = if *reviewed > 0 { format!(", {reviewed} reviewed") } else { String::new() };
     terminal::note(format_args!("wrote {}: {}{reviewed}", path.display(), count(*rows, unit)));
@@ -100,7 +101,7 @@ fn count(count: u64, unit: &str) -> String {
 
 pub fn table(args: TableArgs) -> Result<ExitCode> {
     let table = args.source.schema()?.into_iter().fold(args.flags.table(&args.source.journal), Table::schema);
-    write_table(&table, &args.table).map(|()| ExitCode::SUCCESS)
+    write_table(&table, &args.table).map(|_| ExitCode::SUCCESS)
 }
 
 pub fn review(ReviewArgs { source, output, corrections, doubtful }: ReviewArgs) -> Result<ExitCode> {

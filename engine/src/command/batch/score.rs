@@ -1,6 +1,6 @@
 //! `--expect`: a batch's score, for a person to read.
 
-use qwen_run_batch::{Review, Score};
+use qwen_run_batch::{ListScore, Review, Score};
 
 use crate::command::terminal::{table, visible};
 
@@ -9,6 +9,13 @@ pub fn describe(score: &Score) -> String {
     let head = vec!["Field".into(), "Right".into()];
     let whole = vec!["All fields".into(), share(score.right, score.records)];
     let mut parts = vec![table([head].into_iter().chain(fields).chain([whole]).collect())];
+    let list = |ListScore { pointer, rows, missing, extra, reordered, .. }: &ListScore| {
+        [visible(pointer)].into_iter().chain([rows, missing, extra, reordered].map(u64::to_string)).collect()
+    };
+    let head = ["List", "Rows expected", "Missing", "Extra", "Records in another order"].map(String::from).to_vec();
+    parts.extend(
+        (!score.lists.is_empty()).then(|| table([head].into_iter().chain(score.lists.iter().map(list)).collect())),
+    );
     let remarks = [
         (score.unanswered, "Records without a usable answer, counted as wrong"),
         (score.unlabelled, "Records without an expected value, not scored"),
