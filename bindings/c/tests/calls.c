@@ -49,6 +49,13 @@ int main(void) {
     expect(NULL, "{}", NULL, QWEN_RUN_BAD_INPUT, "NULL");
     qwen_run_engine_free(engine);
 
+    engine = load("seer.gguf");
+    const char *one_pixel = "{\"prompt\": \"?\", \"images\": "
+                            "[\"Qk06AAAAAAAAADYAAAAoAAAAAQAAAAEAAAABABgAAAAAAAQAAAAAAAAAAAAAAAAAAAAAAAAAAAD/AA==\"]}";
+    expect(engine, one_pixel, NULL, QWEN_RUN_OK, "Ann");
+    expect(engine, "{\"prompt\": \"?\", \"images\": [\"AAAA\"]}", NULL, QWEN_RUN_BAD_INPUT, "image 1");
+    qwen_run_engine_free(engine);
+
     engine = load("endless.gguf");
     shared = qwen_run_cancel_new();
     pthread_t thread;

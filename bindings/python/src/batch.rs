@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use qwen_run::batch::{Batch, ReviewPage, Summary, Table};
+use qwen_run::batch::{Audit, Batch, ReviewPage, Summary, Table};
 use qwen_run_core::wire::apply_settings;
 use qwen_run_core::wire::json::parse;
 use serde_json::json;
@@ -34,7 +34,9 @@ pub fn run_batch(
         let summary = batch.run(&engine, show)?;
         let (text, score) = (summary.to_string(), summary.score());
         Ok((
-            to_json(&json!({ "done": summary.done, "usable": summary.usable, "text": text, "score": score }))?,
+            to_json(
+                &json!({ "done": summary.done, "usable": summary.usable, "text": text, "score": score, "lesson": summary.lesson }),
+            )?,
             warnings,
         ))
     })
@@ -70,6 +72,29 @@ pub fn write_review(
         corrections.into_iter().fold(ReviewPage::new(journal), ReviewPage::corrections).only_doubtful(only_doubtful);
     let page = options.schema().into_iter().fold(page, ReviewPage::schema);
     detached(py, || Ok(page.write(path)?)).map(|written| (written.rows, written.warnings))
+}
+
+/// Gives the bound and its sentence if there are corrections, and otherwise writes the page and gives the sample.
+#[pyfunction]
+pub fn audit(
+    py: Python<'_>,
+    journal: PathBuf,
+    size: usize,
+    page: Option<PathBuf>,
+    corrections: Vec<PathBuf>,
+) -> PyResult<(String, Vec<String>)> {
+    let audit = Audit::new(&journal, size);
+    detached(py, || {
+        let sample = audit.sample()?;
+        if corrections.is_empty() {
+            let written = audit.write_page(page.unwrap_or_else(|| Audit::default_path(&journal)))?;
+            return Ok((to_json(&sample)?, written.warnings));
+        }
+        let bound = audit.bound(&corrections)?;
+        let mut members = json!(bound);
+        members["text"] = bound.to_string().into();
+        Ok((members.to_string(), sample.warnings))
+    })
 }
 
 /// Gives the first and the last record of each gap.

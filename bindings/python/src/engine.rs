@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use qwen_run::{EmbedRequest, Event, Request};
+use qwen_run::{EmbedRequest, Event, Request, RerankRequest};
 use qwen_run_core::wire::json::parse;
 use serde::Deserialize;
 use serde_json::json;
@@ -51,6 +51,14 @@ struct Embed {
     truncate: bool,
 }
 
+#[derive(Deserialize)]
+struct Rerank {
+    query: String,
+    texts: Vec<String>,
+    instruction: Option<String>,
+    truncate: bool,
+}
+
 impl Engine {
     pub fn get(&self, py: Python<'_>) -> PyResult<qwen_run::Engine> {
         refuse_fork(py)?;
@@ -64,7 +72,7 @@ fn called<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> qwen_run::Result<T
     Python::try_attach(|py| call(py).map_err(of_callback)).unwrap_or(Err(qwen_run::Error::Cancelled))
 }
 
-fn request(engine: &qwen_run::Engine, input: &str, options: &Options) -> qwen_run::Result<Request> {
+pub fn request(engine: &qwen_run::Engine, input: &str, options: &Options) -> qwen_run::Result<Request> {
     Ok(engine.request(&parse(input, "the request")?)?.options(options.0.clone()))
 }
 
@@ -93,6 +101,7 @@ impl Engine {
             "parallel": info.parallel,
             "can_think": info.can_think,
             "can_call_tools": info.can_call_tools,
+            "can_see": info.can_see,
             "embedding_width": info.embedding_width,
             "device": info.device,
             "device_name": info.device_name,
@@ -147,6 +156,16 @@ impl Engine {
             let request = instruction.into_iter().fold(engine.embed(texts), EmbedRequest::instruction);
             let request = dimensions.into_iter().fold(request, EmbedRequest::dimensions);
             request.truncate(truncate).cancel_on(&cancel.0).run().map(|done| (done.vectors, done.truncated))
+        })
+    }
+
+    /// Gives the scores, the texts that were cut, and warnings.
+    fn rerank(&self, py: Python<'_>, json: &str, cancel: &Cancel) -> PyResult<(Vec<f64>, Vec<usize>, Vec<String>)> {
+        let engine = self.get(py)?;
+        detached(py, move || {
+            let Rerank { query, texts, instruction, truncate } = parse(json, "the texts")?;
+            let request = instruction.into_iter().fold(engine.rerank(query, texts), RerankRequest::instruction);
+            request.truncate(truncate).cancel_on(&cancel.0).run().map(|it| (it.scores, it.truncated, it.warnings))
         })
     }
 

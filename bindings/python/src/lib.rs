@@ -6,6 +6,7 @@
 mod batch;
 mod engine;
 mod errors;
+mod learn;
 mod options;
 
 /// The native part of `qwen_run`.
@@ -15,14 +16,16 @@ mod _native {
     use std::path::PathBuf;
 
     use pyo3::prelude::*;
-    use qwen_run::document::Document;
+    use qwen_run::document::Reader;
     use qwen_run_core::options::declaration::Declared;
 
     #[pymodule_export]
-    use crate::batch::{merge, run_batch, write_review, write_table};
+    use crate::batch::{audit, merge, run_batch, write_review, write_table};
     #[pymodule_export]
     use crate::engine::{Cancel, Engine};
-    use crate::errors::detached;
+    use crate::errors::{detached, to_json};
+    #[pymodule_export]
+    use crate::learn::Learned;
     #[pymodule_export]
     use crate::options::Options;
 
@@ -42,10 +45,19 @@ mod _native {
         ]
     }
 
+    /// Gives the document as JSON.
     #[pyfunction]
-    fn read_document(py: Python<'_>, path: PathBuf, encoding: Option<&str>) -> PyResult<(String, Vec<String>)> {
-        let document = detached(py, || Ok(Document::read(path, encoding.map(str::parse).transpose()?)?))?;
-        Ok((document.text, document.warnings))
+    fn read_document(
+        py: Python<'_>,
+        path: PathBuf,
+        encoding: Option<&str>,
+        ocr: &str,
+        ocr_model: Option<PathBuf>,
+    ) -> PyResult<String> {
+        detached(py, || {
+            let reader = Reader::default().encoding(encoding.map(str::parse).transpose()?).ocr(ocr.parse()?);
+            to_json(&reader.ocr_model(ocr_model).read(path)?)
+        })
     }
 
     #[pyfunction]

@@ -5,6 +5,7 @@ use qwen_run::{Rule, Ruling};
 use qwen_run_core::wire::json::parse;
 
 use crate::errors::{detached, of_callback, to_json};
+use crate::learn::Learned;
 
 #[pyclass(frozen, module = "qwen_run._native")]
 pub struct Options(pub qwen_run::Options);
@@ -39,12 +40,30 @@ impl Options {
         Self(options)
     }
 
-    /// `json` is the source as a JSON string, which may have half a surrogate pair. `unread` says what it lacks.
-    fn with_source(&self, py: Python<'_>, json: &str, unread: Vec<String>) -> PyResult<Self> {
+    /// `json` is the source as a JSON string, which may have half a surrogate pair.
+    fn with_source(&self, py: Python<'_>, json: &str) -> PyResult<Self> {
         let mut options = self.0.clone();
         options.source = Some(detached(py, || parse(json, "the text"))?);
-        unread.into_iter().for_each(|reason| options.add_unread(reason));
         Ok(Self(options))
+    }
+
+    /// `json` is what `read_document` gave.
+    fn with_document(&self, py: Python<'_>, json: &str) -> PyResult<Self> {
+        let mut options = self.0.clone();
+        options.set_document(detached(py, || parse::<qwen_run::document::Document>(json, "the document"))?);
+        Ok(Self(options))
+    }
+
+    fn with_images(&self, py: Python<'_>, files: Vec<Vec<u8>>) -> PyResult<Self> {
+        let mut options = self.0.clone();
+        options.images = detached(py, || Ok(files.into_iter().map(qwen_run::Image::new).collect::<Result<_, _>>()?))?;
+        Ok(Self(options))
+    }
+
+    fn with_learned(&self, learned: &Learned) -> Self {
+        let mut options = self.0.clone();
+        options.learned = Some(learned.0.clone());
+        Self(options)
     }
 
     fn check_schema(&self, py: Python<'_>, samples: Vec<String>) -> PyResult<String> {

@@ -16,7 +16,7 @@ class Payment(pydantic.BaseModel):
 def test_a_document_that_was_read_in_part_is_held(clerk, tmp_path):
     (tmp_path / "a.eml").write_text(
         "From: a@example.com\nContent-Type: multipart/mixed; boundary=b\n\n--b\n\nAnn paid 120 yen on 5 March 2025.\n"
-        "--b\nContent-Type: image/png; name=receipt.png\nContent-Transfer-Encoding: base64\n\nAAAA\n--b--\n"
+        f"--b\nContent-Type: image/png; name=receipt.png\nContent-Transfer-Encoding: base64\n\n{'A' * 40_000}\n--b--\n"
     )
     with pytest.warns(match="receipt.png"):
         text = qwen_run.read_document(tmp_path / "a.eml")

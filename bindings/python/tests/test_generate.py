@@ -75,9 +75,11 @@ def test_a_failed_call_does_not_keep_the_model():
 def test_every_option_of_the_engine_is_typed():
     own = {"rules", "require_all", "strict", "schema", "regex", "choices", "grammar", "format", "tools", "tool_choice"}
     options, of_engine, of_batch = map(set, qwen_run._native.declared_names())
-    assert set(qwen_run.ChatOptions.__annotations__) == own | options
+    assert set(qwen_run.ChatOptions.__annotations__) == own | options | {"learn", "images"}
     assert set(qwen_run.EngineSettings.__annotations__) == of_engine
-    assert set(qwen_run.BatchOptions.__annotations__) - set(qwen_run.FormatOptions.__annotations__) == of_batch
+    assert set(qwen_run.BatchOptions.__annotations__) - set(qwen_run.FormatOptions.__annotations__) == of_batch - {
+        "learn"
+    }
 
 
 def test_the_package_has_the_command():

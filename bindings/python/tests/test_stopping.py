@@ -27,6 +27,8 @@ def is_free(engine):
     ],
 )
 def test_ctrl_c(endless, call, tmp_path):
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer's thread runs only because the interpreter's lock is free.
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()

@@ -24,7 +24,8 @@ from ._errors import (
     TooLongError,
     UnusableError,
 )
-from ._files import check, merge, read_document, write_review, write_table
+from ._files import audit, check, merge, read_document, write_review, write_table
+from ._learning import Labels, Learned
 from ._native import VERSION as __version__
 from ._options import BatchOptions, ChatOptions, EngineSettings, FormatOptions, Options, Review, Rule
 from ._results import DocumentText, Doubt, Event, Result, Span, Summary, ToolCall
@@ -43,6 +44,8 @@ __all__ = [
     "FormatOptions",
     "IncompleteError",
     "InputError",
+    "Labels",
+    "Learned",
     "ModelError",
     "ModelNotFoundError",
     "NeedsReviewError",
@@ -63,6 +66,7 @@ __all__ = [
     "ToolCall",
     "UnusableError",
     "__version__",
+    "audit",
     "check",
     "merge",
     "read_document",

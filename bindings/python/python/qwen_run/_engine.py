@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack, overload
 from . import _columns, _native, _progress, _threads
 from ._errors import InputError, OutOfMemoryError, warn
 from ._generation import Generation
+from ._learning import Labels, Learned, describe
 from ._options import Options
 from ._plan import Plan, to_json
 from ._results import Result
@@ -19,14 +20,23 @@ class Engine(Generation):
 
     A `schema` is a pydantic model, a dataclass, another type that pydantic knows such as `list[Payment]`, or a JSON
     Schema as a dict. The model reads the `instruction` and then the text, and values are grounded in the text alone.
+    With `images`, the text may be empty, and values are also grounded in what OCR reads in them.
     """
 
     def _extraction(self, text: object, plan: Plan, instruction: str) -> _threads.Work[Result[Any]]:
         if not isinstance(text, str):
             raise InputError(f"the text is {text!r:.40}, and not a string")
-        if not text.strip():
+        if not text.strip() and not plan.has_images:
             raise InputError("the text is empty")
-        return self._work({"prompt": instruction}, plan, text)
+        return self._work({"prompt": instruction}, plan, text if text.strip() else None)
+
+    def learn(self, labels: Labels, /, schema: object, *, instruction: str = "", **options: Unpack[Options]) -> Learned:
+        """Learns from labels where each value stands. Pass the result as `learn=`, with the same schema.
+
+        The model answers up to 60 of the labels, which takes nearly all the time.
+        """
+        described, native = describe(labels), _plan(schema, options).without_source
+        return _threads.wait(lambda switch: self._lessons.get(described, instruction, native, switch))
 
     @overload
     def extract(self, text: str, schema: type[T], *, instruction: str = "", **options: Unpack[Options]) -> T: ...
@@ -101,6 +111,8 @@ class Engine(Generation):
             raise InputError("the texts are one string or a whole frame; give a list or a column")
         # What would fail every text is raised at once.
         self._native.render(to_json({"prompt": instruction}), plan.begin("?")[0])
+        if plan.labels:
+            _threads.wait(lambda switch: self._taught(plan.native, plan, instruction, switch))
 
         def work(text: object) -> _threads.Work[Result[Any]]:
             def run(switch: _native.Cancel) -> Result[Any]:

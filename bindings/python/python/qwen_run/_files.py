@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from . import _native
 from ._errors import warn
-from ._options import Options, Path
+from ._options import Ocr, Options, Path
 from ._plan import Plan
 from ._results import DocumentText
 
@@ -31,15 +31,17 @@ def check(schema: Any, samples: Iterable[str] = (), **options: Unpack[Options]) 
     return dict(json.loads(Plan({**options, "schema": schema}).native.check_schema(texts)))
 
 
-def read_document(path: Path, *, encoding: str | None = None) -> DocumentText:
-    """The text of a plain, HTML, mail, Word or PDF file.
+def read_document(
+    path: Path, *, encoding: str | None = None, ocr: Ocr = "auto", ocr_model: Path | None = None
+) -> DocumentText:
+    """The text of a PDF, a scan or a photo, an office file, a mail, a web page or a plain file.
 
     Warns of what in it could not be read, and an extraction from such a text is held for review.
     """
-    text, warnings = _native.read_document(path, encoding)
-    warn(warnings)
-    document = DocumentText(text)
-    document.unread = tuple(warnings)
+    read = json.loads(_native.read_document(path, encoding, ocr, ocr_model))
+    warn(read["warnings"])
+    document = DocumentText(read["text"])
+    document.unread, document.pages, document.items = (tuple(read[key]) for key in ("warnings", "pages", "items"))
     return document
 
 
@@ -63,6 +65,16 @@ def write_review(
     count, warnings = _native.write_review(journal, path, corrections, only_doubtful, Plan({"schema": schema}).native)
     warn(warnings)
     return count
+
+
+def audit(journal: Path, n: int = 59, *, page: Path | None = None, corrections: Path | None = None) -> dict[str, Any]:
+    """Draws `n` of the records that would pass unreviewed, writes a page for checking them, and gives their `ids`.
+
+    With the `corrections` that the page saved, it gives `checked`, `wrong`, `upper_bound` and a `text` that says so.
+    """
+    result, warnings = _native.audit(journal, max(n, 0), page, [corrections] if corrections else [])
+    warn(warnings)
+    return dict(json.loads(result))
 
 
 def merge(shards: Iterable[Path], output: Path) -> list[range]:

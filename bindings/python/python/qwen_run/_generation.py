@@ -7,7 +7,7 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
-from . import _native, _progress, _threads
+from . import _images, _learning, _native, _progress, _threads
 from ._errors import InputError, warn
 from ._options import BatchOptions, ChatOptions, EngineSettings, Options, Path
 from ._plan import Plan, to_json
@@ -32,6 +32,7 @@ class Generation:
         self._native = _threads.wait(lambda _: _native.Engine(os.fspath(model), text, _progress.Downloads(progress)))
         self.info: dict[str, Any] = json.loads(self._native.info())
         """What was loaded, and where: `name`, `file`, `context`, `device`, `can_think` and more."""
+        self._lessons = _learning.Lessons(self._native, progress)
         self._at_once: int = _AHEAD * self.info["parallel"]
         self._turns: weakref.WeakValueDictionary[int, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
@@ -53,7 +54,23 @@ class Generation:
 
     def _work(self, prompt: Mapping[str, Any], plan: Plan, source: str | None = None) -> _threads.Work[Result[Any]]:
         (options, reader), text = plan.begin(source), to_json(prompt)
-        return lambda switch: reader.result(json.loads(self._native.run(text, options, switch)))
+        # A prompt that has no source is the text itself, and no instruction.
+        instruction = prompt.get("prompt", "") if source is not None or plan.has_source else ""
+
+        def work(switch: _native.Cancel) -> Result[Any]:
+            taught = self._taught(options, plan, instruction, switch)
+            return reader.result(json.loads(self._native.run(text, taught, switch)))
+
+        return work
+
+    def _taught(
+        self, options: _native.Options, plan: Plan, instruction: str, switch: _native.Cancel
+    ) -> _native.Options:
+        """`options` with what the plan's labels teach."""
+        learned = plan.labels
+        if isinstance(learned, str):
+            learned = self._lessons.get(learned, instruction, plan.without_source, switch)
+        return options.with_learned(learned._native) if learned else options
 
     async def _await(self, work: _threads.Work[T]) -> T:
         # Thousands of tasks must not become thousands of threads.
@@ -70,12 +87,12 @@ class Generation:
         return await self._await(self._work({"raw" if raw else "prompt": prompt}, Plan(options)))
 
     def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Result[Any]:
-        """Writes the next turn. Each message has a `role` (system, user, assistant or tool) and a `content`."""
-        return _threads.wait(self._work({"messages": messages}, Plan(options)))
+        """Writes the next turn. A message has a `role` (system, user, assistant or tool), a `content` and any `images`."""
+        return _threads.wait(self._work({"messages": _images.encoded(messages)}, Plan(options)))
 
     async def achat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Result[Any]:
         """The same as `chat`, for a task."""
-        return await self._await(self._work({"messages": messages}, Plan(options)))
+        return await self._await(self._work({"messages": _images.encoded(messages)}, Plan(options)))
 
     def choose(self, prompt: str, choices: Iterable[str], **options: Unpack[Options]) -> str:
         """Gives one of `choices`, or raises an `UnusableError`. The prompt should name them."""
@@ -83,10 +100,12 @@ class Generation:
         return str(_threads.wait(self._work({"prompt": prompt}, Plan({**options, "choices": labels}))).unwrap())
 
     def _producer(self, prompt: str | Messages, plan: Plan) -> _threads.Producer[Event]:
-        (options, reader), text = plan.begin(), to_json({"prompt" if isinstance(prompt, str) else "messages": prompt})
+        asked = {"prompt": prompt} if isinstance(prompt, str) else {"messages": _images.encoded(prompt)}
+        (options, reader), text = plan.begin(), to_json(asked)
 
         def produce(switch: _native.Cancel, give: Callable[[Event], object]) -> None:
-            self._native.stream(text, options, switch, lambda event: give(reader.event(event)))
+            taught = self._taught(options, plan, prompt if isinstance(prompt, str) and plan.has_source else "", switch)
+            self._native.stream(text, taught, switch, lambda event: give(reader.event(event)))
 
         return produce
 
@@ -116,13 +135,25 @@ class Generation:
         warn([f"{len(truncated)} texts were cut to fit the context"] if truncated else [])
         return vectors
 
+    def rerank(
+        self, query: str, texts: Iterable[str], *, instruction: str | None = None, truncate: bool = False
+    ) -> list[float]:
+        """Gives a score from 0 to 1 for each text, in their order, from a reranker."""
+        if isinstance(texts, str):
+            raise InputError("the texts are one string; put it in a list")
+        request = to_json({"query": query, "texts": list(texts), "instruction": instruction, "truncate": truncate})
+        scores, truncated, warnings = _threads.wait(lambda switch: self._native.rerank(request, switch))
+        warn(warnings + ([f"{len(truncated)} texts were cut to fit the context"] if truncated else []))
+        return scores
+
     def batch(self, input: Path, journal: Path, *, progress: bool = True, **options: Unpack[BatchOptions]) -> Summary:
         """Answers every record of a file or a folder into `journal`, as `qwen-run batch` does.
 
         If it is interrupted, the same call goes on where it left off. `write_table` and `write_review` read the journal.
         """
         rest: dict[str, Any] = dict(options)
-        settings = {name: rest.pop(name) for name in _native.declared_names()[2] if name in rest}
+        names = [it for it in _native.declared_names()[2] if it != "learn" or _learning.files_of(rest.get(it))]
+        settings = {name: rest.pop(name) for name in names if name in rest}
         plan, asked = (input, journal, to_json(settings)), Plan(rest)
         with _progress.bar(progress, unit="record") as bar:
 
@@ -138,11 +169,13 @@ class Generation:
                     raised.append(error)
                     switch.cancel()
 
-                done = _native.run_batch(self._native, plan, asked.begin(on_error=stop)[0], switch, show)
+                taught = self._taught(asked.begin(on_error=stop)[0], asked, "", switch)
+                done = _native.run_batch(self._native, plan, taught, switch, show)
                 if raised:
                     raise raised.pop(0)
                 return done
 
             summary, warnings = _threads.wait(work, linger=True)
-        warn(warnings)
-        return Summary(**json.loads(summary))
+        result = Summary(**json.loads(summary))
+        warn(warnings + (result.lesson["warnings"] if result.lesson and "learn" in settings else []))
+        return result

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+if TYPE_CHECKING:
+    from ._learning import Labels, Learned
 
 Path: TypeAlias = str | PathLike[str]
+Ocr = Literal["auto", "on", "off"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ Rule = Callable[[Any], str | Review | None]
 """Takes an answer's value. Returns None to accept it, a reason to reject it, or a `Review`."""
 
 DoubtKind = Literal[
-    "forced", "missing", "ungrounded", "ambiguous", "time_zone", "guessed", "loop", "conflict", "unread"
+    "forced", "missing", "ungrounded", "ambiguous", "time_zone", "guessed", "loop", "conflict", "unread", "illegible"
 ]
 
 
@@ -27,9 +31,16 @@ class Options(TypedDict, total=False):
     """The options of every request. They are those of the command, with underscores for dashes."""
 
     rules: Sequence[Rule]
+    rule: str | Sequence[str]
+    """In jq's language."""
+    learn: "Learned | Labels"
+    likely_parts: bool
     retries: int
     ground: bool
     source: str
+    images: Sequence[Any]
+    """Paths, bytes or Pillow's images, which the model sees."""
+    image_tokens: int
     date_order: Literal["dmy", "mdy", "ymd"]
     time_zone: str
     accept: Sequence[DoubtKind]
@@ -98,6 +109,8 @@ class BatchOptions(FormatOptions, total=False):
     input_format: Literal["jsonl", "json", "csv", "xlsx", "parquet", "lines", "documents"] | None
     raw: bool
     encoding: str | None
+    ocr: Ocr
+    ocr_model: Path | None
     sheet: str | None
     id_field: str | None
     keep: Sequence[str]
@@ -123,4 +136,5 @@ class EngineSettings(TypedDict, total=False):
     kv: Literal["f16", "q8"]
     max_cache_bytes: int | None
     draft: Path | None
+    mmproj: Path | None
     offline: bool

@@ -11,10 +11,11 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from . import _native
+from . import _images, _native
 from ._errors import InputError, SchemaError
+from ._learning import Learned, describe
 from ._options import Review, Rule
-from ._results import DocumentText, Event, Result
+from ._results import DocumentText, Event, Result, as_document
 
 
 def to_json(value: object) -> str:
@@ -74,8 +75,9 @@ _compile = functools.lru_cache(maxsize=64)(_native.Options)
 
 
 def _with_source(options: _native.Options, source: object) -> _native.Options:
-    unread = source.unread if isinstance(source, DocumentText) else ()
-    return options if source is None else options.with_source(to_json(source), unread)
+    if isinstance(source, DocumentText):
+        return options.with_document(to_json(as_document(source)))
+    return options if source is None else options.with_source(to_json(source))
 
 
 class Plan:
@@ -91,10 +93,14 @@ class Plan:
         if not isinstance(self.schema, Mapping | bool | None):
             self._adapter, self.schema = _describe(self.schema)
         self._is_json = self.schema is not None or options.get("format") is not None
-        source = options.pop("source", None)
+        source, labels = options.pop("source", None), options.pop("learn", None)
+        images = options.pop("images", None)
+        files = [] if images is None else _images.all_contents(images)
+        self.has_source, self.has_images = source is not None or bool(files), bool(files)
+        self.labels = labels if isinstance(labels, Learned | None) else describe(labels)
         options |= {"schema": self.schema, "tools": [_tool(tool) for tool in options.get("tools") or []]}
-        self.native = _compile(to_json(options))
-        self.native = _with_source(self.native, source)
+        self.without_source = _compile(to_json(options))
+        self.native = _with_source(self.without_source, source).with_images(files)
 
     def _read(self, text: str) -> Any:
         if self._adapter:

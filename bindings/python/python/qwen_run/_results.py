@@ -20,6 +20,10 @@ class Span:
     text: str
     ambiguous: bool = False
     """Whether the text could be read as another value too, as 04/05/18 can."""
+    page: int | None = None
+    """The page on which it begins, from 1, if the source is a PDF or has pictures."""
+    boxes: list[list[float]] = field(default_factory=list, hash=False)
+    """For each of its lines there: the left, top, right and bottom, as shares of the page's width and height."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,12 @@ class Result(Generic[T_co]):
     @property
     def spans(self) -> dict[str, Span]:
         """Where each grounded value stands in the text, by JSON pointer."""
-        sources = self.report.get("sources", {}).items()
-        return {at: Span(it["start"], it["end"], it["text"], it.get("ambiguous", False)) for at, it in sources}
+        return {
+            at: Span(
+                it["start"], it["end"], it["text"], it.get("ambiguous", False), it.get("page"), it.get("boxes", [])
+            )
+            for at, it in self.report.get("sources", {}).items()
+        }
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -140,12 +148,26 @@ class Summary:
     """Such as `8 records: 7 valid, 1 error`."""
     score: dict[str, Any] | None
     """With `expect`: how many `records` were `right`, and the same for each of the `fields`."""
+    lesson: dict[str, Any] | None = None
+    """With `learn`: as `Learned.lesson`."""
 
     def __str__(self) -> str:
         return self.text
 
 
 class DocumentText(str):
-    """The text of a file. `unread` says what of the file it lacks, which is a doubt about any answer from it."""
+    """The text of a file. `unread` says what of the file it lacks, which is a doubt about any answer from it.
+
+    `pages` and `items` have the pages and each word's box, as `qwen-run read --json` prints them.
+    """
 
     unread: tuple[str, ...] = ()
+    pages: tuple[dict[str, Any], ...] = ()
+    items: tuple[dict[str, Any], ...] = ()
+
+
+def as_document(text: str) -> dict[str, Any]:
+    """A text as the engine takes a document."""
+    if isinstance(text, DocumentText):
+        return {"text": text, "warnings": text.unread, "pages": text.pages, "items": text.items}
+    return {"text": text, "warnings": [], "pages": [], "items": []}

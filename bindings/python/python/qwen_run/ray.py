@@ -2,7 +2,7 @@
 
 import datetime
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 import pyarrow
@@ -11,6 +11,7 @@ import ray.data
 from . import _columns
 from ._engine import Engine
 from ._errors import InputError
+from ._learning import Learned
 from ._options import Options
 from ._plan import Plan
 from ._results import Result
@@ -139,6 +140,10 @@ def extract(
 
     `engine` has further arguments of `Engine`. A bad record becomes a row whose `status` is `error`.
     """
+    if isinstance(labels := options.get("learn"), Learned):
+        raise InputError("each actor learns for itself; give learn the labels, or files that every machine can read")
+    if isinstance(labels, Iterator):
+        options["learn"] = list(labels)
     # A mistake is raised here, and not in every actor.
     Plan({**options, "schema": schema})
     empty = _no_rows(dataset, column)
