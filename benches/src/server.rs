@@ -66,12 +66,10 @@ impl Server {
         bail!("{program} did not load the model in time")
     }
 
-    /// Calls llama.cpp's `/completion`.
-    pub fn complete(&self, body: Value) -> Result<Value> {
-        let reply: Value =
-            self.agent.post(format!("{}/completion", self.url)).send_json(body)?.body_mut().read_json()?;
+    pub fn post(&self, path: &str, body: Value) -> Result<Value> {
+        let reply: Value = self.agent.post(format!("{}{path}", self.url)).send_json(body)?.body_mut().read_json()?;
         if let Some(error) = reply["error"]["message"].as_str() {
-            bail!("llama-server: {error}");
+            bail!("{path}: {error}");
         }
         Ok(reply)
     }

@@ -73,7 +73,7 @@ impl Peer {
                 time_answers(setting, prompts, |Completion { prompt, schema, tokens, stop }| {
                     let mut body = json!({ "prompt": prompt, "temperature": 0, "n_predict": tokens, "stop": stop });
                     schema.into_iter().for_each(|schema| body["json_schema"] = schema.clone());
-                    Ok(text(server.complete(body)?, "content"))
+                    Ok(text(server.post("/completion", body)?, "content"))
                 })
             }
         }

@@ -32,6 +32,8 @@ pub enum Metric {
     /// At this depth.
     Prompt(usize),
     Decode(usize),
+    /// Of the first answer after the start.
+    DecodeFirst,
     /// Decoding at depth 0 with qwen-run's shortcuts off, and with a schema.
     DecodeWithoutShortcuts,
     DecodeWithSchema,
@@ -54,6 +56,7 @@ impl fmt::Display for Metric {
             Self::Decode(0) => write!(f, "Decode, tokens/s"),
             Self::Prompt(depth) => write!(f, "Prompt at depth {depth}, tokens/s"),
             Self::Decode(depth) => write!(f, "Decode at depth {depth}, tokens/s"),
+            Self::DecodeFirst => write!(f, "Decode of the first answer, tokens/s"),
             Self::DecodeWithoutShortcuts => write!(f, "Decode without shortcuts, tokens/s"),
             Self::DecodeWithSchema => write!(f, "Decode with a schema, tokens/s"),
             Self::AtOnce(requests) => write!(f, "{requests} at once, tokens/s in all"),
@@ -101,14 +104,19 @@ impl Plan {
         self.depths.iter().max().unwrap_or(&0) + self.prompt.max(SHORT_PROMPT + self.decode) + 64
     }
 
-    /// Time to the first token, from `started` and again when warm, then prompt and decode speed at each depth.
+    /// Time to the first token from `started`, and the speed of the first answer. Then, after a warm-up as llama-bench has
+    /// one, the first token again, and prompt and decode speed at each depth.
     pub fn one_at_a_time(&self, started: Instant, generate: &impl Generate) -> Result<Samples> {
         generate(&words(SHORT_PROMPT, 0), 1)?;
-        let (cold, again) = (started.elapsed(), Instant::now());
+        let cold = started.elapsed();
+        let first = generate(&words(SHORT_PROMPT, 5), self.decode)?;
+        generate(&words(self.prompt, 6), 1)?;
+        let again = Instant::now();
         generate(&words(SHORT_PROMPT, 1), 1)?;
         let mut samples = vec![
             (Metric::FirstTokenCold, cold.as_secs_f64() * 1e3),
             (Metric::FirstTokenWarm, again.elapsed().as_secs_f64() * 1e3),
+            (Metric::DecodeFirst, first.decode_rate()),
         ];
         for &depth in &self.depths {
             let context = words(depth, 2);
