@@ -138,6 +138,11 @@ pub trait Backend: Send {
     /// Waits until the last step has run.
     fn wait(&mut self) -> Result<()>;
 
+    /// Loads a few milliseconds' worth of the weights that it has put off loading, and says whether there were any.
+    fn load_more(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The choices among its kernels that only a measurement can make.
     fn knobs(&self) -> Vec<Knob> {
         Vec::new()

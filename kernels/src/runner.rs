@@ -205,6 +205,11 @@ impl Runner {
         self.backend.wait()
     }
 
+    /// See [`Backend::load_more`].
+    pub fn load_more(&mut self) -> Result<bool> {
+        self.backend.load_more()
+    }
+
     /// Gives back the memory of all state that has been dropped. A step does so too, but keeps a little for reuse.
     pub fn shrink_cache(&mut self) -> Result<()> {
         self.blocks.iter().for_each(|blocks| blocks.drain(&mut *self.backend, 0));

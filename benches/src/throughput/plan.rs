@@ -1,7 +1,7 @@
 //! What is measured, and how, for any engine that takes text.
 
 use std::fmt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ pub struct Plan {
     /// How many requests run at once; 0 leaves this out
     #[arg(long, value_delimiter = ',', default_value = "1,8")]
     pub at_once: Vec<usize>,
+    /// Seconds of rest after the warm-up, in which an engine may finish loading
+    #[arg(long, default_value_t = 10)]
+    pub rest: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,12 +108,13 @@ impl Plan {
     }
 
     /// Time to the first token from `started`, and the speed of the first answer. Then, after a warm-up as llama-bench has
-    /// one, the first token again, and prompt and decode speed at each depth.
+    /// one and a rest, the first token again, and prompt and decode speed at each depth.
     pub fn one_at_a_time(&self, started: Instant, generate: &impl Generate) -> Result<Samples> {
         generate(&words(SHORT_PROMPT, 0), 1)?;
         let cold = started.elapsed();
         let first = generate(&words(SHORT_PROMPT, 5), self.decode)?;
         generate(&words(self.prompt, 6), 1)?;
+        std::thread::sleep(Duration::from_secs(self.rest));
         let again = Instant::now();
         generate(&words(SHORT_PROMPT, 1), 1)?;
         let mut samples = vec![

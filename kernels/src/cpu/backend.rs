@@ -355,6 +355,10 @@ impl<S: Simd> Backend for CpuBackend<S> {
     fn wait(&mut self) -> Result<()> {
         Ok(())
     }
+
+    fn load_more(&mut self) -> Result<bool> {
+        self.projector.weights.load_more(&mut self.pool)
+    }
 }
 
 impl<S: Simd> Stage for CpuBackend<S> {

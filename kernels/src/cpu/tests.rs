@@ -189,16 +189,40 @@ impl ReadAt for Watched {
     }
 }
 
-#[test]
-fn an_expert_is_read_when_chosen_and_kept_when_chosen_again() {
+/// A mixture in which a token takes two experts, the source of one of its matrices, and the bytes that an expert has there.
+fn watched_experts(count: usize) -> (Runner, Arc<Watched>, usize) {
     let sample = Sample::new(TensorType::Q8_0, 256, 256, [1, 1, 32], RopePairs::Halves).unwrap();
-    let mut graph = sample.experts(TensorType::Q4K, TensorType::Q6K, [2, 8], false).unwrap().graph;
+    let mut graph = sample.experts(TensorType::Q4K, TensorType::Q6K, [2, count], false).unwrap().graph;
     let down = graph.layers[0].experts().unwrap().stacked.down;
     let down = &mut graph.matrices[down.0];
     let watched = Arc::new(Watched { source: down.source.clone(), read: 0.into(), is_broken: false.into() });
-    let two_experts = down.bytes() as usize / 4;
+    let each = down.bytes() as usize / count;
     down.source = watched.clone();
-    let mut runner = Runner::load(&cpu(Isa::available()[0], 2), &graph).unwrap();
+    (Runner::load(&cpu(Isa::available()[0], 2), &graph).unwrap(), watched, each)
+}
+
+#[test]
+fn idle_time_loads_each_expert_once_and_changes_no_bits() {
+    let (mut runner, watched, each) = watched_experts(64);
+    let step = |runner: &mut Runner| {
+        runner.read(&mut Sequence::default(), &tokens(1, 5)).unwrap();
+        last_bits(runner)
+    };
+    let bits = step(&mut runner);
+    watched.is_broken.store(true, Relaxed);
+    let mut slices = std::iter::repeat_with(|| runner.load_more());
+    assert!(matches!(slices.find(|it| !matches!(it, Ok(true))), Some(Err(Error::Read(_)))));
+    watched.is_broken.store(false, Relaxed);
+    watched.read.store(0, Relaxed);
+    while runner.load_more().unwrap() {}
+    assert_eq!(step(&mut runner), bits);
+    assert_eq!(watched.read.load(Relaxed), 64 * each);
+}
+
+#[test]
+fn an_expert_is_read_when_chosen_and_kept_when_chosen_again() {
+    let (mut runner, watched, each) = watched_experts(8);
+    let two_experts = 2 * each;
     assert_eq!(watched.read.load(Relaxed), 0);
     let mut step = || {
         let bits = runner.read(&mut Sequence::default(), &[TokenId(3)]).map(|()| last_bits(&mut runner));

@@ -3,7 +3,7 @@
 //! Routed experts are most of a mixture, and a step reads few of them, so each is loaded when it is first needed. Fresh
 //! memory costs more than reading and repacking do. So in its first step an expert passes through a buffer that stays in
 //! the processor's cache, and it gets its own memory when it is chosen again. Those lie one after another as they come,
-//! so that no huge page is cleared for a part of it.
+//! so that no huge page is cleared for a part of it. The others are loaded while there is nothing else to do.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -44,6 +44,9 @@ macro_rules! with_block {
 /// Roughly how much a thread reads and repacks at a time: little enough to stay in its cache.
 const LOAD_BYTES: usize = 256 << 10;
 
+/// Roughly how much each thread loads in idle time before the caller looks for work again: a few milliseconds' worth.
+const IDLE_BYTES: usize = 2 << 20;
+
 /// How far ahead of a product with few rows its weights are prefetched: several times the latency of memory.
 const PREFETCH_BYTES: usize = 6 << 10;
 
@@ -82,6 +85,11 @@ struct PackedMatrix {
 }
 
 impl PackedMatrix {
+    /// Of each expert, if it has any.
+    fn residences(&mut self) -> &mut [Residence] {
+        if let Place::Experts(_, residences) = &mut self.place { residences } else { &mut [] }
+    }
+
     /// Where some tiles lie, or their source if they are not in memory. They must not be of several experts.
     fn find(&self, tiles: &Range<usize>) -> Result<Range<usize>, &Matrix> {
         let (start, first) = match &self.place {
@@ -183,21 +191,41 @@ impl PackedWeights {
     /// Readies the experts that a step has chosen.
     pub fn admit(&mut self, pool: &mut ThreadPool, experts: &Experts, chosen: impl Iterator<Item = usize>) {
         let ids = [experts.stacked.gate, experts.stacked.up, experts.stacked.down];
-        let (mut parts, mut end) = (Vec::new(), self.used);
+        let mut again = Vec::new();
         for (expert, id) in chosen.flat_map(|expert| ids.map(|id| (expert, id))) {
-            let PackedMatrix { tiles, tile_bytes, place: Place::Experts(matrix, residences), .. } =
-                &mut self.places[id.0]
-            else {
-                continue;
-            };
-            match residences[expert] {
-                Residence::Unread => residences[expert] = Residence::Passing,
-                Residence::Passing => {
-                    let each = *tiles / residences.len();
-                    parts.push(Part { id, matrix: matrix.clone(), tiles: piece(expert, each, *tiles), start: end });
-                    end += each * *tile_bytes;
+            match self.places[id.0].residences().get_mut(expert) {
+                Some(residence @ Residence::Unread) => *residence = Residence::Passing,
+                Some(Residence::Passing) => again.push((id, expert)),
+                Some(Residence::Kept(_)) | None => {}
+            }
+        }
+        self.keep(pool, &again);
+    }
+
+    /// Loads a few of the experts that are not in memory, and says whether there were any.
+    pub fn load_more(&mut self, pool: &mut ThreadPool) -> Result<bool> {
+        let (mut some, mut room) = (Vec::new(), IDLE_BYTES * pool.threads());
+        for (index, place) in self.places.iter_mut().enumerate() {
+            let (bytes, residences) = (place.tiles * place.tile_bytes, place.residences());
+            for (expert, residence) in residences.iter().enumerate() {
+                if room > 0 && !matches!(residence, Residence::Kept(_)) {
+                    some.push((MatrixId(index), expert));
+                    room = room.saturating_sub(bytes / residences.len());
                 }
-                Residence::Kept(_) => {}
+            }
+        }
+        self.keep(pool, &some);
+        self.take_failure().map(|()| !some.is_empty())
+    }
+
+    /// Gives some experts memory of their own, unless a read fails.
+    fn keep(&mut self, pool: &mut ThreadPool, experts: &[(MatrixId, usize)]) {
+        let (mut parts, mut end) = (Vec::new(), self.used);
+        for &(id, expert) in experts {
+            if let PackedMatrix { tiles, tile_bytes, place: Place::Experts(matrix, all), .. } = &self.places[id.0] {
+                let each = tiles / all.len();
+                parts.push(Part { id, matrix: matrix.clone(), tiles: piece(expert, each, *tiles), start: end });
+                end += each * tile_bytes;
             }
         }
         if parts.is_empty() {
@@ -209,10 +237,8 @@ impl PackedWeights {
         }
         self.promise.redeem((end - self.used) as u64);
         self.used = end;
-        for Part { id, tiles, start, .. } in parts {
-            if let Place::Experts(_, residences) = &mut self.places[id.0].place {
-                residences[tiles.start / tiles.len()] = Residence::Kept(start);
-            }
+        for (&(id, expert), part) in experts.iter().zip(parts) {
+            self.places[id.0].residences()[expert] = Residence::Kept(part.start);
         }
     }
 

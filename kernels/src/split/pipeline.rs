@@ -221,4 +221,8 @@ impl Backend for Pipeline {
     fn wait(&mut self) -> Result<()> {
         self.last().wait()
     }
+
+    fn load_more(&mut self) -> Result<bool> {
+        self.members.iter_mut().try_fold(false, |loaded, member| Ok(member.stage.load_more()? || loaded))
+    }
 }

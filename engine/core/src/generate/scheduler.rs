@@ -13,7 +13,9 @@ use super::memory::CacheMemory;
 use super::rows::RowPlanner;
 use crate::error::Error;
 
-/// How long the engine is idle before it gives back unused cache memory.
+/// How long the engine is idle before it loads the rest of its weights. A caller's first request comes sooner.
+const LULL: Duration = Duration::from_millis(200);
+/// How long it is idle after that before it gives back unused cache memory.
 const IDLE: Duration = Duration::from_secs(2);
 
 pub struct Scheduler {
@@ -63,7 +65,12 @@ impl Scheduler {
     }
 
     fn wait_for_job(&mut self, inbox: &Receiver<Job>) -> Option<Job> {
-        match inbox.recv_timeout(IDLE) {
+        let mut received = inbox.recv_timeout(LULL);
+        // A file that cannot be read says so in the next step that needs it.
+        while matches!(received, Err(RecvTimeoutError::Timeout)) && self.runner.load_more().unwrap_or(false) {
+            received = inbox.recv_timeout(Duration::ZERO);
+        }
+        match received.or_else(|_| inbox.recv_timeout(IDLE)) {
             Err(RecvTimeoutError::Timeout) => {
                 // A device that is lost says so in the next step.
                 let _ = self.runner.shrink_cache();
