@@ -1,7 +1,7 @@
 //! The values that the model found none for.
 //!
 //! The mask lets it write null for an optional key and for any grounded value, whatever the schema thinks of that. Such
-//! a null is taken out afterwards, or gives way to a default.
+//! a null is taken out afterwards, or gives way to a default. So does a copy of a form's empty line, such as `______`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -36,6 +36,7 @@ impl Schema {
     /// `grounded` says whether a null may stand for any value, and not only for an optional key.
     #[doc(hidden)]
     pub fn settle(&self, answer: &str, grounded: bool) -> Settled {
+        let answer = &if grounded { self.with_null_for_empty_lines(answer) } else { answer.into() };
         let mut settler = Settler { forbidden: HashSet::new(), edits: HashMap::new(), grounded };
         let value = serde_json::from_str(answer).unwrap_or(Value::Bool(false));
         settler.forbidden.extend(self.forbidden_nulls(&value));
@@ -48,10 +49,25 @@ impl Schema {
         Settled { edited, required, has_values: found.has_values }
     }
 
+    fn with_null_for_empty_lines(&self, answer: &str) -> String {
+        let value: Value = serde_json::from_str(answer).unwrap_or_default();
+        let copies = self.grounded_values(&value, true).into_iter().flatten();
+        let copies = copies.filter(|it| !it.is_patterned && !it.is_default).map(|it| it.pointer);
+        let empty = copies.filter(|at| value.pointer(at).and_then(Value::as_str).is_some_and(is_empty_line));
+        let edits: HashMap<_, _> = empty.map(|at| (at, Edit::Replace("null".into()))).collect();
+        if edits.contains_key("") { "null".into() } else { Edited::new(answer, &edits).text }
+    }
+
     fn forbidden_nulls(&self, answer: &Value) -> Vec<String> {
         let find = || nulls_behind(&self.0.validator.iter_errors(answer).collect::<Vec<_>>()).1;
         on_stack(self.stack_bytes(answer), find).unwrap_or_default()
     }
+}
+
+/// Whether a text is the line or the dots on which a form was to be filled in.
+fn is_empty_line(text: &str) -> bool {
+    let marks = text.chars().filter(|it| matches!(it, '_' | '＿' | '.' | '．' | '…'));
+    marks.count() >= 3 && !text.contains(char::is_alphanumeric)
 }
 
 /// How many of the errors have nothing to do with nulls, and the nulls behind the others.
@@ -204,6 +220,17 @@ mod tests {
             &[],
         );
         check(&schema, false, r#"{"count":null,"term":null}"#, r#"{"term":null}"#, &[]);
+    }
+
+    #[test]
+    fn the_empty_line_of_a_form_is_no_value() {
+        let (text, free) = (json!({"type": "string"}), json!({"type": "string", "x-grounded": false}));
+        let properties = json!({"a": text, "b": {"type": ["string", "null"]}, "c": {"items": text}, "d": free});
+        let schema = json!({"properties": properties, "required": ["a"]});
+        let answer = r#"{"a":"______","b":"（＿＿＿）","c":[". . . .","a___b","_","○"],"d":"..."}"#;
+        check(&schema, true, answer, r#"{"a":null,"b":null,"c":["a___b","_","○"],"d":"..."}"#, &["/a"]);
+        check(&schema, false, answer, answer, &[]);
+        check(&text, true, r#""__/__/____""#, "null", &[""]);
     }
 
     #[test]
