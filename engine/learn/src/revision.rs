@@ -15,6 +15,7 @@ pub struct Revision {
     /// The answer. All that has not changed keeps its spelling.
     pub content: String,
     /// By pointer: the probability of being right for a field that was learned, and otherwise the model's confidence.
+    /// For a list of plain values, it is the probability that no item is missing.
     pub confidence: BTreeMap<String, f32>,
     /// The pointers of the values that the ranker has decided, be they the model's or not.
     pub decided: HashSet<String>,
@@ -56,6 +57,7 @@ impl Guess {
         for (scored, verdict) in self.fields() {
             let slots = scored.slots(&given);
             let mut listed: HashSet<_> = slots.iter().filter_map(|slot| slot.choices[0].key).collect();
+            let mut is_complete = 1.0;
             for slot in &slots {
                 let is_possible = |&(choice, probability): &(usize, f32)| {
                     let is_twice = scored.candidates.field.place() == Place::Item
@@ -68,7 +70,10 @@ impl Guess {
                 };
                 let (choice, probability) = verdict.blend.ranked(slot).into_iter().find(is_possible)?;
                 listed.extend(slot.choices[choice].key);
-                if !slot.is_addition && given.value.pointer(&slot.pointer).is_some() {
+                if slot.is_addition {
+                    is_complete *= if choice == 0 { probability } else { 1.0 };
+                    confidence.insert(slot.pointer.clone(), is_complete);
+                } else if given.value.pointer(&slot.pointer).is_some() {
                     confidence.insert(slot.pointer.clone(), probability);
                     decided.extend(verdict.is_used.then(|| slot.pointer.clone()));
                 }
@@ -153,8 +158,10 @@ impl Reviser<'_> {
             let name = key.as_ref().map_or(String::new(), |key| format!("{}: ", Value::from(&**key)));
             let end = revision.content[..bytes.end - 1].trim_end().len();
             revision.content.insert_str(end, &[if count == 0 { "" } else { ", " }, &name, &json].concat());
+            if key.is_some() {
+                revision.confidence.remove(&holder);
+            }
             let at = pointer::child(&holder, &key.unwrap_or(count.to_string()));
-            revision.confidence.remove(&holder);
             revision.confidence.insert(at.clone(), probability);
             revision.decided.insert(at.clone());
             revision.changed.insert(at);

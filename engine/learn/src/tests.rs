@@ -142,6 +142,21 @@ fn items_are_trimmed_dropped_and_added_in_a_script_without_blanks() {
 }
 
 #[test]
+fn a_list_that_may_lack_an_item_is_unsure() {
+    // Every guest counts, and whether the last word does is luck. The model never lists it.
+    let make = |number: usize| {
+        let [guest, other] = [word(number), word(number + 500)];
+        let right = if fastrand::Rng::with_seed(number as u64).bool() { json!([guest, other]) } else { json!([guest]) };
+        (format!("Guest {guest} came with {other}"), right, json!([guest]))
+    };
+    let learned = learn(task(json!({"type": "array", "items": {"type": "string"}})), (0..40).map(make));
+    for made in (100..106).map(make) {
+        let confidence = revised(&learned, &made).1;
+        assert!(confidence["/0"] > 0.9 && confidence.values().any(|&it| it < 0.9), "{confidence:?}");
+    }
+}
+
+#[test]
 fn a_cell_is_taken_from_its_own_row() {
     let row = object(json!({"name": {"type": "string"}, "sum": {"type": "integer"}}));
     assert_learns(json!({"type": "array", "items": row}), |number| {

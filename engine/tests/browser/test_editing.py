@@ -121,3 +121,10 @@ def test_search_matches_values_and_not_the_names_of_fields(review):
     for words, names in [("2025-03", ["unsure", "sure"]), ("person", [])]:
         page.fill("#search", words)
         expect(page.locator(".row bdi")).to_have_text(names)
+
+
+@pytest.mark.parametrize(("confidence", "remarks"), [(0.3, 1), (0.99, 0)])
+def test_a_list_that_may_lack_an_item_says_so(review, confidence, remarks):
+    page = review([order(1, 2) | {"confidence": {"/items": confidence}}])
+    expect(field(page, "items.0.yen")).to_be_visible()
+    expect(page.get_by_text("An item may be missing")).to_have_count(remarks)

@@ -60,6 +60,9 @@ class Editor {
       }
     }
     if (!isList) return;
+    if (members.length && this.base == null && own(this.record.confidence, pointer) < this.doubtBelow) {
+      this.form.append(element("small", { className: "remark doubtful" }, "An item may be missing"));
+    }
     const add = () => this.#changeList(pointer, (items) => [...items, blankOf(this.schema, schemaOf(items.length))], members.length);
     this.form.append(button(`Add to ${label(pointer)}`, `Add to ${label(pointer)}`, add));
   }
