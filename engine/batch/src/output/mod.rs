@@ -9,6 +9,7 @@ mod partial;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use same_file::Handle;
 
@@ -16,6 +17,10 @@ pub use self::access::Readers;
 use self::partial::Partial;
 use super::reader::Lines;
 use crate::error::{BatchError, Result};
+
+/// How long a lock is waited for. One outlives its file while any thread is starting a program, whose process has a copy of
+/// every open file until it runs.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The files and folders that an output is made from.
 #[derive(Clone, Debug, Default)]
@@ -156,12 +161,22 @@ fn open_locked(path: &Path, options: &fs::OpenOptions) -> Result<(File, Option<i
         (Ok(opened), Ok(named)) => opened != named,
         _ => false,
     };
-    match file.try_lock() {
+    match lock_soon(&file) {
         Ok(()) if !is_replaced() => Ok((file, None)),
         Err(TryLockError::Error(error)) => Ok((file, Some(error))),
         _ => Err(BatchError::Io(format!(
             "another batch or program is writing {name}; wait for it, or name another output"
         ))),
+    }
+}
+
+fn lock_soon(file: &File) -> Result<(), TryLockError> {
+    let start = Instant::now();
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_PATIENCE / 200),
+            tried => return tried,
+        }
     }
 }
 
@@ -171,4 +186,21 @@ pub fn refusal(path: &Path, fault: &str) -> BatchError {
 
 pub fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> BatchError {
     BatchError::Io(format!("cannot write {}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_that_lingers_in_a_copy_of_a_closed_file_is_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || open_journal(&folder.path().join("out"), Readers::default());
+        let copy = open().unwrap().0.try_clone().unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(50));
+            drop(copy);
+        });
+        assert!(matches!(open(), Ok((_, None))));
+    }
 }
