@@ -128,6 +128,18 @@ fn a_few_labels_that_show_no_gain_change_nothing() {
 }
 
 #[test]
+fn among_a_few_labels_two_gains_may_be_luck_and_six_are_not() {
+    for (errors, is_used) in [(2, false), (6, true)] {
+        let make = |number| {
+            let (text, right, given) = receipt(number);
+            (text, right.clone(), if number < errors { given } else { right })
+        };
+        let learned = learn(task(receipt_schema()), (0..10).map(make));
+        assert_eq!(learned.lesson().fields[0].is_used, is_used, "{learned:?}");
+    }
+}
+
+#[test]
 fn items_are_trimmed_dropped_and_added_in_a_script_without_blanks() {
     let name = |number: usize| {
         let mut random = fastrand::Rng::with_seed(number as u64);

@@ -16,8 +16,10 @@ use crate::slot::{Given, Scored, Slot};
 use crate::tokens::Key;
 use crate::{FieldLesson, FirstAnswer, Label, Learned};
 
-/// A gain of so many standard deviations comes by luck one time in ten, and among a few records more often.
+/// A gain of so many standard deviations comes by luck one time in ten.
 const LUCK: f32 = 1.28;
+/// Among fewer records it does so more often, unless the gain is counted one short: the correction for continuity.
+const FEW_RECORDS: usize = 20;
 /// The most slots that a blend is fitted on.
 const MAX_CASES: usize = 1000;
 /// Examples are tried if the model has so many categories wrong.
@@ -56,9 +58,9 @@ impl Trial {
 
 /// A paired test of how many values each record has right with a change, and without it.
 fn is_gain(records: impl Iterator<Item = [usize; 2]>) -> bool {
-    let gains = records.map(|[with, without]| with as f32 - without as f32);
-    let (sum, squares) = gains.fold((0.0, 0f32), |(sum, squares), gain| (sum + gain, squares + gain * gain));
-    sum > LUCK * squares.sqrt()
+    let gains: Vec<_> = records.map(|[with, without]| with as f32 - without as f32).collect();
+    let (sum, squares) = gains.iter().fold((0.0, 0f32), |(sum, squares), gain| (sum + gain, squares + gain * gain));
+    sum - f32::from(gains.len() < FEW_RECORDS) > LUCK * squares.sqrt()
 }
 
 impl Study {
