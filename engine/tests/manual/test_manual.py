@@ -91,7 +91,8 @@ def test_the_python_examples_run(page, folder):
     # These fail unless the answer is usable, which takes a trained model. That one knows no tools.
     if "tools=" not in code:
         (folder / "qwen3:1.7b").unlink()
-        (folder / "qwen3:1.7b").symlink_to(run(ROOT, COMMAND, "pull", "HuggingFaceTB/SmolLM2-135M-Instruct").strip())
+        pulled = subprocess.check_output([COMMAND, "pull", "HuggingFaceTB/SmolLM2-135M-Instruct"], cwd=ROOT, text=True)
+        (folder / "qwen3:1.7b").symlink_to(pulled.strip())
     with ExitStack() as stack:
         if "127.0.0.1:11435" in code:
             (folder / "qwen3:1.7b").rename(folder / "qwen3:1.7b.gguf")
