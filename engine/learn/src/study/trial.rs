@@ -18,8 +18,9 @@ use crate::{FieldLesson, FirstAnswer, Label, Learned};
 
 /// A gain of so many standard deviations comes by luck one time in ten.
 const LUCK: f32 = 1.28;
-/// Among fewer records it does so more often, unless the gain is counted one short: the correction for continuity.
+/// Fewer records than this say little of the right values that a ranker would spoil, so its gain must be clearer.
 const FEW_RECORDS: usize = 20;
+const LUCK_AMONG_FEW: f32 = 2.0;
 /// The most slots that a blend is fitted on.
 const MAX_CASES: usize = 1000;
 /// Examples are tried if the model has so many categories wrong.
@@ -60,7 +61,7 @@ impl Trial {
 fn is_gain(records: impl Iterator<Item = [usize; 2]>) -> bool {
     let gains: Vec<_> = records.map(|[with, without]| with as f32 - without as f32).collect();
     let (sum, squares) = gains.iter().fold((0.0, 0f32), |(sum, squares), gain| (sum + gain, squares + gain * gain));
-    sum - f32::from(gains.len() < FEW_RECORDS) > LUCK * squares.sqrt()
+    sum > squares.sqrt() * if gains.len() < FEW_RECORDS { LUCK_AMONG_FEW } else { LUCK }
 }
 
 impl Study {
