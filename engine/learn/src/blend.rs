@@ -100,7 +100,8 @@ mod tests {
     #[test]
     fn a_value_is_replaced_by_a_likelier_one_but_taken_out_only_by_a_clear_lead() {
         let best = |rival: Option<Key>, probability: f32| {
-            let choice = |key, probability| Choice { key, candidate: None, probability, overlaps: false };
+            let choice =
+                |key, probability| Choice { key, loose_key: key, candidate: None, probability, overlaps: false };
             let choices = vec![choice(Some(Key::of("own")), 1.0 - probability), choice(rival, probability)];
             let slot = Slot { pointer: String::new(), is_addition: false, confidence: None, choices };
             Blend([1.0, 0.0, 0.0, 0.0, 0.0, -9.0]).ranked(&slot)[0].0

@@ -64,6 +64,14 @@ impl Candidates<'_> {
         })
     }
 
+    /// See [`Field::loose_key`].
+    pub fn loose_key(self, index: usize) -> Option<Key> {
+        match self.field.kind {
+            Kind::Copy(_) => Some(Key::loose(&self.tokens.spelled(self.place(index)?))),
+            _ => self.key(index),
+        }
+    }
+
     /// Gives `visit` the index and the key of each, far faster than [`Self::key`] would.
     pub fn each_key(self, mut visit: impl FnMut(usize, Key)) {
         let Kind::Copy(longest) = self.field.kind else {
@@ -97,6 +105,14 @@ impl Candidates<'_> {
                 self.indexed(self.tokens.loose_copies(&text(value)))
             }
             found => found,
+        }
+    }
+
+    /// The tokens that have this value, in any case and punctuation.
+    pub fn mentions(self, value: &Value) -> Vec<Range<usize>> {
+        match self.field.kind {
+            Kind::Copy(_) => self.tokens.loose_copies(&text(value)),
+            _ => self.find(value).into_iter().map(|it| it.0).collect(),
         }
     }
 

@@ -72,6 +72,14 @@ impl Field {
             other => Some(Key::of(&other.to_string())),
         }
     }
+
+    /// The same also for copies that differ in letter case or punctuation.
+    pub fn loose_key(&self, value: &Value) -> Option<Key> {
+        match (self.kind, value) {
+            (Kind::Copy(_), Value::String(text)) => Some(Key::loose(text)),
+            _ => self.key(value),
+        }
+    }
 }
 
 pub fn number_key(number: f64) -> Key {

@@ -56,12 +56,12 @@ impl Guess {
         let (mut confidence, mut decided) = (first.confidence.clone(), HashSet::new());
         for (scored, verdict) in self.fields() {
             let slots = scored.slots(&given);
-            let mut listed: HashSet<_> = slots.iter().filter_map(|slot| slot.choices[0].key).collect();
+            let mut listed: HashSet<_> = slots.iter().filter_map(|slot| slot.choices[0].loose_key).collect();
             let mut is_complete = 1.0;
             for slot in &slots {
                 let is_possible = |&(choice, probability): &(usize, f32)| {
-                    let is_twice = scored.candidates.field.place() == Place::Item
-                        && slot.choices[choice].key.is_some_and(|it| listed.contains(&it));
+                    let is_twice =
+                        scored.candidates.field.place() == Place::Item && slot.repeats(&slot.choices[choice], &listed);
                     choice == 0
                         || may_change
                             && verdict.is_used
@@ -69,7 +69,7 @@ impl Guess {
                             && reviser.change(scored, slot, choice, probability)
                 };
                 let (choice, probability) = verdict.blend.ranked(slot).into_iter().find(is_possible)?;
-                listed.extend(slot.choices[choice].key);
+                listed.extend(slot.choices[choice].loose_key);
                 if slot.is_addition {
                     is_complete *= if choice == 0 { probability } else { 1.0 };
                     confidence.insert(slot.pointer.clone(), is_complete);

@@ -22,6 +22,8 @@ const LEAST_ADDITION: f32 = 0.03;
 pub struct Choice {
     /// `None` for no value.
     pub key: Option<Key>,
+    /// A list has each of these once.
+    pub loose_key: Option<Key>,
     /// Its best candidate.
     pub candidate: Option<usize>,
     /// Among the slot's candidates, by the ranker.
@@ -39,6 +41,13 @@ pub struct Slot {
     pub confidence: Option<f32>,
     /// The first is the model's.
     pub choices: Vec<Choice>,
+}
+
+impl Slot {
+    /// Whether a choice would repeat another of the items that have these loose keys.
+    pub fn repeats(&self, choice: &Choice, listed: &HashSet<Key>) -> bool {
+        choice.loose_key != self.choices[0].loose_key && choice.loose_key.is_some_and(|it| listed.contains(&it))
+    }
 }
 
 /// The model's answer to a record.
@@ -77,14 +86,16 @@ impl Scored<'_> {
             window.sort_unstable();
             window.dedup();
             let mine: Vec<_> = own.iter().filter_map(|it| it.1).filter(|it| window.binary_search(it).is_ok()).collect();
-            let choices = self.choices(window, value.and_then(|it| field.key(it)), &mine, &runs);
+            let choices = self.choices(window, value, &mine, &runs);
             slots.push(Slot {
                 confidence: given.confidence.get(&pointer).copied(),
                 pointer,
                 is_addition: false,
                 choices,
             });
-            taken.extend(runs);
+            if field.place() == Place::Item {
+                taken.extend(runs.into_iter().chain(value.into_iter().flat_map(|it| self.candidates.mentions(it))));
+            }
         }
         if field.place() == Place::Item && field.kind != Kind::Category {
             let lists = places(&field.steps[..field.steps.len() - 1], &given.value);
@@ -114,23 +125,25 @@ impl Scored<'_> {
     }
 
     /// The likeliest values among `window` and no value, each with its probability there. `mine` are the candidates of
-    /// the model's value, which stands at `runs`.
+    /// the model's `value`, which stands at `runs`.
     pub fn choices(
         self,
         mut window: Vec<usize>,
-        key: Option<Key>,
+        value: Option<&Value>,
         mine: &[usize],
         runs: &[Range<usize>],
     ) -> Vec<Choice> {
-        let none = self.candidates.none();
+        let (none, field) = (self.candidates.none(), self.candidates.field);
+        let (key, loose_key) = (value.and_then(|it| field.key(it)), value.and_then(|it| field.loose_key(it)));
+        let own = |probability| Choice { key, loose_key, candidate: None, probability, overlaps: false };
         window.push(none);
         let top = window.iter().map(|&it| self.scores[it]).fold(f32::MIN, f32::max);
         let total: f32 = window.iter().map(|&it| (self.scores[it] - top).exp()).sum();
         let probability = |index: usize| (self.scores[index] - top).exp() / total;
-        let own = match self.candidates.field.kind {
-            Kind::Category => return vec![Choice { key, candidate: None, probability: 1.0, overlaps: false }],
-            _ if key.is_none() => probability(none),
-            _ => mine.iter().map(|&it| probability(it)).sum(),
+        let own = match field.kind {
+            Kind::Category => return vec![own(1.0)],
+            _ if key.is_none() => own(probability(none)),
+            _ => own(mine.iter().map(|&it| probability(it)).sum()),
         };
         let mut rivals = Vec::<Choice>::new();
         for index in self.best(window, BEST) {
@@ -141,6 +154,7 @@ impl Scored<'_> {
                 Some(rival) => rival.probability += probability(index),
                 None => rivals.push(Choice {
                     key: other,
+                    loose_key: self.candidates.loose_key(index),
                     candidate: other.map(|_| index),
                     probability: probability(index),
                     overlaps,
@@ -148,10 +162,7 @@ impl Scored<'_> {
             }
         }
         rivals.sort_by(|a, b| b.probability.total_cmp(&a.probability));
-        [Choice { key, candidate: None, probability: own, overlaps: false }]
-            .into_iter()
-            .chain(rivals.into_iter().take(RIVALS))
-            .collect()
+        [own].into_iter().chain(rivals.into_iter().take(RIVALS)).collect()
     }
 
     /// From the best.
@@ -179,9 +190,7 @@ impl Scored<'_> {
                 continue;
             };
             let value = self.candidates.spellings(index).first().and_then(|json| serde_json::from_str(json).ok());
-            used.extend(
-                self.candidates.find(&value.unwrap_or_default()).into_iter().flat_map(|it| it.0).chain(run.clone()),
-            );
+            used.extend(self.candidates.mentions(&value.unwrap_or_default()).into_iter().flatten().chain(run.clone()));
             let choices = self.choices(self.candidates.overlapping(run).collect(), None, &[], &[]);
             slots.push(Slot { pointer: list.into(), is_addition: true, confidence: None, choices });
         }

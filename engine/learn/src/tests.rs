@@ -154,6 +154,35 @@ fn items_are_trimmed_dropped_and_added_in_a_script_without_blanks() {
 }
 
 #[test]
+fn a_label_typed_in_other_punctuation_finds_no_fault_with_a_right_copy() {
+    let make = |number: usize| {
+        let (name, text) = (word(number), format!("Sold by {}, Inc. to {}", word(number), word(number + 500)));
+        (text, json!({"shop": format!("{name} Inc.")}), json!({"shop": format!("{name}, Inc.")}))
+    };
+    let learned = learn(task(object(json!({"shop": {"type": "string"}}))), (0..24).map(make));
+    let field = &learned.lesson().fields[0];
+    assert_eq!((field.right_without, field.is_used), (24, false));
+    let guess = learned.guess(&record(&make(100).0)).unwrap();
+    assert_eq!(guess.values()[0].1, make(100).2["shop"].to_string());
+}
+
+#[test]
+fn a_list_gets_no_item_again_in_another_case() {
+    let make = |number: usize| {
+        let [first, second] = [word(number), word(number + 500)];
+        let [first_signs, second_signs] = [&first, &second].map(|it| it.to_uppercase());
+        let text =
+            format!("Between {first}, Inc. and {second}, Inc.\nFor {first_signs}, INC.\nFor {second_signs}, INC.");
+        (text, json!([format!("{first} Inc."), format!("{second} Inc.")]), json!([format!("{first}, Inc.")]))
+    };
+    let learned = learn(task(json!({"type": "array", "items": {"type": "string"}})), (0..24).map(make));
+    for number in 100..106 {
+        let both = json!([number, number + 500].map(|it| format!("{}, Inc.", word(it))));
+        assert_eq!(revised(&learned, &make(number)).0.to_string().to_lowercase(), both.to_string().to_lowercase());
+    }
+}
+
+#[test]
 fn a_list_that_may_lack_an_item_is_unsure() {
     // Every guest counts, and whether the last word does is luck. The model never lists it.
     let make = |number: usize| {

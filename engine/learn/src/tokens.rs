@@ -19,6 +19,11 @@ impl Key {
         Self::EMPTY.and(text)
     }
 
+    /// The same for texts that differ only in letter case and punctuation.
+    pub fn loose(text: &str) -> Self {
+        plain(text).fold(Self::EMPTY, |key, it| key.with(it.into()))
+    }
+
     pub fn and(self, text: &str) -> Self {
         text.chars().filter(|it| !it.is_whitespace()).fold(self, |key, it| key.with(it.into()))
     }
@@ -26,6 +31,11 @@ impl Key {
     pub fn with(self, more: u64) -> Self {
         Self((self.0 ^ more).wrapping_mul(0x0100_0000_01b3).rotate_left(29))
     }
+}
+
+/// Its letters and digits, in lower case.
+fn plain(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 /// What stands before a token.
@@ -145,12 +155,18 @@ impl Tokens {
         self.runs(&value, |rest, word| rest.strip_prefix(word))
     }
 
-    /// Those that spell its letters and digits, in any case.
+    /// Those that spell its letters and digits, in any case, with a mark at either end that it has too.
     pub fn loose_copies(&self, value: &str) -> Vec<Range<usize>> {
-        let plain = |text: &str| {
-            text.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>()
+        let mark = |index: usize, joint: usize| {
+            (self.gap(joint) == Gap::Nothing).then(|| self.word(index)).filter(|it| plain(it).next().is_none())
         };
-        self.runs(&plain(value), |rest, word| rest.strip_prefix(&plain(word)))
+        let with_marks = |Range { start, end }: Range<usize>| {
+            let opens = mark(start.saturating_sub(1), start).is_some_and(|it| value.starts_with(it));
+            start - usize::from(opens)..end + usize::from(mark(end, end).is_some_and(|it| value.ends_with(it)))
+        };
+        let letters: String = plain(value).collect();
+        let runs = self.runs(&letters, |rest, word| plain(word).try_fold(rest, |rest, it| rest.strip_prefix(it)));
+        runs.into_iter().map(with_marks).collect()
     }
 
     fn runs(&self, value: &str, after: impl for<'a> Fn(&'a str, &str) -> Option<&'a str>) -> Vec<Range<usize>> {

@@ -1,6 +1,6 @@
 //! Tries the model and the rankers on labels that those have not seen, and decides what to use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use qwen_run_format::pointer::child;
@@ -12,7 +12,7 @@ use crate::compare::pair_items;
 use crate::field::{self, Kind, Place};
 use crate::guess::Reading;
 use crate::learned::{Inner, Verdict};
-use crate::slot::{Given, Scored, Slot};
+use crate::slot::{Choice, Given, Scored, Slot};
 use crate::tokens::Key;
 use crate::{FieldLesson, FirstAnswer, Label, Learned};
 
@@ -160,27 +160,35 @@ fn align<'a>(right: &'a Value, answer: &Value, at: String, all: &mut HashMap<Str
 /// `stated` has the label's values for the field.
 fn cases(scored: Scored, given: &Given, stated: &[&Value], expected: &HashMap<String, &Value>) -> Vec<Case> {
     let (candidates, field) = (scored.candidates, scored.candidates.field);
-    let keys = |value: &Value| -> Vec<Key> {
-        let spelled = candidates.find_label(value).into_iter().filter_map(|it| candidates.key(it.1?));
-        field.key(value).into_iter().chain(spelled.filter(|_| !value.is_null())).collect()
+    // A label that is spelled as in its text means just that spelling. Any other was typed freely.
+    let meaning = |value: &Value| {
+        (field.key(value), if candidates.find(value).is_empty() { field.loose_key(value) } else { None })
+    };
+    let is_meant = |choice: &Choice, (key, loose_key): &(Option<Key>, Option<Key>)| {
+        choice.key == *key || loose_key.is_some() && choice.loose_key == *loose_key
     };
     let slots = scored.slots(given);
-    let listed: Vec<Key> = stated.iter().filter(|_| field.place() == Place::Item).flat_map(|it| keys(it)).collect();
-    let written: Vec<Key> = slots.iter().filter_map(|slot| slot.choices[0].key).collect();
+    let listed: Vec<_> = stated.iter().filter(|_| field.place() == Place::Item).map(|it| meaning(it)).collect();
+    let written: HashSet<Key> = slots.iter().filter_map(|slot| slot.choices[0].loose_key).collect();
     let case = |slot: Slot| {
-        let right: Vec<Key> = match expected.get(&slot.pointer) {
+        let choices = || slot.choices.iter();
+        let right = match expected.get(&slot.pointer) {
             _ if field.place() == Place::Item => {
-                let is_own = |key: &Key| slot.choices[0].key == Some(*key) || !written.contains(key);
-                slot.choices.iter().filter_map(|it| it.key).filter(|key| listed.contains(key) && is_own(key)).collect()
+                let fits = |choice: &Choice| {
+                    choice.key.is_some()
+                        && listed.iter().any(|it| is_meant(choice, it))
+                        && !slot.repeats(choice, &written)
+                };
+                let is_spare = !choices().any(fits);
+                choices().map(|it| fits(it) || it.key.is_none() && is_spare).collect()
             }
-            Some(value) => keys(value),
-            None if slot.choices[0].key.is_none() => Vec::new(),
-            None => return Case { right: vec![false; slot.choices.len()], slot },
+            Some(value) => {
+                let meaning = meaning(value);
+                choices().map(|it| is_meant(it, &meaning)).collect()
+            }
+            None => choices().map(|it| it.key.is_none() && slot.choices[0].key.is_none()).collect(),
         };
-        Case {
-            right: slot.choices.iter().map(|it| it.key.map_or(right.is_empty(), |key| right.contains(&key))).collect(),
-            slot,
-        }
+        Case { right, slot }
     };
     slots.into_iter().map(case).collect()
 }
