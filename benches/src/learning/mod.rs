@@ -93,7 +93,10 @@ pub fn run(args: &Args) -> Result<()> {
     let mut records: Vec<Record> =
         fs::read_to_string(&args.records)?.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let scored = args.scored.unwrap_or(usize::MAX).min(records.len());
-    answer_all(&mut records[..scored], &request, args)?;
+    // As in a batch, the model is tried on the labels too.
+    let most = args.labels.iter().max().map_or(0, |most| most + scored.div_ceil(FOLDS));
+    let answered = most.clamp(scored, records.len());
+    answer_all(&mut records[..answered], &request, args)?;
 
     println!("{}", Tally::HEAD);
     let mut tallies = Vec::new();
